@@ -1,0 +1,77 @@
+"""What links unpaired captions and images. Each part is fitted when it is first asked for."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.embedders import Embedder, Predictor, TextEmbedder
+from fairseq_fsic.core.memory import CaptionMemory
+from fairseq_fsic.core.space import FeatureSpace
+from fairseq_fsic.errors import InputError
+
+LEAST_FIT, MOST_FIT = 0.1, 0.9  # a handful of pairs can measure anything
+
+
+class Material(NamedTuple):
+    """A bounded sample of the training data. The paired images and captions come first."""
+
+    images: Images
+    tokens: Tensor  # [N, T]
+    text: Tensor | None  # [N, D] the captions' embeddings
+    owners: Tensor  # the image of each paired caption
+    vocabulary_size: int
+
+
+class Bridge:
+    def __init__(self, material: Callable[[], Material], retrieve_by: str) -> None:
+        self._material, self.retrieve_by = material, retrieve_by
+        self._embedders: dict[str, Embedder] = {}
+
+    @cached_property
+    def material(self) -> Material:
+        return self._material()
+
+    @cached_property
+    def space(self) -> FeatureSpace:
+        space = FeatureSpace(self.material.images.features.size(2), centred=True)
+        space.fit(self.material.images)
+        return space
+
+    @cached_property
+    def directions(self) -> Tensor:
+        return torch.cat([self.space.directions(part) for part in self.material.images.split(256)])
+
+    @cached_property
+    def signal(self) -> float:
+        """If captions and images are one signal plus noise, their cosine is its share squared."""
+        return min(max(self.embedder(self.retrieve_by).fit, LEAST_FIT), MOST_FIT) ** 0.5
+
+    def embedder(self, kind: str) -> Embedder:
+        if kind not in self._embedders:
+            self._embedders[kind] = self._fit_embedder(kind)
+        return self._embedders[kind]
+
+    @cached_property
+    def memory(self) -> CaptionMemory:
+        _, tokens, text, *_ = self.material
+        embedder, memory = self.embedder(self.retrieve_by), CaptionMemory()
+        parts = (slice(start, start + 4096) for start in range(0, len(tokens), 4096))
+        keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
+        memory.fill(tokens, torch.cat(keys), embedder.basis)
+        return memory
+
+    def _fit_embedder(self, kind: str) -> Embedder:
+        _, tokens, text, owners, vocabulary_size = self.material
+        paired = self.directions[: int(owners.max()) + 1]
+        if kind == "predicted":
+            return Predictor(tokens, tokens[: len(owners)], owners, paired, vocabulary_size)
+        if text is None:
+            raise InputError(
+                "this data set has no text embeddings. Prepare it with an image-text --encoder "
+                "that understands its captions, or train with --recipe fast"
+            )
+        return TextEmbedder(text, text[: len(owners)], paired[owners])

@@ -1,0 +1,79 @@
+"""Nearest neighbours, and the captions that a model looks up."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.agreement import agreement, inverse_frequencies
+from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.symbols import PAD
+
+KEYS_AT_ONCE = 2**14
+
+
+def nearest(queries: Tensor, keys: Tensor, count: int) -> Tensor:
+    """The rows of `keys` with the largest dot products, [B, count], a chunk of keys at a time."""
+    scores, rows = [], []
+    with torch.autocast(queries.device.type, enabled=False):
+        for start in range(0, len(keys), KEYS_AT_ONCE):
+            similarity = (keys[start : start + KEYS_AT_ONCE] @ queries.to(keys.dtype).T).T
+            best = similarity.topk(min(count, similarity.size(1)))
+            scores.append(best.values)
+            rows.append(best.indices + start)
+    return torch.cat(rows, 1).gather(1, torch.cat(scores, 1).topk(min(count, len(keys))).indices)
+
+
+def any_of(neighbours: Tensor) -> Tensor:
+    """A random one from each row: [B, k] -> [B]."""
+    choice = torch.randint_like(neighbours[:, :1], neighbours.size(1))
+    return neighbours.gather(1, choice)[:, 0]
+
+
+class CaptionMemory(FullPrecision):
+    """Captions [N, T] under keys [N, r]: their directions in the orthonormal `basis` [D, r]."""
+
+    tokens: Tensor
+    keys: Tensor
+    basis: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("tokens", "keys", "basis"):
+            self.register_buffer(name, torch.zeros(0))
+        self._weights: Tensor | None = None
+
+    def fill(self, tokens: Tensor, keys: Tensor, basis: Tensor) -> None:
+        self.tokens, self.keys, self.basis = tokens.int(), keys.float(), basis.float()
+        self._weights = None
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        self.fill(*(state[prefix + name].to(self.keys.device) for name in self._buffers))
+        super()._load_from_state_dict(state, prefix, *rest)  # now that the shapes fit
+
+    def nearest(self, directions: Tensor, count: int) -> Tensor:
+        """The rows of the nearest captions, nearest first: [B, count]."""
+        return nearest(directions.float() @ self.basis, self.keys, count)
+
+    def look_up(self, directions: Tensor, count: int) -> Tensor:
+        """[B, count, T]"""
+        return self.tokens[self.nearest(directions, count)].long()
+
+    def agreement(self, candidates: Tensor, references: Tensor) -> Tensor:
+        """CIDEr-D with the n-gram frequencies of these captions: [B, K, R]."""
+        if self._weights is None or self._weights.device != self.tokens.device:
+            self._weights = inverse_frequencies(self.tokens)
+        return agreement(_trimmed(candidates), _trimmed(references), self._weights)
+
+    def support(self, candidates: Tensor, directions: Tensor, count: int) -> Tensor:
+        """Each candidate's mean agreement with its image's nearest captions: [B, K]."""
+        return self.agreement(candidates, self.look_up(directions, count)).mean(2)
+
+    def consensus(self, candidates: Tensor) -> Tensor:
+        """Each candidate's summed agreement with the others: [B, K]."""
+        scores = self.agreement(candidates, candidates)
+        return scores.sum(2) - scores.diagonal(dim1=1, dim2=2)
+
+
+def _trimmed(tokens: Tensor) -> Tensor:
+    return tokens[..., : max(1, int(tokens.ne(PAD).sum(-1).max()))]

@@ -1,0 +1,71 @@
+"""The feature space that the decoders see."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.ensemble import widen
+from fairseq_fsic.core.teachers import FullPrecision
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return F.normalize(widen(vectors), dim=-1)
+
+
+class FeatureSpace(FullPrecision):
+    """The backbone's features as they are, or `centred` and mixed with noise in training.
+
+    A direction is a feature with its modality's mean taken out, at length 1. Captions and images
+    meet as directions. A centred decoder is trained on `signal` times a direction plus noise, and
+    decodes from the same multiple without the noise.
+    """
+
+    mean: Tensor
+    length: Tensor
+    signal: Tensor
+
+    def __init__(self, size: int, centred: bool) -> None:
+        super().__init__()
+        self.centred = centred
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("length", torch.ones(()))
+        self.register_buffer("signal", torch.ones(()))
+
+    def fit(self, images: Images) -> None:
+        parts = images.split(256)
+        self.mean = torch.cat([Images(unit(f), mask).pooled() for f, mask in parts]).mean(0)
+        self.length = widen(images.features[:, 0]).norm(dim=1).mean()
+
+    def directions(self, images: Images) -> Tensor:
+        """[B, D]"""
+        return unit(Images(self._centre(images.features), images.mask).pooled())
+
+    def for_decoding(self, images: Images) -> Images:
+        features = widen(images.features)
+        if self.centred:
+            features = self._scale(self._centre(features))
+        return Images(features, images.mask)
+
+    def for_training(self, images: Images) -> Images:
+        features, mask = self.for_decoding(images)
+        return Images(self._noisy(features) if self.centred else features, mask)
+
+    def from_directions(self, directions: Tensor, regions: int) -> Images:
+        """Training features for images that lie in the directions [B, D]."""
+        features = directions[:, None].expand(-1, regions, -1)
+        if self.centred:
+            return Images(self._noisy(self._scale(features)))
+        spread = (1 - self.mean.square().sum()).clamp_min(0).sqrt()
+        return Images(self.length * (self.mean + spread * features))
+
+    def _centre(self, features: Tensor) -> Tensor:
+        return unit(unit(features) - self.mean)
+
+    def _scale(self, directions: Tensor) -> Tensor:
+        return directions * (self.signal * math.sqrt(len(self.mean)))  # variance 1 with the noise
+
+    def _noisy(self, features: Tensor) -> Tensor:
+        return features + (1 - self.signal.square()).sqrt() * torch.randn_like(features)

@@ -1,0 +1,48 @@
+"""How sure the ensemble is, and which images would teach it most."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.core.losses import Output, chunks
+
+NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
+
+
+@torch.no_grad()
+def member_agreement(members: Sequence[Decoder], images: Images, tokens: Tensor) -> Tensor:
+    """The probability mass that all members share, averaged along each caption: [B, K]."""
+    count, beam, _ = tokens.shape
+    captions = pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
+    read = [(Output(member.head()), member.read(images, captions)) for member in members]
+    shared = torch.cat(
+        [
+            torch.stack([out.logits(rows[chunk]).softmax(1) for out, rows in read]).amin(0).sum(1)
+            for chunk in chunks(read[0][1], members[0].head())
+        ]
+    )
+    means = shared.new_zeros(count * beam)
+    means.scatter_reduce_(0, captions.caption, shared, "mean", include_self=False)
+    return means.view(count, beam)
+
+
+def most_covering(unpaired: Tensor, paired: Tensor, count: int) -> list[int]:
+    """Greedily, the unpaired images that bring the others nearest to a captioned one.
+
+    Takes directions [N, D]. It favours the middle of large groups that have no caption yet.
+    """
+    order = torch.randperm(len(unpaired), generator=torch.Generator().manual_seed(0))
+    pool = order[: max(NEIGHBOURHOOD, 2 * count)]
+    judged = unpaired[pool[:NEIGHBOURHOOD]]
+    similarity = unpaired[pool] @ judged.T
+    covered = torch.stack([(part @ judged.T).amax(0) for part in paired.split(1024)]).amax(0)
+    chosen: list[int] = []
+    for _ in range(count):
+        gains = (similarity - covered).clamp_min_(0).sum(1)
+        gains[chosen] = -1
+        chosen.append(int(gains.argmax()))
+        covered = torch.maximum(covered, similarity[chosen[-1]])
+    return pool[chosen].tolist()

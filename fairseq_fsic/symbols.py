@@ -1,0 +1,4 @@
+"""The special tokens, at the indices that fairseq's dictionary gives them."""
+
+BOS, PAD, EOS, UNK = range(4)
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
