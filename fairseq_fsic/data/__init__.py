@@ -1,0 +1,1 @@
+"""Users' files, the prepared data set and the three streams."""

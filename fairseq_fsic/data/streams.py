@@ -1,0 +1,69 @@
+"""The three training streams. Batch i is a pure function of the seed and i."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.settings import setting
+
+Arrays = dict[str, np.ndarray | None]
+
+
+@dataclass
+class StreamSettings:
+    unpaired_image_batch_size: int = setting(50, "unpaired images in a batch; 0 is off", least=0)
+    unpaired_caption_batch_size: int = setting(
+        250, "unpaired captions in a batch; 0 is off", least=0
+    )
+    max_caption_length: int = setting(64, "tokens at which training captions are cut", least=1)
+
+
+class Stream:
+    """Endless passes over some rows, each pass in a new order."""
+
+    def __init__(self, rows: np.ndarray, batch_size: int, seed: tuple[int, ...]) -> None:
+        self.rows, self.batch_size, self.seed = rows, min(batch_size, len(rows)), seed
+        self._orders: dict[int, np.ndarray] = {}
+
+    def __bool__(self) -> bool:
+        return self.batch_size > 0
+
+    def __getitem__(self, batch: int) -> np.ndarray:
+        turn, start = divmod(batch * self.batch_size, len(self.rows))
+        rows = self._order(turn)[start : start + self.batch_size]
+        if len(rows) < self.batch_size:
+            rows = np.concatenate([rows, self._order(turn + 1)[: self.batch_size - len(rows)]])
+        return rows
+
+    def _order(self, turn: int) -> np.ndarray:
+        if turn not in self._orders:
+            self._orders = {turn: np.random.default_rng([*self.seed, turn]).permutation(self.rows)}
+        return self._orders[turn]
+
+
+class Streams:
+    def __init__(
+        self, data: PreparedData, settings: StreamSettings, paired_batch_size: int, seed: int
+    ) -> None:
+        self.data, self.limit = data, settings.max_caption_length
+        self.pairs = Stream(data.split("train").rows, paired_batch_size, (seed, 0))
+        self.images = Stream(
+            data.unpaired_image_rows, settings.unpaired_image_batch_size, (seed, 1)
+        )
+        self.captions = Stream(
+            data.unpaired_caption_rows, settings.unpaired_caption_batch_size, (seed, 2)
+        )
+
+    def __getitem__(self, batch: int) -> dict[str, Arrays]:
+        images = self.pairs[batch]
+        captions, owners = self.data.captions_of(images)
+        tokens = self.data.tokens(captions, self.limit)
+        parts = {"pairs": self.data.store.batch(images) | {"tokens": tokens, "image": owners}}
+        if self.images:
+            parts["images"] = self.data.store.batch(self.images[batch])
+        if self.captions:
+            rows = self.captions[batch]
+            text = self.data.text_features(rows) if self.data.has_text else None
+            parts["captions"] = {"tokens": self.data.tokens(rows, self.limit), "text": text}
+        return parts

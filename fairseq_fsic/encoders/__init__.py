@@ -1,0 +1,1 @@
+"""Frozen backbones, image loading and feature stores."""

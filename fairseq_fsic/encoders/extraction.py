@@ -1,0 +1,51 @@
+"""Running an encoder over many items, in blocks that survive an interruption."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from fairseq_fsic.atomic import replacing
+
+BLOCK = 128
+
+
+class Extraction:
+    """A block's file is named by what went into it, so a stale one is never taken for it."""
+
+    def __init__(
+        self,
+        folder: Path,
+        encoder: str,
+        items: Sequence[str],
+        digests: Sequence[str],
+        encode: Callable[[Sequence[str]], Iterator[np.ndarray]],
+    ) -> None:
+        self.encode = encode
+        self.blocks: list[tuple[Path, Sequence[str]]] = []
+        for start in range(0, len(items), BLOCK):
+            content = "\n".join([encoder, *digests[start : start + BLOCK]])
+            name = hashlib.sha256(content.encode()).hexdigest()
+            self.blocks.append((folder / f"{name}.npy", items[start : start + BLOCK]))
+
+    def run(self, unit: str, shard: int = 0, shards: int = 1) -> None:
+        blocks = self.blocks[shard::shards]
+        missing = [(path, items) for path, items in blocks if not path.exists()]
+        if not missing:
+            return
+        todo = [item for _, items in missing for item in items]
+        total = sum(len(items) for _, items in blocks)
+        progress = tqdm(self.encode(todo), f"Encoding {unit}s", total, initial=total - len(todo))
+        features = iter(progress)
+        for path, items in missing:
+            block = np.stack(list(islice(features, len(items))))
+            with replacing(path) as draft, draft.open("wb") as file:
+                np.save(file, block)
+        next(features, None)  # lets the progress bar finish
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for path, _ in self.blocks:
+            yield from np.load(path)

@@ -1,0 +1,72 @@
+"""What the child process of `java.run` does."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+Corpus = dict[str, list[str]]
+SPICE_PARTS = ("Relation", "Cardinality", "Attribute", "Size", "Color", "Object")
+
+
+def ptb(groups: list[list[str]]) -> list[list[str]]:
+    """pycocoevalcap's tokeniser, without its wrapper, which writes into site-packages."""
+    from pycocoevalcap.tokenizer import ptbtokenizer
+
+    jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
+    texts = [text for group in groups for text in group]
+    command = ["java", "-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer"]
+    output = subprocess.check_output(
+        [*command, "-preserveLines", "-lowerCase"], input="\n".join([*texts, "end"]).encode()
+    )
+    lines = output.decode().rstrip().split("\n")[:-1]
+    if len(lines) != len(texts):
+        raise ValueError(f"the tokeniser returned {len(lines)} lines for {len(texts)} captions")
+    kept = (
+        " ".join(word for word in line.split() if word not in ptbtokenizer.PUNCTUATIONS)
+        for line in lines
+    )
+    return [[next(kept) for _ in group] for group in groups]
+
+
+def meteor(corpora: list[Corpus]) -> dict[str, float]:
+    from pycocoevalcap.meteor.meteor import Meteor
+
+    ours, theirs = (  # pipes separate the fields of its protocol
+        {image: [text.replace("|", " ") for text in texts] for image, texts in corpus.items()}
+        for corpus in corpora
+    )
+    return {"METEOR": 100 * Meteor().compute_score(theirs, ours)[0]}
+
+
+def spice(corpora: list[Corpus]) -> dict[str, float]:
+    from pycocoevalcap.spice.spice import Spice
+
+    ours, theirs = corpora
+    return spice_breakdown(*Spice().compute_score(theirs, ours))
+
+
+def spice_breakdown(total: float, images: list[dict[str, Any]]) -> dict[str, float]:
+    """A category's F-score is a mean over the images for which it is defined."""
+    scores = {"SPICE": 100 * float(total)}
+    for part in SPICE_PARTS:
+        if defined := [image[part]["f"] for image in images if not math.isnan(image[part]["f"])]:
+            scores[f"SPICE_{part}"] = 100 * fmean(defined)
+    return scores
+
+
+def main(job: str, exchange: Path) -> None:
+    jobs: dict[str, Any] = {"PTB": ptb, "METEOR": meteor, "SPICE": spice}
+    try:
+        exchange.write_text(json.dumps(jobs[job](json.loads(exchange.read_text()))))
+    except Exception as error:
+        print(f"\n{type(error).__name__}: {error}", flush=True)
+        os._exit(1)  # METEOR's destructor would wait for its lock for ever
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

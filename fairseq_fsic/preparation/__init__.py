@@ -1,0 +1,1 @@
+"""`fsic prepare`: from users' files to a prepared data set."""

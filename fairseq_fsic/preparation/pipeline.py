@@ -1,0 +1,184 @@
+"""The steps of `prepare`, in order."""
+
+import hashlib
+import json
+import logging
+import shutil
+from array import array
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from fairseq_fsic.atomic import replacing
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.findings import Findings
+from fairseq_fsic.data.vocabulary import Pieces, Vocabulary, Words
+from fairseq_fsic.encoders.identity import describe
+from fairseq_fsic.encoders.store import write_store
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.formats import VERSIONS
+from fairseq_fsic.preparation import alignment, check, sources
+from fairseq_fsic.preparation.collect import Collection, collect
+from fairseq_fsic.preparation.features import Features
+from fairseq_fsic.preparation.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def prepare(request: Request) -> dict[str, Any]:
+    """Write the data set, or finish what an interrupted call began. Return its manifest."""
+    out = request.out.resolve()
+    if out.exists() and not sources.is_data_set(out) and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{request.out}: exists and is not a prepared data set. Use another --out")
+    work = out.with_name(f"{out.name}.partial")
+    findings = Findings()
+    collection = collect(request, findings)
+    problems = check.check_files(collection)
+    features = Features(request, collection.entries(), work)
+    check.drop_unusable(collection, features.has, problems, findings)
+    check.check_overlap(collection, findings)
+    if not collection.parts["train"]:
+        hint = "" if request.images else ". Give the images' folder with --images"
+        causes = "; ".join(findings.summary()) or "it has none in a training split"
+        raise InputError(f"{request.pairs[0]}: no captioned image to train on: {causes}{hint}")
+
+    captions = collection.paired_captions() + collection.corpus
+    vocabulary: Vocabulary = (
+        Words.learn(captions, request.min_count)
+        if request.vocabulary == "words"
+        else Pieces.learn(captions, request.vocabulary_size)
+    )
+    arrays = _tokenise(captions, vocabulary, request.max_tokens, findings)
+    if request.strict and findings.items:
+        raise InputError("\n  ".join(["--strict: the data check found", *findings.summary()]))
+    for line in findings.summary():
+        log.warning(line)
+
+    features.load_encoder(collection.entries())
+    manifest: dict[str, Any] = {
+        "format_version": VERSIONS["data set"],
+        "counts": collection.counts(),
+        "vocabulary": vocabulary.kind,
+        "vocabulary_size": len(vocabulary),
+        "encoder": describe(features.identity),
+        "images": request.images and str(request.images.resolve()),
+        "inputs": _fingerprint(request, collection, features, vocabulary, arrays),
+        "alignment": None,
+        "findings": findings.items,
+    }
+    if sources.is_data_set(out):
+        manifest = _unchanged(request, manifest)
+    else:
+        try:
+            _build(request, collection, features, vocabulary, arrays, manifest)
+        except InputError:
+            if not request.shard:  # after bad input there is nothing to continue
+                shutil.rmtree(work, ignore_errors=True)
+            raise
+    if not request.shard:
+        shutil.rmtree(work, ignore_errors=True)
+    return manifest
+
+
+def _build(
+    request: Request,
+    collection: Collection,
+    features: Features,
+    vocabulary: Vocabulary,
+    arrays: dict[str, np.ndarray],
+    manifest: dict[str, Any],
+) -> None:
+    rows: dict[str, int] = {}
+    if features.has_text:
+        measured = _alignment(collection, features)
+        manifest["alignment"] = measured._asdict()
+        log.log(logging.WARNING if measured.poor else logging.INFO, measured.verdict())
+        if not measured.poor or request.text_features:  # or the corpus is not worth embedding
+            captions = collection.paired_captions() + collection.corpus
+            arrays["text_rows"] = np.array([rows.setdefault(text, len(rows)) for text in captions])
+    entries = collection.entries()
+    features.extract(entries, list(rows), request.shard or (0, 1))
+    if request.shard:
+        return
+    groups = {"images": tqdm(features.of_images(entries), "Storing", len(entries), delay=2)}
+    if rows:
+        groups["captions"] = tqdm(features.of_captions(list(rows)), "Storing", len(rows), delay=2)
+    listed = {part: list(map(vars, entries)) for part, entries in collection.parts.items()}
+    with replacing(request.out) as draft:
+        draft.mkdir()
+        write_store(draft / "features.h5", features.identity, groups)
+        (draft / vocabulary.file_name).write_bytes(vocabulary.serialized)
+        for name, values in arrays.items():
+            np.save(draft / f"{name}.npy", values)
+        if rows:
+            (draft / "text_keys.txt").write_text("\n".join(rows), "utf-8")
+        (draft / "images.json").write_text(json.dumps(listed), "utf-8")
+        (draft / "dataset.json").write_text(json.dumps(manifest, indent=1), "utf-8")
+
+
+def _tokenise(
+    captions: list[str], vocabulary: Vocabulary, limit: int, findings: Findings
+) -> dict[str, np.ndarray]:
+    tokens, offsets = array("i"), array("q", [0])
+    for caption in tqdm(captions, "Tokenising", delay=2):
+        ids = vocabulary.encode(caption)
+        if len(ids) > limit:
+            findings.add(f"captions cut at {limit} tokens (--max-tokens)", repr(caption[:60]))
+        tokens.extend(ids[:limit])
+        offsets.append(len(tokens))
+    return {"tokens": np.asarray(tokens), "offsets": np.asarray(offsets)}
+
+
+def _alignment(collection: Collection, features: Features) -> alignment.Alignment:
+    pairs = collection.parts["train"]
+    pairs = pairs[:: -(-len(pairs) // alignment.MOST_IMAGES)]
+    captions = [caption for entry in pairs for caption in entry.captions]
+    features.extract(pairs, captions, (0, 1))
+    images = np.stack([sources.pooled(values) for _, values in features.of_images(pairs)])
+    texts = np.concatenate([values for _, values in features.of_captions(captions)])
+    if images.shape[1] != texts.shape[1]:
+        raise InputError(
+            f"the text features are {texts.shape[1]} wide and the images' {images.shape[1]}, "
+            "so they do not come from one image-text encoder"
+        )
+    owners = np.repeat(np.arange(len(pairs)), [len(entry.captions) for entry in pairs])
+    return alignment.measure_alignment(images, texts, owners)
+
+
+def _fingerprint(
+    request: Request,
+    collection: Collection,
+    features: Features,
+    vocabulary: Vocabulary,
+    arrays: dict[str, np.ndarray],
+) -> dict[str, str]:
+    """A digest of each kind of input, so that a refusal can say which one changed."""
+
+    def digest(*values: Any) -> str:
+        return hashlib.sha256(b"".join(values)).hexdigest()[:32]
+
+    def stamp(path: Path | None) -> bytes:
+        return repr(path and (path.resolve(), path.stat().st_mtime_ns)).encode()
+
+    parts = collection.parts.items()
+    listed = {part: [(e.id, e.name, e.digest, e.captions) for e in es] for part, es in parts}
+    return {
+        "images or captions": digest(json.dumps(listed).encode()),
+        "corpus or vocabulary": digest(vocabulary.serialized, *arrays.values()),
+        "encoder": digest(repr(features.identity).encode()),
+        "given features": digest(stamp(request.features), stamp(request.text_features)),
+    }
+
+
+def _unchanged(request: Request, manifest: dict[str, Any]) -> dict[str, Any]:
+    existing = PreparedData(request.out).manifest
+    changed = [kind for kind, now in manifest["inputs"].items() if existing["inputs"][kind] != now]
+    if changed:
+        raise InputError(
+            f"{request.out}: was prepared from different inputs ({'; '.join(changed)}). Use a new "
+            f"--out; with --features {request.out} it reuses the features"
+        )
+    log.info("%s is already prepared from these inputs.", request.out)
+    return existing
