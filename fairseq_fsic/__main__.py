@@ -1,0 +1,3 @@
+from fairseq_fsic.cli.main import main
+
+main()

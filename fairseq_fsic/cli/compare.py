@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fairseq_fsic.cli import options
+from fairseq_fsic.studies.variants import VARIANTS
+
+
+@click.command(context_settings=options.PASS_FLAGS)
+@click.argument("data", type=options.FOLDER)
+@click.option("--out", type=options.NEW_FOLDER, required=True, help="For the runs and the results.")
+@click.option(
+    "--variants",
+    default="pairs,all",
+    help=f"The first is the yardstick. From {', '.join(VARIANTS)} and FLAG=VALUE; / joins them.",
+)
+@click.option("--seeds", type=options.POSITIVE, default=3, help="Runs of each variant.")
+@click.option("--split", type=click.Choice(["valid", "test"]), help="By default test, if any.")
+@click.option("--jobs", type=options.POSITIVE, default=1, help="Runs at the same time.")
+@options.recipe
+@options.as_json
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED)
+def compare(
+    data: Path,
+    out: Path,
+    variants: str,
+    split: str | None,
+    as_json: bool,
+    flags: tuple[str, ...],
+    **given: Any,
+) -> None:
+    """Did the unpaired data help? Train variants over several seeds, or continue doing so."""
+    from fairseq_fsic.atomic import write_bytes, write_json, write_text
+    from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.studies import comparison, plots
+    from fairseq_fsic.studies.evaluation import references_of
+    from fairseq_fsic.training.plan import parse_flags
+
+    prepared = PreparedData(data)
+    if split is None and not prepared.counts["test_images"]:
+        click.echo("With no test set, this scores the images that chose the checkpoints.", err=True)
+        split = "valid"
+    study = comparison.Study(
+        prepared, out, flags=parse_flags(flags), split=split or "test", **given
+    )
+    references = references_of(prepared.split(study.split))
+    found = comparison.outcomes(study.captions(variants.split(",")), references)
+
+    table = comparison.as_markdown(found, len(references))
+    records = [one._asdict() | {"verdict": comparison.verdict(one.gain)} for one in found]
+    panels = {
+        "CIDEr": {one.name: one.cider for one in found},
+        "Gain over the first": {one.name: one.gain for one in found},
+    }
+    write_text(out / "comparison.md", table)
+    write_json(out / "comparison.json", records)
+    write_bytes(out / "comparison.png", plots.intervals(panels))
+    if as_json:
+        options.print_json(records)
+    else:
+        click.echo(f"{table}\nThe table and the plot are in {out}.")

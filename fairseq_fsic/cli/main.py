@@ -1,0 +1,44 @@
+"""The `fsic` command."""
+
+import logging
+import sys
+from importlib import import_module
+
+import click
+
+from fairseq_fsic.errors import InputError, TrainingError
+
+COMMANDS = (
+    "demo",
+    "prepare",
+    "train",
+    "evaluate",
+    "score",
+    "caption",
+    "export",
+    "compare",
+    "report",
+    "suggest",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="fairseq-fsic")
+def fsic() -> None:
+    """Few-shot image captioning: a few captioned images, many uncaptioned ones, and text."""
+
+
+for _name in COMMANDS:
+    fsic.add_command(getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
+
+
+def main() -> None:
+    log = logging.getLogger("fairseq_fsic")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        fsic(prog_name="fsic")
+    except (InputError, TrainingError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        paths = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
+        sys.exit(2 if isinstance(error, InputError | PermissionError | paths) else 1)

@@ -1,0 +1,47 @@
+"""The fairseq model, registered once for each decoder."""
+
+from dataclasses import make_dataclass
+from typing import Any
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
+from omegaconf import DictConfig
+from torch import Tensor
+
+from fairseq_fsic.core.model import CaptionModel, ModelSettings
+from fairseq_fsic.core.objective import Batch, Objective
+from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
+from fairseq_fsic.description import build_model
+from fairseq_fsic.errors import InputError
+
+
+class FewShotCaptionModel(BaseFairseqModel):
+    def __init__(self, core: CaptionModel) -> None:
+        super().__init__()
+        self.core = core
+
+    @classmethod
+    def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":
+        return cls(build_model({str(key): value for key, value in cfg.items()}, task.interface))
+
+    def forward(
+        self, objective: Objective, batch: Batch, update: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        # The whole loss runs inside this call, which is where distributed wrappers hook in.
+        return objective(self.core, batch, update)
+
+
+def register_architectures() -> None:
+    for name, architecture in ARCHITECTURES.items():
+        taken = ARCH_MODEL_REGISTRY.get(name)
+        if taken is None:
+            bases = (architecture.settings, ModelSettings, FairseqDataclass)
+            config = make_dataclass("Config", [], bases=bases)
+            register_model(name, dataclass=config)(type(name, (FewShotCaptionModel,), {}))
+        elif not issubclass(taken, FewShotCaptionModel):
+            raise InputError(f"fairseq already has an architecture named {name!r}")
+
+
+register_architectures()
+LISTENERS.append(register_architectures)
+load_installed_decoders()

@@ -1,0 +1,32 @@
+"""Named settings. Each YAML file has `flags` for fairseq-train, and more under an --arch."""
+
+from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.errors import InputError
+
+Flags = dict[str, Any]
+FOLDER = Path(__file__).parent
+NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+
+def recipe_flags(name: str, arch: str | None = None) -> Flags:
+    """`name` is one of `NAMES`, or a YAML file of the user's own."""
+    recipe = _load(name)
+    flags = recipe.get("flags", {})
+    return flags | recipe.get(arch or flags.get("arch"), {})
+
+
+def _load(name: str, within: tuple[str, ...] = ()) -> dict[str, Any]:
+    import yaml
+
+    path = FOLDER / f"{name}.yaml" if name in NAMES else Path(name)
+    if not path.is_file() or name in within:
+        raise InputError(f"there is no recipe {name!r}. Give a YAML file or {', '.join(NAMES)}")
+    try:
+        own = yaml.safe_load(path.read_bytes())
+        base = _load(own["extends"], (*within, name)) if "extends" in own else {}
+        sections = [key for key in own if key not in ("about", "extends")]
+        return base | {key: base.get(key, {}) | own[key] for key in sections}
+    except (yaml.YAMLError, TypeError) as error:
+        raise InputError(f"{path}: not a recipe: {' '.join(str(error).split())}") from error

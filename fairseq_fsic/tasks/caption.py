@@ -1,0 +1,174 @@
+"""The task `few_shot_caption`."""
+
+import logging
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary, FairseqDataset
+from fairseq.data.iterators import EpochBatchIterator
+from fairseq.logging import metrics
+from fairseq.optim import AMPOptimizer
+from fairseq.tasks import FairseqTask, register_task
+from omegaconf import DictConfig
+from torch import Tensor
+
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.streams import Streams
+from fairseq_fsic.description import Interface
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.formats import VERSIONS, check_version
+from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.models.caption import FewShotCaptionModel
+from fairseq_fsic.settings import read_settings
+from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
+from fairseq_fsic.tasks.datasets import ImagesToCaption, TextDictionary, TrainingBatches
+from fairseq_fsic.tasks.generator import Generator, search_from_flags
+from fairseq_fsic.tasks.resume import check_resume
+from fairseq_fsic.tensors import DECODE_BATCH, build_bridge
+
+log = logging.getLogger(__name__)
+Step = tuple[Tensor, int, dict[str, Any]]
+
+
+@register_task("few_shot_caption", dataclass=FewShotCaptionConfig)
+class FewShotCaptionTask(FairseqTask):
+    def __init__(self, cfg: FewShotCaptionConfig) -> None:
+        super().__init__(cfg)
+        self.settings = read_settings(TaskSettings, cfg)
+        self.data = PreparedData(cfg.data)
+        self.interface = Interface.of(self.data)
+        self.dictionary = TextDictionary(self.data.vocabulary)
+        self.validated: dict[int, str] = {}  # by id, as a rank's dummy batch repeats images
+        self.validated_split = "valid"
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        set_defaults(parser)
+
+    @property
+    def source_dictionary(self) -> None:
+        return None
+
+    @property
+    def target_dictionary(self) -> Dictionary:
+        return self.dictionary
+
+    def has_sharded_data(self, split: str) -> bool:
+        return False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format_version": VERSIONS["checkpoint"], **self.interface.record()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
+        Interface.parse(state_dict).require(self.data)
+
+    def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
+        model = super().build_model(cfg, from_checkpoint)
+        if not isinstance(model, FewShotCaptionModel):
+            raise InputError("--arch must be one of this plugin's, such as fsic_nic")
+        self.model_settings = model.core.settings
+        self.bridge = build_bridge(self.data, self.settings, self.model_settings.retrieve_by)
+        if not from_checkpoint:
+            shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+            check_resume(self.cfg, self.data, shapes)
+            model.core.members(self.settings.members)  # a wrong list should not wait for validation
+            model.core.fit(self.bridge)
+            limit = self.settings.max_caption_length
+            log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
+        return model
+
+    def load_dataset(self, split: str, **options: Any) -> None:
+        self.datasets[split] = ImagesToCaption(self.data, split)
+
+    def get_batch_iterator(
+        self, dataset: FairseqDataset, max_sentences: int | None = None, **options: Any
+    ) -> EpochBatchIterator:
+        size, epoch = max_sentences or DECODE_BATCH, options.get("epoch", 1)
+        if dataset.name == "train" and "update_epoch_batch_itr" in options:  # the trainer's call
+            if len(self.cfg.update_freq) > 1:
+                raise InputError("--update-freq must be one number, not one for each epoch")
+            dataset = TrainingBatches(Streams(self.data, self.settings, size, self.cfg.seed))
+            count = (
+                self.settings.updates_per_epoch * self.cfg.update_freq[0] * options["num_shards"]
+            )
+            batches = [[i] for i in range((epoch - 1) * count, epoch * count)]
+        else:
+            ids = list(range(len(dataset)))
+            batches = [ids[start : start + size] for start in range(0, len(ids), size)]
+        return EpochBatchIterator(
+            dataset,
+            dataset.collater,
+            batches,
+            num_shards=options.get("num_shards", 1),
+            shard_id=options.get("shard_id", 0),
+            num_workers=options.get("num_workers", 0),
+            epoch=epoch,
+            buffer_size=options.get("data_buffer_size", 0),
+            disable_shuffling=True,
+        )
+
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Step:
+        model.train()
+        weight = next(model.parameters())
+        half = isinstance(optimizer, AMPOptimizer) or weight.dtype == torch.float16
+        dtype = torch.float16 if half else torch.bfloat16
+        try:
+            with torch.autocast(
+                weight.device.type, dtype, half or self.settings.autocast == "bf16"
+            ):
+                loss, size, logs = criterion(model, sample, update_num)
+            optimizer.backward(loss * 0 if ignore_grad else loss)
+        except torch.OutOfMemoryError as error:  # fairseq would skip batch after batch for ever
+            raise SystemExit("Error: the GPU's memory is full. Lower the batch sizes") from error
+        return loss, size, logs
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        scale = optimizer.scaler.get_scale if isinstance(optimizer, AMPOptimizer) else lambda: 1
+        before = scale()
+        optimizer.step()
+        if scale() >= before:  # --amp lowers its scale when it skips a step that overflowed
+            model.core.update_teachers()
+
+    def build_generator(self, models: list[Any], args: DictConfig, **options: Any) -> Generator:
+        cores = [model.core for model in models]
+        return Generator(cores, search_from_flags(cores[0].default_search(), args), self.settings)
+
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Step:
+        generator = Generator([model.core], model.core.default_search(), self.settings)
+        best = [found[0] for found in generator.generate(None, sample)]
+        captions = [self.dictionary.string(hypothesis["tokens"]) for hypothesis in best]
+        loss = -torch.cat([hypothesis["positional_scores"] for hypothesis in best]).mean()
+        found = dict(zip(sample["id"].tolist(), captions, strict=True))
+        return loss, 1, {"found": found, "split": sample["split"], "loss": float(loss)}
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        if not any("found" in logs for logs in logging_outputs):
+            return super().reduce_metrics(logging_outputs, criterion)
+        for logs in logging_outputs:
+            self.validated |= logs["found"]
+            self.validated_split = logs["split"]
+            metrics.log_scalar("loss", logs["loss"], len(logs["found"]), round=3)
+        metrics.log_scalar("cider", 0.0)  # fairseq reads it before `post_validate` has run
+
+    def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
+        entries = self.datasets[self.validated_split].entries
+        ids = sorted(self.validated)
+        scores = cider_by_image(
+            [self.validated[i] for i in ids], [entries[i].captions for i in ids]
+        )
+        stats["cider"], stats["images"] = round(float(scores.mean()), 3), len(ids)
+        if "best_cider" in stats:
+            stats["best_cider"] = max(stats["best_cider"], stats["cider"])
+        self.validated = {}

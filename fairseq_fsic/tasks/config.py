@@ -1,0 +1,48 @@
+"""The task's flags, and our defaults for fairseq's own."""
+
+import math
+from argparse import ArgumentParser
+from dataclasses import dataclass, field
+
+from fairseq.dataclass import FairseqDataclass
+from omegaconf import II, MISSING
+
+from fairseq_fsic.data.material import SampleSettings
+from fairseq_fsic.settings import setting
+
+_DEFAULTS = {
+    "batch_size": 50,
+    "num_workers": 0,
+    "best_checkpoint_metric": "cider",
+    "maximize_best_checkpoint_metric": True,
+    "ddp_backend": "legacy_ddp",  # the default backend fails on CPUs
+    "load_checkpoint_on_all_dp_ranks": True,  # broadcasting one fails under weights_only
+}
+# These stand for "as the model was trained to decode", which only the checkpoint knows.
+_GENERATION_DEFAULTS = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
+
+
+@dataclass
+class TaskSettings(SampleSettings):
+    updates_per_epoch: int = setting(100, "updates between validations and checkpoints", least=1)
+    autocast: str = setting("off", "mixed precision", choices=("off", "bf16"))
+    members: str = setting("", "the members that decode, such as 0,2; by default all")
+    decode_with: str = setting("teachers", "which of the two", choices=("teachers", "students"))
+    no_rerank: bool = setting(False, "keep the order of plain beam search")
+
+
+@dataclass
+class FewShotCaptionConfig(TaskSettings, FairseqDataclass):
+    data: str = field(default=MISSING, metadata={"help": "a data set from `fsic prepare`"})
+    seed: int = field(default=II("common.seed"))
+    max_update: int = field(default=II("optimization.max_update"))
+    update_freq: list[int] = field(default=II("optimization.update_freq"))
+    save_dir: str = field(default=II("checkpoint.save_dir"))
+    restore_file: str = field(default=II("checkpoint.restore_file"))
+    reset_optimizer: bool = field(default=II("checkpoint.reset_optimizer"))
+
+
+def set_defaults(parser: ArgumentParser) -> None:
+    parser.set_defaults(**_DEFAULTS)
+    if parser.get_default("beam") is not None:
+        parser.set_defaults(**_GENERATION_DEFAULTS)

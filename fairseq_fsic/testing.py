@@ -1,0 +1,181 @@
+"""`check_decoder`: does a decoder keep the promises that the method relies on?"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.decoder import Decoder, State, select
+from fairseq_fsic.core.losses import Output
+from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
+from fairseq_fsic.symbols import BOS, EOS, PAD, UNK
+
+BATCH, REGIONS, STEPS = 3, 4, 6
+
+
+class DecoderError(AssertionError):
+    """The message starts with the name of the check that failed."""
+
+
+def check_decoder(
+    decoder: str | type[Decoder] | Decoder,
+    vocabulary_size: int = 23,
+    feature_size: int = 10,
+    **settings: Any,
+) -> None:
+    """Raise `DecoderError` at the first fault.
+
+    Give a registered name or class, with any `settings` to change; or an instance, with the sizes
+    that it was built for.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        if not isinstance(decoder, Decoder):
+            named = {entry.decoder: name for name, entry in ARCHITECTURES.items()}
+            built = architecture(
+                decoder if isinstance(decoder, str) else named.get(decoder, repr(decoder))
+            )
+            decoder = built.build({"width": 16} | settings, vocabulary_size, feature_size)
+        training = decoder.training
+        checks = _Checks(decoder.eval(), vocabulary_size, feature_size)
+        try:
+            for name in _Checks.ORDER:
+                with _named(name.replace("_", " ")):
+                    getattr(checks, name)()
+        finally:
+            decoder.train(training)
+
+
+@contextmanager
+def _named(check: str) -> Iterator[None]:
+    try:
+        yield
+    except DecoderError as error:
+        raise DecoderError(f"{check}: {error}") from None
+    except Exception as error:
+        raise DecoderError(f"{check}: the decoder raised {error!r}") from error
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise DecoderError(message)
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and torch.allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+class _Checks:
+    ORDER = (
+        *("shapes", "state", "determinism", "causality", "step_by_step", "reordering"),
+        *("masking", "gradient", "fast_paths"),
+    )
+
+    def __init__(self, decoder: Decoder, vocabulary_size: int, feature_size: int) -> None:
+        self.decoder, self.size = decoder, vocabulary_size
+        self.features = torch.randn(BATCH, REGIONS, feature_size)
+        self.mask = torch.arange(REGIONS) < torch.tensor([[REGIONS], [1], [2]])
+        self.tokens = torch.randint(UNK + 1, vocabulary_size, (BATCH, STEPS))
+        self.tokens[:, 0] = BOS
+
+    def begin(self) -> State:
+        return self.decoder.start(self.features, self.mask)
+
+    def logits(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        return self.decoder(self.tokens, self.decoder.start(features, mask))[0]
+
+    def shapes(self) -> None:
+        for features, mask in ((self.features, self.mask), (self.features[:, :1], None)):
+            logits = self.logits(features, mask)
+            wanted = (BATCH, STEPS, self.size)
+            _require(
+                logits.shape == wanted, f"logits are {tuple(logits.shape)}, not [B, T, V] {wanted}"
+            )
+            _require(logits.isfinite().all(), "the logits are not all finite")
+
+    def state(self) -> None:
+        state = self.begin()
+        before = {name: value.clone() for name, value in state.items() if torch.is_tensor(value)}
+        with torch.no_grad():
+            after = self.decoder(self.tokens[:, :1], state)[1]
+        for name, value in (*state.items(), *after.items()):
+            first = torch.is_tensor(value) and value.shape[:1] == (BATCH,)
+            _require(
+                first, f"state[{name!r}] must be a tensor with the batch first, for reordering"
+            )
+        same = state.keys() == before.keys() and all(
+            torch.equal(state[k], before[k]) for k in before
+        )
+        _require(same, "forward changed its state in place; return a new dictionary and tensors")
+
+    def determinism(self) -> None:
+        first, second = (self.logits(self.features, self.mask) for _ in range(2))
+        _require(_close(first, second), "two equal calls differ in eval mode; is dropout still on?")
+
+    def causality(self) -> None:
+        whole = self.logits(self.features, self.mask)
+        for step in range(1, STEPS):
+            changed = self.tokens.clone()
+            changed[:, step:] = EOS
+            early = self.decoder(changed, self.begin())[0][:, :step]
+            _require(
+                _close(early, whole[:, :step]), f"logits before position {step} see later tokens"
+            )
+
+    def step_by_step(self) -> None:
+        whole = self.logits(self.features, self.mask)
+        for size in (1, 2):
+            state = self.begin()
+            for start in range(0, STEPS, size):
+                logits, state = self.decoder(self.tokens[:, start : start + size], state)
+                _require(
+                    _close(logits, whole[:, start : start + size]),
+                    f"at position {start}, decoding in steps differs from the whole sequence; "
+                    "the returned state must hold all that came before",
+                )
+
+    def reordering(self) -> None:
+        whole = self.logits(self.features, self.mask)
+        for rows in (torch.tensor([2, 0, 0]), torch.tensor([1, 2, 2, 0, 1])):
+            state = select(self.decoder(self.tokens[:, :2], self.begin())[1], rows)
+            _require(
+                _close(self.decoder(self.tokens[rows, 2:], state)[0], whole[rows, 2:]),
+                "selecting rows of the state changes their logits; keep nothing about an image "
+                "on the module, and let no row depend on another",
+            )
+
+    def masking(self) -> None:
+        whole = self.logits(self.features, self.mask)
+        for row, count in enumerate(self.mask.sum(1).tolist()):
+            alone = self.logits(self.features[:, :count], None)[row]
+            _require(_close(alone, whole[row]), "regions that the mask hides change the logits")
+
+    def gradient(self) -> None:
+        features = self.features.clone().requires_grad_()
+        logits = self.logits(features, self.mask)
+        loss = (logits * torch.randn_like(logits)).sum()
+        found = (
+            torch.autograd.grad(loss, features, allow_unused=True)[0]
+            if loss.requires_grad
+            else None
+        )
+        _require(
+            found is not None and found.isfinite().all() and found.flatten(1).any(1).all(),
+            "no finite gradient reaches the features, so there can be no pseudo features",
+        )
+
+    def fast_paths(self) -> None:
+        captions = self.tokens.roll(-1, 1).masked_fill(self.tokens.roll(-1, 1) == BOS, EOS)
+        captions[0, 2:], captions[2, 4:] = PAD, PAD
+        packed, decoder = pack(captions), self.decoder
+        wanted = packed.tokens_of(self.logits(self.features, self.mask)[packed.image])
+        for projected in (False, True):
+            features = decoder.project(self.features) if projected else self.features
+            rows = decoder.read(Images(features, self.mask), packed, projected)
+            _require(
+                _close(Output(decoder.head()).logits(rows), wanted),
+                "reader, head, project and start_projected together differ from start and forward",
+            )

@@ -1,0 +1,143 @@
+"""From a data set, a recipe and the user's flags to a `fairseq-train` command."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.host import PACKAGE, fairseq_command
+from fairseq_fsic.preparation.alignment import alignment_of
+from fairseq_fsic.recipes import Flags, recipe_flags
+
+log = logging.getLogger(__name__)
+
+TUNED_ON_CAPTIONS = 15_000  # the size of data for which the recipes state their schedules
+_SCHEDULE = (
+    *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
+    *("distill-after-updates", "warmup-updates", "lr-period-updates"),
+)
+_ALWAYS: Flags = {
+    "task": "few_shot_caption",
+    "criterion": "self_distillation",
+    "optimizer": "fsic_adam",
+    "no-epoch-checkpoints": True,
+    "log-format": "json",
+    "log-interval": 10,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: Path
+    run: Path
+    recipe: Flags
+    overrides: Flags
+
+    @property
+    def flags(self) -> Flags:
+        places = {"save-dir": self.run, "tensorboard-logdir": self.run / "tensorboard"}
+        return {"user-dir": PACKAGE} | _ALWAYS | self.recipe | places | self.overrides
+
+    def number(self, flag: str, default: int = 0) -> int:
+        try:
+            return int(self.flags.get(flag, default))
+        except ValueError:
+            raise InputError(f"--{flag} is {self.flags[flag]!r}, not a whole number") from None
+
+    def scaled(self, factor: float) -> "Plan":
+        """The recipe's schedule, longer or shorter in all its parts."""
+        schedule = {
+            key: math.ceil(self.recipe[key] * factor) for key in _SCHEDULE if key in self.recipe
+        }
+        return replace(self, recipe=self.recipe | schedule)
+
+    def command(self) -> list[str]:
+        words = [*fairseq_command("train"), str(self.data)]
+        for name, value in self.flags.items():
+            words += (
+                [f"--{name}"]
+                if value is True
+                else []
+                if value is False
+                else [f"--{name}", str(value)]
+            )
+        return words
+
+
+def parse_flags(words: Sequence[str]) -> Flags:
+    flags: Flags = {}
+    name = None
+    for word in words:
+        if word.startswith("--") or word == "-a":
+            name, equals, value = ("--arch" if word == "-a" else word)[2:].partition("=")
+            flags[name] = value if equals else True
+        elif name and flags[name] is True:
+            flags[name] = word
+        else:
+            raise InputError(f"unexpected argument {word!r}")
+    return flags
+
+
+def choose_recipe(data: PreparedData) -> tuple[str, str]:
+    """A recipe, and the reason for it."""
+    measured = alignment_of(data)
+    if not measured:
+        return "fast", "the data has no text embeddings"
+    if measured.poor:
+        return "fast", "the encoder's text side does not understand these captions"
+    return "aligned", "the data has text embeddings that match its images"
+
+
+def make_plan(
+    data: PreparedData,
+    run: Path,
+    recipe: str | None,
+    overrides: Flags,
+    scale: float | None = None,
+    advise: bool = True,
+) -> Plan:
+    if recipe is None:
+        recipe, reason = choose_recipe(data)
+        captions = data.counts["paired_captions"] + data.counts["unpaired_captions"]
+        scale = scale or round(min(max(math.sqrt(captions / TUNED_ON_CAPTIONS), 0.25), 8), 1)
+        if advise:
+            log.info(
+                "Recipe %s, as %s; at %g times its length, for %d captions.",
+                recipe,
+                reason,
+                scale,
+                captions,
+            )
+    plan = Plan(data.path, run, recipe_flags(recipe, overrides.get("arch")), overrides)
+    if not (data.counts["unpaired_captions"] and plan.number("unpaired-caption-batch-size", 1)):
+        total = plan.recipe.get("max-update", 0) - plan.recipe.get("caption-warmup-updates", 0)
+        plan = replace(
+            plan, recipe=plan.recipe | {"caption-warmup-updates": 0, "max-update": total}
+        )
+    plan = plan.scaled(scale or 1)
+    if advise:
+        _advise(data, recipe, plan)
+    return plan
+
+
+def _advise(data: PreparedData, recipe: str, plan: Plan) -> None:
+    if recipe == "paper" and data.vocabulary.kind != "words":
+        log.warning("The paper used whole words: for its results, prepare with --vocabulary words.")
+    measured = alignment_of(data)
+    if plan.flags.get("retrieve-by") == "text" and measured and measured.poor:
+        log.warning(measured.verdict())
+    if 0 < plan.number("max-update") <= plan.number("caption-warmup-updates"):
+        log.warning("--max-update ends within --caption-warmup-updates, before any image is seen.")
+    if data.held_out:
+        log.info(
+            "There is no validation set, so %d paired images are held out.", len(data.held_out)
+        )
+    elif not data.counts["valid_images"]:
+        log.warning(
+            "There are too few pairs to hold any out, so validation uses the training pairs."
+        )
+    if len(data.split("valid").rows) == 1:
+        log.warning("CIDEr is 0 for one validation image, so the last checkpoint will be the best.")
