@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import Decoder, State, select
-from fairseq_fsic.core.losses import Output
+from fairseq_fsic.core.losses import logits_of
 from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
 from fairseq_fsic.symbols import BOS, EOS, PAD, UNK
 
@@ -176,6 +176,6 @@ class _Checks:
             features = decoder.project(self.features) if projected else self.features
             rows = decoder.read(Images(features, self.mask), packed, projected)
             _require(
-                _close(Output(decoder.head()).logits(rows), wanted),
+                _close(logits_of(rows, decoder.head()), wanted),
                 "reader, head, project and start_projected together differ from start and forward",
             )

@@ -6,6 +6,7 @@ from importlib import import_module
 
 import click
 
+from fairseq_fsic.allocator import keep_freed_memory
 from fairseq_fsic.errors import InputError, TrainingError
 
 COMMANDS = (
@@ -36,6 +37,7 @@ def main() -> None:
     log = logging.getLogger("fairseq_fsic")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    keep_freed_memory()
     try:
         fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Images, Packed, pack
@@ -102,11 +102,13 @@ def distillation_loss(
     peers = [peer for peer in model.members(students=True) if peer is not student]
     with torch.no_grad():
         members = peers if kind == "mutual" else model.members()
-        read = [(losses.Output(member.head()), member.read(clean, captions)) for member in members]
+        read = [(member.read(clean, captions), member.head()) for member in members]
     geometric = model.settings.ensemble_mean == "logits"
 
-    def target(sources: list[tuple[losses.Output, Tensor]]) -> losses.Target:
-        return lambda chunk: combine([out.logits(own[chunk]) for out, own in sources], geometric)
+    def target(sources: list[tuple[Tensor, nn.Linear | None]]) -> losses.Target:
+        return lambda chunk: combine(
+            [losses.logits_of(own[chunk], out) for own, out in sources], geometric
+        )
 
     if kind == "mutual":  # the mean divergence from each peer
         each = [losses.divergence(target([peer]), weights) for peer in read]

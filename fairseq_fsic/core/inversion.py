@@ -10,7 +10,7 @@ from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import Decoder, select
 from fairseq_fsic.core.ensemble import widen
 from fairseq_fsic.core.graphs import run_in_turn
-from fairseq_fsic.core.losses import Output, chunks, likelihood_gradient
+from fairseq_fsic.core.losses import chunks, likelihood_gradient, logits_of, through_head
 from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.settings import setting
 
@@ -55,7 +55,7 @@ def refine(
         z.addcdiv_(gradient, denominator, value=-settings.inner_lr)
 
     def step_through(teacher: Decoder) -> Callable[[], None]:
-        read, output = teacher.reader(captions), Output(teacher.head())
+        read, head = teacher.reader(captions), teacher.head()
         begin = teacher.start_projected if projected else teacher.start
 
         def step() -> None:
@@ -63,10 +63,10 @@ def refine(
             rows = read(select(begin(z.clone(), start.mask), captions.image))
             with torch.no_grad():
                 to_rows = torch.empty_like(rows)
-                for chunk in chunks(rows, output.head):
-                    logits = output.logits(rows[chunk])
+                for chunk in chunks(rows, head):
+                    logits = logits_of(rows[chunk], head)
                     gradient = likelihood_gradient(logits, captions.targets[chunk])
-                    to_rows[chunk] = output.back(gradient, rows)
+                    to_rows[chunk] = through_head(gradient, head, rows.dtype)
             descend(torch.autograd.grad(rows, z, to_rows)[0])
 
         return step

@@ -26,41 +26,28 @@ def chunks(rows: Tensor, head: nn.Linear | None) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(rows), size))
 
 
-class Output:
-    """An output layer, or None for a decoder that returns logits, run without autograd."""
+def logits_of(rows: Tensor, head: nn.Linear | None) -> Tensor:
+    """The head is None for a decoder whose rows are logits already."""
+    return rows if head is None else head(rows)
 
-    def __init__(self, head: nn.Linear | None) -> None:
-        self.head = head
-        if head is not None:
-            self.weight = head.weight.detach()
-            # On the CPU, products are faster when neither factor is a transposed view.
-            self.transposed = self.weight.T.contiguous() if self.weight.is_cpu else self.weight.T
 
-    def logits(self, rows: Tensor) -> Tensor:
-        if self.head is None:
-            return rows
-        if self.head.bias is None:
-            return rows @ self.transposed
-        return torch.addmm(self.head.bias, rows, self.transposed)
-
-    def back(self, gradient: Tensor, like: Tensor) -> Tensor:
-        """From the logits' gradient to that of the rows."""
-        gradient = gradient.to(like.dtype)
-        return gradient if self.head is None else (gradient @ self.weight).to(like.dtype)
+def through_head(gradient: Tensor, head: nn.Linear | None, dtype: torch.dtype) -> Tensor:
+    """From the logits' gradient to that of the rows."""
+    return gradient if head is None else gradient.to(dtype) @ head.weight
 
 
 class _SummedLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, output: Output, loss: TokenLoss, rows: Tensor, *parameters: Tensor
+        ctx: Any, head: nn.Linear | None, loss: TokenLoss, rows: Tensor, *parameters: Tensor
     ) -> Tensor:
         total = widen(rows.new_zeros(()))
         to_rows = torch.empty_like(rows)
         to_head = [torch.zeros_like(parameter, dtype=total.dtype) for parameter in parameters]
-        for chunk in chunks(rows, output.head):
-            value, gradient = loss(widen(output.logits(rows[chunk])), chunk)
+        for chunk in chunks(rows, head):
+            value, gradient = loss(widen(logits_of(rows[chunk], head)), chunk)
             total += value
-            to_rows[chunk] = output.back(gradient, rows)
+            to_rows[chunk] = through_head(gradient, head, rows.dtype)
             if to_head:
                 to_head[0] += gradient.to(rows.dtype).T @ rows[chunk]
             if to_head[1:]:
@@ -76,7 +63,7 @@ class _SummedLoss(torch.autograd.Function):
 def summed_loss(rows: Tensor, head: nn.Linear | None, loss: TokenLoss) -> Tensor:
     """The sum of `loss` over what `Decoder.read` returned, differentiable."""
     parameters = [] if head is None else head.parameters()
-    return _SummedLoss.apply(Output(head), loss, rows, *parameters)
+    return _SummedLoss.apply(head, loss, rows, *parameters)
 
 
 def likelihood_gradient(logits: Tensor, targets: Tensor) -> Tensor:

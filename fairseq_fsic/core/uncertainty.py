@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import Decoder
-from fairseq_fsic.core.losses import Output, chunks
+from fairseq_fsic.core.losses import chunks, logits_of
 
 NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
 
@@ -17,10 +17,12 @@ def member_agreement(members: Sequence[Decoder], images: Images, tokens: Tensor)
     """The probability mass that all members share, averaged along each caption: [B, K]."""
     count, beam, _ = tokens.shape
     captions = pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
-    read = [(Output(member.head()), member.read(images, captions)) for member in members]
+    read = [(member.head(), member.read(images, captions)) for member in members]
     shared = torch.cat(
         [
-            torch.stack([out.logits(rows[chunk]).softmax(1) for out, rows in read]).amin(0).sum(1)
+            torch.stack([logits_of(rows[chunk], out).softmax(1) for out, rows in read])
+            .amin(0)
+            .sum(1)
             for chunk in chunks(read[0][1], members[0].head())
         ]
     )

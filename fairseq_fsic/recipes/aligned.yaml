@@ -1,10 +1,7 @@
 about: Text embeddings as pseudo features, for an encoder with a text side.
 extends: fast
 flags:
-  ensemble-size: 2
   retrieve-by: text
-  unpaired-image-batch-size: 32
-  unpaired-caption-batch-size: 96
   pseudo-features: text,text,borrowed
   borrow-neighbours: 4
   retrieved-neighbours: 8
@@ -13,8 +10,8 @@ flags:
   distillation: hard
   confidence: advantage
   pseudo-beam: 8
-  distill-batch-size: 8
-  distill-after-updates: 900
-  lr-period-updates: 1450
-  max-update: 1500
+  distill-batch-size: 6
+  distill-after-updates: 750
+  lr-period-updates: 1200
+  max-update: 1250
   updates-per-epoch: 250

@@ -11,5 +11,5 @@ flags:
   lambda-ramp-steps: 0
   caption-warmup-updates: 400
   lambda-ramp-updates: 100
-  max-update: 700
+  max-update: 600
   updates-per-epoch: 50

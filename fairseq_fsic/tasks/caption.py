@@ -14,6 +14,7 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import DictConfig
 from torch import Tensor
 
+from fairseq_fsic.allocator import keep_freed_memory
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.description import Interface
@@ -36,6 +37,7 @@ Step = tuple[Tensor, int, dict[str, Any]]
 class FewShotCaptionTask(FairseqTask):
     def __init__(self, cfg: FewShotCaptionConfig) -> None:
         super().__init__(cfg)
+        keep_freed_memory()
         self.settings = read_settings(TaskSettings, cfg)
         self.data = PreparedData(cfg.data)
         self.interface = Interface.of(self.data)

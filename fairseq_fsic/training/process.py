@@ -18,8 +18,6 @@ from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
-# By default glibc returns each large tensor to the kernel, and pays page faults for the next.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _RESUMED = re.compile(r"Loaded checkpoint .* @ (\d+) updates|already has (\d+) updates")
 
 
@@ -30,7 +28,7 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
         log.info(shlex.join(command))
     new = not plan.run.exists()
     plan.run.mkdir(parents=True, exist_ok=True)
-    environment = KEEP_MEMORY | dict(os.environ) | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
     tail: deque[str] = deque(maxlen=200)
     with (
         (plan.run / LOG).open("a", buffering=1, encoding="utf-8") as file,

@@ -1,0 +1,100 @@
+"""Nothing is lost to a kill, Ctrl-C or a full disk. FSIC_KILLS sets the number of kills."""
+
+import contextlib
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from fairseq_fsic import Captioner
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.scenes import write_scenes
+from tests.commands import TINY, assert_same_weights, call, fsic, inputs
+
+FSIC = [sys.executable, "-m", "fairseq_fsic"]
+STEPS = ("prepare", "train", "export")
+KILLS = int(os.environ.get("FSIC_KILLS", 4))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """The three commands for a folder, and a folder where they ran undisturbed."""
+    scenes, whole = tmp_path_factory.mktemp("scenes"), tmp_path_factory.mktemp("whole")
+    write_scenes(scenes, pairs=8, unpaired=400, held_out=4)
+
+    def commands(folder):
+        data, run, model = (folder / step for step in STEPS)
+        train = ["--recipe", "paper-small", *TINY, "--max-update", 30, "--updates-per-epoch", 2]
+        return {
+            "prepare": ["prepare", *inputs(scenes), "--encoder", "pixels", "--out", data],
+            "train": ["train", data, "--save-dir", run, *train],
+            "export": ["export", run, "--out", model],
+        }
+
+    for command in commands(whole).values():
+        fsic(*command)
+    return commands, whole
+
+
+def begin_at(step, whole, folder):
+    for earlier in STEPS[: STEPS.index(step)]:
+        shutil.copytree(whole / earlier, folder / earlier)
+
+
+def assert_opens_and_continues(step, command, whole, folder):
+    if (folder / "prepare").exists():
+        assert PreparedData(folder / "prepare").store.read(415).any()
+    for model in (*folder.glob("train/checkpoint*.pt"), *folder.glob("export")):
+        assert Captioner.load(model).members
+    fsic(*command)
+    if step == "train":
+        assert_same_weights(whole / step, folder / step)
+    else:
+        for file in (whole / step).iterdir():
+            assert (folder / step / file.name).read_bytes() == file.read_bytes(), file
+    assert {path.name for path in folder.iterdir()} <= set(STEPS)
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_kill_loses_nothing(job, tmp_path, seed):
+    commands, whole = job
+    step, how = STEPS[seed % 3], signal.SIGINT if seed % 4 == 3 else signal.SIGKILL
+    begin_at(step, whole, tmp_path)
+    command = commands(tmp_path)[step]
+    # The moment is counted from the first write, as start-up would take most of the kills.
+    first_write, window = {
+        "prepare": ("prepare.partial", 0.5),
+        "train": ("train/*checkpoint*", 1.0),
+        "export": ("*export*", 0.002),
+    }[step]
+    with subprocess.Popen([*FSIC, *map(str, command)], start_new_session=True) as process:
+        while process.poll() is None and not any(tmp_path.glob(first_write)):
+            time.sleep(0.0005)
+        time.sleep(random.Random(seed).uniform(0, window))
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, how)
+    assert process.returncode or (tmp_path / step).exists()
+    assert_opens_and_continues(step, command, whole, tmp_path)
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_full_disk_loses_nothing(job, tmp_path, step):
+    commands, whole = job
+    begin_at(step, whole, tmp_path)
+    command = commands(tmp_path)[step]
+    if step == "train":
+        fsic(*command, "--max-update", 2)
+    limit = max(file.stat().st_size for file in (whole / step).iterdir()) // 2
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    printed = call(*FSIC, *command, status=1, preexec_fn=small_disk).err
+    assert "File too large" in printed and "Traceback" not in printed
+    assert_opens_and_continues(step, command, whole, tmp_path)

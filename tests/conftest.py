@@ -1,0 +1,39 @@
+import os
+
+import pytest
+import torch
+
+from fairseq_fsic.scenes import write_scenes
+from tests.commands import fsic, inputs
+
+# The tests' models are too small to gain from threads, and several processes share the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, pairs=12, unpaired=30, held_out=9)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(scenes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("prepared") / "data"
+    fsic("prepare", *inputs(scenes), "--encoder", "pixels", "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def run(data, tmp_path_factory):
+    """A model that has learned something, and reranks."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    flags = "--ensemble-size 2 --width 32 --scale 0.1 --lr 0.02 --decode-beam 4 --teacher-alpha 0.8"
+    fsic("train", data, "--recipe", "fast", "--save-dir", out, "--cpu", *flags.split())
+    return out

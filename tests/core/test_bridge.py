@@ -1,0 +1,180 @@
+import math
+from collections import Counter
+
+import pytest
+import torch
+
+from fairseq_fsic.core import distillation, memory
+from fairseq_fsic.core.agreement import agreement, inverse_frequencies
+from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.embedders import Predictor
+from fairseq_fsic.core.sources import SourceSettings, build_source
+from fairseq_fsic.core.space import FeatureSpace, unit
+from fairseq_fsic.errors import InputError
+from tests import oracle, tiny
+
+
+def plain_cider(candidate, reference, corpus):
+    def grams(tokens, n):
+        words = oracle.unpad(tokens)[:-1]
+        return Counter(tuple(words[i : i + n]) for i in range(len(words) - n + 1))
+
+    def vector(tokens, n):
+        seen = Counter(gram for row in corpus for gram in grams(row, n))
+        return {g: c * math.log(len(corpus) / max(1, seen[g])) for g, c in grams(tokens, n).items()}
+
+    total = 0
+    for n in (1, 2, 3, 4):
+        ours, theirs = vector(candidate, n), vector(reference, n)
+        dot = sum(min(ours[g], theirs[g]) * theirs[g] for g in ours if g in theirs)
+        total += dot and dot / math.hypot(*ours.values()) / math.hypot(*theirs.values())
+    gap = len(oracle.unpad(candidate)) - len(oracle.unpad(reference))
+    return 10 * total / 4 * math.exp(-(gap**2) / 72)
+
+
+def test_agreement_is_cider_d():
+    torch.manual_seed(0)
+    corpus, candidates = tiny.captions(20, 8, 7), tiny.captions(6, 9, 7).view(2, 3, -1)
+    references = corpus[:8].view(2, 4, -1)
+    wanted = [
+        [[plain_cider(ours, theirs, corpus) for theirs in references[i]] for ours in candidates[i]]
+        for i in range(2)
+    ]
+    found = agreement(candidates, references, inverse_frequencies(corpus))
+    torch.testing.assert_close(found, torch.tensor(wanted))
+
+
+def test_chunked_retrieval_equals_the_full_matrix(monkeypatch):
+    monkeypatch.setattr(memory, "KEYS_AT_ONCE", 7)
+    torch.manual_seed(0)
+    queries, keys = torch.randn(5, 4), torch.randn(30, 4)
+    for count in (3, 10, 50):
+        wanted = (queries @ keys.T).argsort(descending=True)[:, :count]
+        assert torch.equal(memory.nearest(queries, keys, count), wanted)
+
+
+def test_the_predictor_is_ridge_regression_and_measures_itself_on_left_out_images():
+    torch.manual_seed(0)
+    corpus, images, owners = (
+        tiny.captions(30, 6, 15),
+        unit(torch.randn(4, 10)),
+        torch.arange(8) // 2,
+    )
+    bags = torch.tensor([[float(w > 3 and w in row) for w in range(15)] for row in corpus])
+    bags = unit(bags * (31 / bags.sum(0).clamp_min(1)).log().sqrt())
+    bags = bags - bags.mean(0)
+
+    def ridge(rows):
+        x = bags[:8][rows]
+        return torch.linalg.solve(x.T @ x + torch.eye(15), x.T @ images[owners][rows])
+
+    predictor = Predictor(corpus, corpus[:8], owners, images, 15)
+    torch.testing.assert_close(predictor(corpus, None), unit(bags @ ridge(owners >= 0)))
+    cosines = [unit(bags[i] @ ridge(owners != own)) @ images[own] for i, own in enumerate(owners)]
+    assert predictor.fit == pytest.approx(float(sum(cosines) / 8), abs=1e-5)
+
+
+def test_training_and_decoding_have_the_same_share_of_signal():
+    torch.manual_seed(0)
+    images, space = Images(torch.rand(400, 1, 256)), FeatureSpace(256, centred=True)
+    space.fit(images)
+    space.signal.fill_(0.6)
+    directions = space.directions(images)
+    training = space.for_training(images), space.from_directions(directions, 1)
+    for features, _ in (space.for_decoding(images), *training):
+        assert (features[:, 0] * directions).sum(1).mean() / 16 == pytest.approx(0.6, abs=0.01)
+    assert [float(part.features.var()) for part in training] == pytest.approx([1, 1], abs=0.02)
+
+
+def test_the_signal_is_fitted_from_the_pairs():
+    torch.manual_seed(0)
+    shared = torch.randn(300, 200)
+    image, text = (0.7 * shared + 0.51**0.5 * torch.randn(300, 200) + gap for gap in (1, -1))
+    material = tiny.Material(Images(image[:, None]), tiny.captions(300), text, torch.arange(300), 9)
+    assert tiny.Bridge(lambda: material, "text").signal == pytest.approx(0.7, abs=0.02)
+
+
+def test_sources_give_the_embedding_and_the_nearest_image():
+    torch.manual_seed(0)
+    bridge = tiny.bridge()
+    _, tokens, text, *_ = bridge.material
+    directions = unit(unit(text) - unit(text).mean(0))
+    source = build_source(SourceSettings("text,borrowed", borrow_neighbours=1), bridge)
+    found = bridge.space.for_decoding(bridge.material.images)
+    nearest = (directions[15:] @ bridge.directions.T).argmax(1)
+    features, mask = source(tokens, text, bridge.space, (2, tiny.FEATURES))
+    torch.testing.assert_close(unit(features[:15, 1]), directions[:15])
+    torch.testing.assert_close(features[15:], found.features[nearest])
+    assert torch.equal(mask[15:], found.mask[nearest]) and mask[:15].sum(1).eq(2).all()
+
+
+@pytest.mark.parametrize("kind", ["noise", "predicted", "text", "borrowed", "noise,text,borrowed"])
+@pytest.mark.parametrize("space", ["raw", "centred"])
+def test_any_source_can_be_refined(kind, space):
+    from fairseq_fsic.core.inversion import InversionSettings, refine
+
+    model, bridge = (
+        tiny.model(dtype=torch.float32, feature_space=space, ensemble_size=1),
+        tiny.bridge(),
+    )
+    model.fit(bridge)
+    tokens, text = bridge.material.tokens[:6], bridge.material.text[:6]
+    start = build_source(SourceSettings(kind), bridge)(
+        tokens, text, model.space, (3, tiny.FEATURES)
+    )
+    end = refine(model.teachers, start, pack(tokens), InversionSettings(10, inner_lr=0.05))
+    captions = list(map(oracle.unpad, tokens))
+    losses = [
+        oracle.cross_entropy(*model.teachers, oracle.each_image(z), captions) for z in (start, end)
+    ]
+    assert losses[1] < losses[0]
+
+
+def test_text_sources_need_text_embeddings():
+    material = tiny.bridge().material._replace(text=None)
+    with pytest.raises(InputError, match="--recipe fast"):
+        build_source(SourceSettings("text"), tiny.Bridge(lambda: material, "predicted"))
+
+
+def support_of(bridge, model, images, tokens):
+    corpus = bridge.material.tokens
+    keys = bridge.embedder("text")(corpus, bridge.material.text)
+    near = (model.space.directions(images) @ keys.T).topk(3).indices
+    return torch.tensor(
+        [
+            [sum(plain_cider(one, corpus[r], corpus) for r in rows) / 3 for one in candidates]
+            for candidates, rows in zip(tokens, near, strict=True)
+        ]
+    )
+
+
+@pytest.mark.parametrize("kind", ["retrieved", "candidates"])
+def test_reranking_orders_the_same_beam_by_agreement(kind):
+    model = tiny.model(dtype=torch.float32, rerank=kind, rerank_neighbours=3, decode_lenpen=1.0)
+    bridge, images = tiny.bridge(), tiny.images(3, torch.float32)
+    model.fit(bridge)
+    plain, reranked = model.caption(images, rerank=False), model.caption(images)
+    assert torch.equal(reranked.best(5).tokens, plain.tokens)
+    assert not torch.equal(reranked.tokens, plain.tokens)
+    if kind == "retrieved":
+        support = support_of(bridge, model, images, reranked.tokens)
+    else:
+        corpus = bridge.material.tokens
+        support = torch.tensor(
+            [
+                [sum(plain_cider(a, b, corpus) for b in beam if not a.equal(b)) for a in beam]
+                for beam in reranked.tokens
+            ]
+        )
+    assert (support.diff() <= 1e-5).all()
+
+
+@pytest.mark.parametrize(("kind", "baseline"), [("agreement", 0), ("advantage", 1 / 4)])
+def test_agreement_weights(kind, baseline):
+    model = tiny.model(dtype=torch.float32, rerank_neighbours=3, decode_lenpen=1.0)
+    bridge, images = tiny.bridge(), tiny.images(3, torch.float32)
+    model.fit(bridge)
+    settings = distillation.DistillationSettings(4, confidence=kind, distillation="hard")
+    tokens, weights = distillation.pseudo_captions(model, images, settings, bridge.memory)
+    wanted = (support_of(bridge, model, images, tokens) / 0.2).softmax(1) - baseline
+    torch.testing.assert_close(weights, wanted)

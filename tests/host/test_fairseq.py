@@ -1,0 +1,107 @@
+"""fairseq's own commands, and its traps."""
+
+import shutil
+import sys
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from fairseq_fsic import Captioner, host
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.host import fairseq_command
+from tests.commands import ROOT, TINY, call, checkpoint, generate, refused
+
+
+@pytest.mark.parametrize(
+    ("flags", "decoding", "nbest"),
+    [
+        ("", {}, 1),
+        ("--no-rerank --beam 3 --nbest 3 --lenpen 0", {"rerank": False, "beam": 3, "lenpen": 0}, 3),
+        ("--members 1 --batch-size 4 --post-process sentencepiece", {"members": "1"}, 1),
+    ],
+)
+def test_generate_agrees_with_the_captioner(data, run, flags, decoding, nbest):
+    prepared = PreparedData(data)
+    found = Captioner.load(run, "cpu", **decoding).stored(
+        prepared, prepared.split("test").rows, nbest
+    )
+    printed = generate(data, run / "checkpoint_best.pt", "--cpu", *flags.split())
+    assert printed == [[caption.text for caption in image] for image in found]
+
+
+def test_generate_samples_without_repeats(data, run):
+    flags = "--sampling --beam 4 --nbest 4 --sampling-topk 3 --no-repeat-ngram-size 1 --max-len-b 5"
+    printed = generate(
+        data, run / "checkpoint_best.pt", *flags.split(), "--decode-with", "students"
+    )
+    assert all(len(image) == 4 for image in printed) and any(len(set(i)) > 1 for i in printed)
+    for words in (text.split() for image in printed for text in image):
+        assert len(set(words)) == len(words) <= 5
+
+
+def test_a_bare_fairseq_train_with_an_older_optimiser(data, tmp_path):
+    command = [
+        *fairseq_command("train"),
+        data,
+        "--user-dir",
+        "fairseq_fsic",
+        "--save-dir",
+        tmp_path,
+    ]
+    command += [
+        "--task",
+        "few_shot_caption",
+        "--arch",
+        "fsic_nic",
+        "--criterion",
+        "self_distillation",
+    ]
+    call(*command, *TINY, "--optimizer", "sgd", "--lr", 0.1, cwd=ROOT)
+    assert checkpoint(tmp_path)["optimizer_history"][-1]["num_updates"] == 6
+    assert len(generate(data, tmp_path / "checkpoint_best.pt")) == 9
+
+
+@pytest.mark.parametrize("imports", ["fairseq, fairseq_fsic", "fairseq_fsic, fairseq"])
+def test_either_import_order_registers_the_plugin(imports, tmp_path):
+    code = f"import {imports}; print('fsic_updown' in fairseq.models.ARCH_MODEL_REGISTRY)"
+    assert call(sys.executable, "-c", code, cwd=tmp_path).out == "True\n"
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys, fairseq_fsic.cli.main; print({'torch', 'fairseq', 'numpy'} & set(sys.modules))"
+    )
+    assert call(sys.executable, "-c", code).out == "set()\n"
+
+
+def test_without_fairseq_the_install_command_is_printed(monkeypatch, tmp_path):
+    monkeypatch.setattr(host, "find_spec", lambda name: None)
+    assert "pip install --no-deps fairseq==0.12.2" in refused("demo", "--out", tmp_path / "demo")
+    assert not (tmp_path / "demo").exists()
+
+
+@pytest.mark.parametrize("style", ["coupled", "decoupled"])
+def test_the_optimiser_clips_elements_and_decays_as_asked(style):
+    from fairseq_fsic.optimizer import FsicAdam
+
+    settings = {"lr": [0.1], "weight_decay": 0.5, "decay_style": style, "clip_value": 0.1}
+    weight = torch.nn.Parameter(torch.tensor([-1.0, 1.0]))
+    weight.grad = torch.tensor([3.0, 0.0])
+    FsicAdam(OmegaConf.create(settings), [weight]).step()
+    # Adam's first step is the rate times the sign; clipped, 3 no longer outweighs the decay.
+    assert weight.tolist() == pytest.approx([-0.9, 0.9] if style == "coupled" else [-1.05, 0.95])
+
+
+def test_a_failed_copy_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+    from fairseq.file_io import PathManager
+
+    def half_a_copy(source, target):
+        target.write_text("ne")
+        raise OSError("No space left on device")
+
+    (last := tmp_path / "checkpoint_last.pt").write_text("old")
+    monkeypatch.setattr(shutil, "copyfile", half_a_copy)
+    with pytest.raises(OSError, match="No space"):
+        PathManager.copy("checkpoint_best.pt", str(last), overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

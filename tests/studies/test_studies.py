@@ -1,0 +1,91 @@
+import html
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.studies import comparison
+from fairseq_fsic.training.plan import make_plan, parse_flags
+from tests.commands import TINY, call, fsic, inputs, refused
+
+
+def test_compare_writes_a_table_and_a_plot_and_continues(data, tmp_path):
+    command = ["compare", data, "--out", tmp_path, "--recipe", "paper-small", *TINY]
+    assert "test set is too small" in fsic(*command, "--seeds", 1).out
+    finished = tmp_path / "runs" / "all" / "seed1" / "train.log"
+    log = finished.read_text()
+    pairs, everything = fsic(*command, "--seeds", 2, "--json").json
+    assert finished.read_text() == log
+    assert everything["gain"][0] == pytest.approx(everything["cider"][0] - pairs["cider"][0])
+    assert "loss_captions" in log
+    assert "loss_captions" not in (tmp_path / "runs" / "pairs" / "seed2" / "train.log").read_text()
+    assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+    assert "other settings" in refused(*command, "--lr", 1)
+    assert "no variant 'best'" in refused(*command, "--variants", "best")
+
+
+def test_verdicts_need_an_interval_that_excludes_zero():
+    references = [[f"thing {i} is here now"] for i in range(30)]
+    right, wrong = [texts[0] for texts in references], ["nothing"] * 30
+    runs = {"first": [wrong], "right": [right], "once right": [right[:1] + wrong[1:]]}
+    found = comparison.outcomes(runs, references)
+    assert [comparison.verdict(one.gain) for one in found] == ["", "better", "cannot tell"]
+
+
+def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path):
+    def flags(recipe, given, scale=None):
+        return make_plan(
+            PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale
+        ).flags
+
+    assert flags("paper", "--lr=0.1 --cpu --lambda-images 0")["lr"] == "0.1"
+    assert flags("paper", "", 0.5)["max-update"] == 3355
+    assert flags("paper", "--unpaired-caption-batch-size 0")["max-update"] == 2220
+    assert "image-input" in flags("fast", "") and "image-input" not in flags(
+        "fast", "-a fsic_updown"
+    )
+    (own := tmp_path / "own.yaml").write_text("extends: paper\nflags: {width: 7}")
+    assert (flags(str(own), "")["width"], flags(str(own), "")["inner-steps"]) == (7, 100)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_report_in_a_real_browser(scenes, run, tmp_path):
+    attack = "<script>document.title = 'ran'</script>"
+    rows = [{"image": f"test-{i}.png", "caption": [attack, f"a red {i}"]} for i in range(9)]
+    (test := tmp_path / "test.json").write_text(json.dumps(rows))
+    fsic(
+        "prepare",
+        *inputs(scenes, "test"),
+        "--test",
+        test,
+        "--encoder",
+        "pixels",
+        "--out",
+        tmp_path / "data",
+    )
+    page = tmp_path / "report.html"
+    fsic("report", run, tmp_path / "data", "--out", page)
+    assert not re.search(r'(src|href)="(?!data:)', page.read_text())
+
+    # A page around the report counts what the browser made of it.
+    (probe := tmp_path / "probe.html").write_text(
+        """<iframe src="report.html" onload="const page = this.contentDocument;
+        document.body.textContent = JSON.stringify({
+          scripts: page.scripts.length, text: page.body.innerText,
+          drawn: [...page.images].map(image => image.naturalWidth > 0)})"></iframe>"""
+    )
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    )
+    flags += "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    dom = call(
+        "chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", probe.as_uri()
+    ).out
+    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+    assert seen["scripts"] == 0 and attack in seen["text"]
+    assert seen["drawn"] == [True] * (2 + 9 + 6)  # curves, test images, unpaired images
+    assert "Confidence Reweighting" in seen["text"] and "No training: consensus" in seen["text"]

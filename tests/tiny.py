@@ -1,0 +1,57 @@
+"""Tiny models and batches."""
+
+import torch
+
+import examples.gru_decoder  # noqa: F401 (a decoder with none of the optional methods)
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.bridge import Bridge, Material
+from fairseq_fsic.core.model import CaptionModel, ModelSettings
+from fairseq_fsic.core.objective import Batch
+from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.symbols import EOS, PAD
+
+SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
+ARCHS = [*SHIPPED, "gru"]
+VOCABULARY, FEATURES, REGIONS = 9, 6, 3
+
+
+def model(arch="fsic_nic", vocabulary=VOCABULARY, seed=0, dtype=torch.float64, **settings):
+    torch.manual_seed(seed)
+    values = {"width": 8, "dropout": 0.0, "layers": 2, "heads": 2}
+    values |= {key: settings.pop(key) for key in list(settings) if key in (*values, "cell")}
+    own = ModelSettings(**{"decode_max_len": 4} | settings)
+    decoders = [
+        architecture(arch).build(values, vocabulary, FEATURES) for _ in range(own.ensemble_size)
+    ]
+    built = CaptionModel(decoders, own, FEATURES).to(dtype)
+    with torch.no_grad():  # so that teachers differ from students, and predictions are not flat
+        for parameter in built.parameters():
+            parameter += 0.4 * torch.randn_like(parameter)
+    return built
+
+
+def images(count, dtype=torch.float64):
+    mask = torch.arange(REGIONS) < torch.randint(1, REGIONS + 1, (count, 1))
+    return Images(torch.randn(count, REGIONS, FEATURES, dtype=dtype), mask)
+
+
+def captions(count, longest=5, vocabulary=VOCABULARY):
+    lengths, steps = torch.randint(1, longest + 1, (count, 1)), torch.arange(longest + 1)
+    tokens = torch.randint(4, vocabulary, (count, longest + 1))
+    return tokens.masked_fill(steps == lengths, EOS).masked_fill(steps > lengths, PAD)
+
+
+def batch(dtype=torch.float64):
+    owners = torch.tensor([0, 0, 1, 2])
+    return Batch(images(3, dtype), captions(4), owners, images(3, dtype), captions(4))
+
+
+def bridge(retrieve_by="text"):
+    material = Material(
+        images(12, torch.float32),
+        captions(30),
+        torch.randn(30, FEATURES),
+        torch.arange(8) // 2,
+        VOCABULARY,
+    )
+    return Bridge(lambda: material, retrieve_by)
