@@ -10,11 +10,14 @@ from typing import Any
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or a folder at. It becomes `path` if the block succeeds."""
+def replacing(path: Path, writer: str = "") -> Iterator[Path]:
+    """Yield a path to write a file or a folder at. It becomes `path` if the block succeeds.
+
+    Processes that may write the same path at once each give their own name as `writer`.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.draft{writer}")
     _remove(draft)  # left by a process that was killed
     try:
         yield draft

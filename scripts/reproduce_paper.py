@@ -72,12 +72,13 @@ class Lab:
         yield "|---" * (1 + len(metrics)) + "|"
         for name, row in table["rows"].items():
             needs = row.get("data", {})
+            ours: dict[str, Any] = {}
             if needs.get("corpus") and not self.corpus:
-                name, ours = f"{name}: needs --corpus", {}
+                name += ": needs --corpus"
             elif needs.get("extra") and not self.extra_images:
-                name, ours = f"{name}: needs --extra-images", {}
+                name += ": needs --extra-images"
             elif "SPICE_Size" in metrics and not self.scoring.spice:
-                name, ours = f"{name}: needs --spice", {}
+                name += ": needs --spice"
             else:
                 ours = self.scores(row, table.get("split", "test"))
             figures = zip(map(ours.get, metrics), row["paper"], strict=True)

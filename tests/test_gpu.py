@@ -18,7 +18,9 @@ ON_GPU = [flag for flag in TINY if flag != "--cpu"]
 @pytest.mark.parametrize("arch", tiny.ARCHS)
 def test_losses_and_gradients_equal_the_cpus(arch):
     model, batch, found = tiny.model(arch), tiny.batch(), []
-    settings = ObjectiveSettings(pseudo_beam=3, inner_steps=11, pseudo_sigma=0.0, inner_lr=0.1)
+    settings = ObjectiveSettings(
+        pseudo_beam=3, inner_steps=11, cuda_graphs="on", pseudo_sigma=0.0, inner_lr=0.1
+    )
     for device in ("cpu", "cuda", "cuda"):
         moved = Batch(*(part if part is None else part.to(device) for part in batch))
         loss, terms = Objective(settings, tiny.bridge(), 1)(model.to(device), moved, 3000)
@@ -52,7 +54,10 @@ def test_graphs_equal_plain_launches_and_neither_waits_for_the_gpu(arch, bf16):
 def test_each_replay_draws_new_dropout():
     model = tiny.model(dtype=torch.float32, dropout=0.5).cuda()
     start, captions = Images(torch.zeros(4, 1, tiny.FEATURES).cuda()), pack(tiny.captions(4).cuda())
-    runs = [refine(model.teachers, start, captions, InversionSettings(12))[0] for _ in range(2)]
+    runs = [
+        refine(model.teachers, start, captions, InversionSettings(12, cuda_graphs="on"))[0]
+        for _ in range(2)
+    ]
     assert not torch.equal(*runs)
 
 
@@ -61,7 +66,17 @@ def test_each_replay_draws_new_dropout():
 def test_one_update_moves_the_teachers_by_equation_3(data, tmp_path, recipe, precision):
     # At this scale the first steps overflow, and a skipped step must not move the teachers.
     scale = ["--fp16-init-scale", 2**20] if precision in ("--amp", "--fp16") else []
-    flags = [*ON_GPU, *precision.split(), *scale, "--inner-steps", 7, "--teacher-alpha", 0.99]
+    flags = [
+        *ON_GPU,
+        *precision.split(),
+        *scale,
+        "--inner-steps",
+        7,
+        "--cuda-graphs",
+        "on",
+        "--teacher-alpha",
+        0.99,
+    ]
     flags += ["--save-interval-updates", 1, "--log-interval", 1, "--updates-per-epoch", 100]
     fsic("train", data, "--recipe", recipe, "--save-dir", tmp_path, *flags)
     before, after = (checkpoint(tmp_path, f"1_{update}")["model"] for update in (4, 5))

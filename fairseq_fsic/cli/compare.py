@@ -49,7 +49,7 @@ def compare(
 
     table = comparison.as_markdown(found, len(references))
     records = [one._asdict() | {"verdict": comparison.verdict(one.gain)} for one in found]
-    panels = {
+    panels: dict[str, Any] = {
         "CIDEr": {one.name: one.cider for one in found},
         "Gain over the first": {one.name: one.gain for one in found},
     }

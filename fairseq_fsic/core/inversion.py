@@ -26,7 +26,7 @@ class InversionSettings:
     inner_optimizer: str = setting("rmsprop", "their optimiser", choices=("rmsprop", "adagrad"))
     inner_loss: str = setting("mean", "how their loss reduces tokens", choices=("mean", "sum"))
     inner_dropout: str = setting("on", "the teachers' dropout in them", choices=("on", "off"))
-    cuda_graphs: str = setting("on", "replay them as CUDA graphs on a GPU", choices=("on", "off"))
+    cuda_graphs: str = setting("off", "replay them as CUDA graphs on a GPU", choices=("on", "off"))
 
 
 def refine(

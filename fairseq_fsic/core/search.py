@@ -123,6 +123,7 @@ def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
     for step in range(options.max_len + 1):
         logits, state = ensemble(_last_tokens(drawn, step), state)
         log_probs = _allowed(logits[:, 0], drawn, step, options)
+        log_probs[:, EOS].masked_fill_(ended.flatten(), 0)  # ended rows must draw something too
         probs, order = log_probs.softmax(1).sort(descending=True)
         if options.top_p > 0:
             probs = probs.masked_fill(probs.cumsum(1) - probs >= options.top_p, 0)

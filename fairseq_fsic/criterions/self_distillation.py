@@ -54,4 +54,4 @@ class SelfDistillationCriterion(FairseqCriterion):
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
-        return False  # the same criterion gathers validation's captions, which are text
+        return True  # fairseq's other way to gather them needs a GPU

@@ -63,7 +63,7 @@ def read_json(path: Path, encoding: str = "utf-8") -> list[Any]:
         raise too_deep from None
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON: {error}") from error
-    level = [values]
+    level: list[Any] = [values]
     for _ in range(MAX_NESTING + 1):
         children = (c for v in level for c in (v.values() if isinstance(v, dict) else v))
         level = [child for child in children if isinstance(child, dict | list)]

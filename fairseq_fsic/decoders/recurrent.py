@@ -58,5 +58,5 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
 def word_embedding(vocabulary_size: int, width: int) -> nn.Embedding:
     embedding = nn.Embedding(vocabulary_size, width)
-    nn.init.uniform_(embedding.weight, -0.1, 0.1)
+    nn.init.normal_(embedding.weight, std=0.5)  # much smaller, and the image drowns the words
     return embedding

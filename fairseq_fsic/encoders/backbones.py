@@ -29,7 +29,7 @@ class Backbone(nn.Module):
 
 
 class Pixels(Backbone):
-    """Colour and edge statistics. It needs no download, and suits only simple drawings."""
+    """27 colours and 12 edge directions. It needs no download, and suits only simple drawings."""
 
     preprocessing = Preprocessing(64, (0.0,) * 3, (1.0,) * 3, "bilinear")
 
@@ -47,8 +47,9 @@ class Pixels(Backbone):
 
     def pooled(self, pixels: Tensor) -> Tensor:
         maps = self.feature_map(pixels)
-        halves = F.adaptive_avg_pool2d(maps, (1, 2)).flatten(1)
-        return torch.cat([maps.mean((2, 3)), halves], 1).sqrt()
+        colours = F.adaptive_avg_pool2d(maps[:, :27], (1, 2)).flatten(1)  # left and right
+        edges = F.normalize(maps[:, 27:].mean((2, 3)), dim=1)
+        return torch.cat([colours.sqrt(), edges], 1)
 
 
 class Timm(Backbone):

@@ -1,6 +1,7 @@
 """Running an encoder over many items, in blocks that survive an interruption."""
 
 import hashlib
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -42,7 +43,7 @@ class Extraction:
         features = iter(progress)
         for path, items in missing:
             block = np.stack(list(islice(features, len(items))))
-            with replacing(path) as draft, draft.open("wb") as file:
+            with replacing(path, uuid.uuid4().hex) as draft, draft.open("wb") as file:
                 np.save(file, block)
         next(features, None)  # lets the progress bar finish
 

@@ -72,7 +72,8 @@ def write_store(
 
 
 def _write_group(group: h5py.Group, items: Iterable[Named], size: int | None) -> int | None:
-    offsets, pending = [0], []
+    offsets = [0]
+    pending: list[np.ndarray] = []
 
     def flush() -> None:
         block = np.concatenate(pending)

@@ -11,7 +11,6 @@ flags:
   confidence: advantage
   pseudo-beam: 8
   distill-batch-size: 6
-  distill-after-updates: 750
-  lr-period-updates: 1200
-  max-update: 1250
-  updates-per-epoch: 250
+  distill-after-updates: 600
+  lr-period-updates: 950
+  max-update: 1000

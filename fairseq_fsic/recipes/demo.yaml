@@ -3,6 +3,7 @@ extends: paper-small
 flags:
   width: 64
   dropout: 0.1
+  teacher-alpha: 0.95
   feature-space: centred
   signal: 0.95
   batch-size: 8
@@ -13,3 +14,6 @@ flags:
   caption-warmup-updates: 50
   lambda-ramp-updates: 200
   max-update: 400
+  updates-per-epoch: 50
+fsic_nic:
+  image-input: all

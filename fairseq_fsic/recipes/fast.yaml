@@ -32,8 +32,8 @@ flags:
   decode-max-len: 30
   rerank: retrieved
   rerank-neighbours: 128
-  lr-period-updates: 750
-  max-update: 800
+  lr-period-updates: 550
+  max-update: 600
   updates-per-epoch: 200
 fsic_nic:
   cell: tanh

@@ -77,7 +77,8 @@ def outcomes(
     references: list[list[str]],
     options: ScoreOptions | None = None,
 ) -> list[Outcome]:
-    found, first = [], None
+    found = []
+    first: np.ndarray | None = None
     for name, runs in captions.items():
         ciders = np.stack([cider_by_image(run, references) for run in runs])
         each = [score(run, references, options) | diagnose(run, references) for run in runs]

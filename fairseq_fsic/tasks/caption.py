@@ -20,13 +20,13 @@ from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.description import Interface
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.formats import VERSIONS, check_version
-from fairseq_fsic.metrics.scores import cider_by_image
 from fairseq_fsic.models.caption import FewShotCaptionModel
 from fairseq_fsic.settings import read_settings
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
 from fairseq_fsic.tasks.datasets import ImagesToCaption, TextDictionary, TrainingBatches
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
 from fairseq_fsic.tasks.resume import check_resume
+from fairseq_fsic.tasks.validation import Validation
 from fairseq_fsic.tensors import DECODE_BATCH, build_bridge
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,7 @@ class FewShotCaptionTask(FairseqTask):
         self.data = PreparedData(cfg.data)
         self.interface = Interface.of(self.data)
         self.dictionary = TextDictionary(self.data.vocabulary)
-        self.validated: dict[int, str] = {}  # by id, as a rank's dummy batch repeats images
-        self.validated_split = "valid"
+        self.validation = Validation(self.data)
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -152,25 +151,17 @@ class FewShotCaptionTask(FairseqTask):
         best = [found[0] for found in generator.generate(None, sample)]
         captions = [self.dictionary.string(hypothesis["tokens"]) for hypothesis in best]
         loss = -torch.cat([hypothesis["positional_scores"] for hypothesis in best]).mean()
-        found = dict(zip(sample["id"].tolist(), captions, strict=True))
-        return loss, 1, {"found": found, "split": sample["split"], "loss": float(loss)}
+        self.validation.add(sample, captions)
+        return loss, 1, {"valid_loss": float(loss), "batches": 1}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
-        if not any("found" in logs for logs in logging_outputs):
+        if "valid_loss" not in logging_outputs[0]:
             return super().reduce_metrics(logging_outputs, criterion)
         for logs in logging_outputs:
-            self.validated |= logs["found"]
-            self.validated_split = logs["split"]
-            metrics.log_scalar("loss", logs["loss"], len(logs["found"]), round=3)
+            metrics.log_scalar("loss", float(logs["valid_loss"] / logs["batches"]), round=3)
         metrics.log_scalar("cider", 0.0)  # fairseq reads it before `post_validate` has run
 
     def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
-        entries = self.datasets[self.validated_split].entries
-        ids = sorted(self.validated)
-        scores = cider_by_image(
-            [self.validated[i] for i in ids], [entries[i].captions for i in ids]
-        )
-        stats["cider"], stats["images"] = round(float(scores.mean()), 3), len(ids)
+        stats.update(self.validation.finish())
         if "best_cider" in stats:
             stats["best_cider"] = max(stats["best_cider"], stats["cider"])
-        self.validated = {}

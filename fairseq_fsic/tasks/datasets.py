@@ -42,8 +42,8 @@ class ImagesToCaption(FairseqDataset):
         return index
 
     def collater(self, samples: list[int]) -> dict[str, Any]:
-        if not samples:  # a rank with no batch left
-            return {}
+        if not samples:  # a rank with no batch left; fairseq's own dummy would count twice
+            return self.collater([0]) | {"dummy": True}
         firsts = [text for i in samples for text in self.entries[i].captions[:1]]
         targets = [torch.tensor([*self.data.vocabulary.encode(text), EOS]) for text in firsts]
         return {

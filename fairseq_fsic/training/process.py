@@ -1,14 +1,18 @@
 """Running `fairseq-train` behind a progress bar."""
 
+import ctypes
 import logging
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
+import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from tqdm import tqdm
 
@@ -18,6 +22,7 @@ from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
+_SET_PARENT_DEATH_SIGNAL = 1  # from linux/prctl.h
 _RESUMED = re.compile(r"Loaded checkpoint .* @ (\d+) updates|already has (\d+) updates")
 
 
@@ -39,6 +44,7 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
             env=environment,
             encoding="utf-8",
             errors="replace",
+            preexec_fn=_die_with_parent(),
         ) as child,
     ):
 
@@ -66,6 +72,13 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
             "The same command continues from the last checkpoint."
         )
     return times
+
+
+def _die_with_parent() -> Callable[[], None] | None:
+    """After `kill -9` of this process, fairseq must not go on writing into the run."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def _follow(lines: Iterable[str], total: int, quiet: bool) -> dict[int, float]:

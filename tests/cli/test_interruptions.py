@@ -78,7 +78,8 @@ def test_a_kill_loses_nothing(job, tmp_path, seed):
             time.sleep(0.0005)
         time.sleep(random.Random(seed).uniform(0, window))
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, how)
+            # A terminal's Ctrl-C reaches the whole group; `kill -9` only the one process.
+            (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
     assert process.returncode or (tmp_path / step).exists()
     assert_opens_and_continues(step, command, whole, tmp_path)
 
