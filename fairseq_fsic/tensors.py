@@ -40,7 +40,7 @@ def stored_images(data: PreparedData, rows: np.ndarray) -> Iterator[Images]:
 def build_bridge(data: PreparedData, settings: SampleSettings, retrieve_by: str) -> Bridge:
     def material() -> Material:
         part = as_tensors(sample_material(data, settings))
-        size = len(data.vocabulary)
-        return Material(as_images(part), part["tokens"], part["text"], part["owners"], size)
+        folded = torch.tensor(data.vocabulary.folded())
+        return Material(as_images(part), part["tokens"], part["text"], part["owners"], folded)
 
     return Bridge(material, retrieve_by)

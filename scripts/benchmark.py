@@ -73,7 +73,9 @@ class Bench:
     def material(self) -> Material:
         """As large as training lets it be."""
         images = self.random_images(21_000 // self.args.regions + 1000)
-        return Material(images, random_captions(55_000), None, torch.arange(5000) // 5, WORDS)
+        return Material(
+            images, random_captions(55_000), None, torch.arange(5000) // 5, torch.arange(WORDS)
+        )
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.args.device, torch.bfloat16, self.args.autocast == "bf16")

@@ -52,6 +52,6 @@ def bridge(retrieve_by="text"):
         captions(30),
         torch.randn(30, FEATURES),
         torch.arange(8) // 2,
-        VOCABULARY,
+        torch.arange(VOCABULARY),
     )
     return Bridge(lambda: material, retrieve_by)

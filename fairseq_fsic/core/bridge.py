@@ -23,7 +23,7 @@ class Material(NamedTuple):
     tokens: Tensor  # [N, T]
     text: Tensor | None  # [N, D] the captions' embeddings
     owners: Tensor  # the image of each paired caption
-    vocabulary_size: int
+    folded: Tensor  # [V] each token without its letter case, or padding for punctuation
 
 
 class Bridge:
@@ -61,14 +61,14 @@ class Bridge:
         embedder, memory = self.embedder(self.retrieve_by), CaptionMemory()
         parts = (slice(start, start + 4096) for start in range(0, len(tokens), 4096))
         keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
-        memory.fill(tokens, torch.cat(keys), embedder.basis)
+        memory.fill(tokens, torch.cat(keys), embedder.basis, self.material.folded)
         return memory
 
     def _fit_embedder(self, kind: str) -> Embedder:
-        _, tokens, text, owners, vocabulary_size = self.material
+        _, tokens, text, owners, folded = self.material
         paired = self.directions[: int(owners.max()) + 1]
         if kind == "predicted":
-            return Predictor(tokens, tokens[: len(owners)], owners, paired, vocabulary_size)
+            return Predictor(tokens, tokens[: len(owners)], owners, paired, len(folded))
         if text is None:
             raise InputError(
                 "this data set has no text embeddings. Prepare it with an image-text --encoder "

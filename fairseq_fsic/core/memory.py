@@ -10,6 +10,8 @@ from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.symbols import PAD
 
 KEYS_AT_ONCE = 2**14
+IMAGES_AT_ONCE = 8  # agreement holds a number for every candidate, reference and n-gram
+RANK_OFFSET = 16  # the caption at rank r counts 1 / (16 + r)
 
 
 def nearest(queries: Tensor, keys: Tensor, count: int) -> Tensor:
@@ -36,16 +38,17 @@ class CaptionMemory(FullPrecision):
     tokens: Tensor
     keys: Tensor
     basis: Tensor
+    folded: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("tokens", "keys", "basis"):
+        for name in ("tokens", "keys", "basis", "folded"):
             self.register_buffer(name, torch.zeros(0))
         self._weights: Tensor | None = None
 
-    def fill(self, tokens: Tensor, keys: Tensor, basis: Tensor) -> None:
+    def fill(self, tokens: Tensor, keys: Tensor, basis: Tensor, folded: Tensor) -> None:
         self.tokens, self.keys, self.basis = tokens.int(), keys.float(), basis.float()
-        self._weights = None
+        self.folded, self._weights = folded, None
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         self.fill(*(state[prefix + name].to(self.keys.device) for name in self._buffers))
@@ -62,18 +65,23 @@ class CaptionMemory(FullPrecision):
     def agreement(self, candidates: Tensor, references: Tensor) -> Tensor:
         """CIDEr-D with the n-gram frequencies of these captions: [B, K, R]."""
         if self._weights is None or self._weights.device != self.tokens.device:
-            self._weights = inverse_frequencies(self.tokens)
-        return agreement(_trimmed(candidates), _trimmed(references), self._weights)
+            self._weights = inverse_frequencies(self._as_scored(self.tokens))
+        parts = (self._as_scored(t).split(IMAGES_AT_ONCE) for t in (candidates, references))
+        return torch.cat([agreement(a, b, self._weights) for a, b in zip(*parts, strict=True)])
 
     def support(self, candidates: Tensor, directions: Tensor, count: int) -> Tensor:
-        """Each candidate's mean agreement with its image's nearest captions: [B, K]."""
-        return self.agreement(candidates, self.look_up(directions, count)).mean(2)
+        """Each candidate's weighted agreement with its image's nearest captions: [B, K]."""
+        scores = self.agreement(candidates, self.look_up(directions, count))
+        weights = 1 / (RANK_OFFSET + torch.arange(scores.size(2), device=scores.device))
+        return (scores * weights).sum(2) / weights.sum()
 
     def consensus(self, candidates: Tensor) -> Tensor:
         """Each candidate's summed agreement with the others: [B, K]."""
         scores = self.agreement(candidates, candidates)
         return scores.sum(2) - scores.diagonal(dim1=1, dim2=2)
 
-
-def _trimmed(tokens: Tensor) -> Tensor:
-    return tokens[..., : max(1, int(tokens.ne(PAD).sum(-1).max()))]
+    def _as_scored(self, tokens: Tensor) -> Tensor:
+        """Without letter case, punctuation or spare padding."""
+        folded = self.folded[tokens]
+        folded = folded.gather(-1, folded.eq(PAD).byte().argsort(stable=True))
+        return folded[..., : max(1, int(folded.ne(PAD).sum(-1).max()))]

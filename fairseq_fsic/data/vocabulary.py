@@ -32,6 +32,15 @@ class Vocabulary:
         """Special tokens are left out."""
         raise NotImplementedError
 
+    def folded(self) -> list[int]:
+        """For each token, the first that scores count as the same, or padding for punctuation."""
+        first: dict[tuple[object, ...], int] = {}
+        folded = [PAD] * len(SPECIALS)
+        for i, symbol in enumerate(self.symbols[len(SPECIALS) :], len(SPECIALS)):
+            spelled = words(symbol)
+            folded.append(first.setdefault((symbol[0] == "▁", *spelled), i) if spelled else PAD)
+        return folded
+
     @property
     def file_name(self) -> str:
         return f"vocabulary.{self.kind}"

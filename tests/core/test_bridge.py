@@ -90,7 +90,9 @@ def test_the_signal_is_fitted_from_the_pairs():
     torch.manual_seed(0)
     shared = torch.randn(300, 200)
     image, text = (0.7 * shared + 0.51**0.5 * torch.randn(300, 200) + gap for gap in (1, -1))
-    material = tiny.Material(Images(image[:, None]), tiny.captions(300), text, torch.arange(300), 9)
+    material = tiny.Material(
+        Images(image[:, None]), tiny.captions(300), text, torch.arange(300), torch.arange(9)
+    )
     assert tiny.Bridge(lambda: material, "text").signal == pytest.approx(0.7, abs=0.02)
 
 
@@ -139,10 +141,18 @@ def test_text_sources_need_text_embeddings():
 def support_of(bridge, model, images, tokens):
     corpus = bridge.material.tokens
     keys = bridge.embedder("text")(corpus, bridge.material.text)
+    weights = torch.tensor([1 / 16, 1 / 17, 1 / 18])
+    weights /= weights.sum()
     near = (model.space.directions(images) @ keys.T).topk(3).indices
     return torch.tensor(
         [
-            [sum(plain_cider(one, corpus[r], corpus) for r in rows) / 3 for one in candidates]
+            [
+                sum(
+                    w * plain_cider(one, corpus[r], corpus)
+                    for w, r in zip(weights, rows, strict=True)
+                )
+                for one in candidates
+            ]
             for candidates, rows in zip(tokens, near, strict=True)
         ]
     )

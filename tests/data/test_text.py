@@ -1,9 +1,11 @@
 import unicodedata
 
 import pytest
+import torch
 
+from fairseq_fsic.core.memory import CaptionMemory
 from fairseq_fsic.data.vocabulary import Pieces, Words
-from fairseq_fsic.symbols import UNK
+from fairseq_fsic.symbols import EOS, PAD, UNK
 from fairseq_fsic.words import words
 
 SENTENCES = {
@@ -31,3 +33,13 @@ def test_the_papers_vocabulary_keeps_words_seen_more_than_five_times():
     vocabulary = Words.learn(["A dog."] * 6 + ["cat"] * 5, min_count=6)
     assert vocabulary.encode("a CAT dog") == [4, UNK, 5]
     assert vocabulary.decode([4, UNK, 5, 2]) == "a dog"
+
+
+def test_agreement_ignores_letter_case_and_punctuation():
+    texts = ["A dog, running fast.", "a dog running fast", "two cats sleep here"]
+    vocabulary, memory = Pieces.learn(texts, 200), CaptionMemory()
+    rows = [torch.tensor([*vocabulary.encode(text), EOS]) for text in texts]
+    tokens = torch.nn.utils.rnn.pad_sequence(rows, True, PAD)
+    memory.fill(tokens, torch.eye(3), torch.eye(3), torch.tensor(vocabulary.folded()))
+    found = memory.agreement(tokens[None, :1], tokens[None])
+    assert found.flatten().tolist() == pytest.approx([10, 10, 0])
