@@ -139,17 +139,19 @@ def seconds(work: Callable[[], Any], args: argparse.Namespace, repeats: int = 0)
     return statistics.median(times)
 
 
-def best_rate(args: argparse.Namespace) -> float:
-    """FLOP/s of the fastest large product, over shapes, layouts and libraries."""
+def best_rate(args: argparse.Namespace, numpy: bool = False) -> float:
+    """FLOP/s of the fastest large product, over shapes and layouts, in torch or in numpy."""
     dtype, rates = torch.bfloat16 if args.autocast == "bf16" else torch.float32, []
     large = [(8192, 8192, 8192)] if args.device == "cuda" else []
     for m, k, n in [(2048, 2048, 2048), (2850, WIDTH, WORDS), (2850, WORDS, WIDTH), *large]:
         a, b, out = (
             torch.randn(s, dtype=dtype, device=args.device) for s in ((m, k), (k, n), (m, n))
         )
-        products = [partial(torch.mm, a, factor, out=out) for factor in (b, b.T.contiguous().T)]
-        if a.is_cpu and dtype == torch.float32:
-            products.append(partial(np.matmul, a.numpy(), b.numpy(), out=out.numpy()))
+        products: list[Callable[[], Any]] = [
+            partial(torch.mm, a, factor, out=out) for factor in (b, b.T.contiguous().T)
+        ]
+        if numpy:
+            products = [partial(np.matmul, a.numpy(), b.numpy(), out=out.numpy())]
         rates += [2 * m * k * n / min(seconds(p, args, 1) for _ in range(4)) for p in products]
     return max(rates)
 
@@ -197,15 +199,17 @@ def main() -> None:
     args.repeats = args.repeats or (5 if args.device == "cuda" else 1)
 
     results = in_own_process(measure_ours, args)
-    rate, flop, update = best_rate(args), results.pop("flop"), results["update_s"]
+    flop, update, torch_rate = results.pop("flop"), results["update_s"], best_rate(args)
+    # On some processors, numpy's BLAS is faster than torch's.
+    rate = max(torch_rate, best_rate(args, (args.device, args.autocast) == ("cpu", "off")))
     plain, fast = measure_other(args, "paper", True), measure_other(args, "fast", False)
-    rate = max(rate, best_rate(args))
     floor = flop / rate if (args.arch, args.regions) == ("fsic_nic", 1) else None
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else platform.machine()
     results |= {
         "plain_update_s": plain,
         "fast_update_s": fast,
         "best_gflop_per_s": rate / 1e9,
+        "torch_gflop_per_s": torch_rate / 1e9,
         "floor_s": floor,
         "speedup_over_plain": plain / update,
         "update_over_floor": floor and update / floor,

@@ -16,7 +16,8 @@ from fairseq_fsic.core.ensemble import widen
 TokenLoss = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
 Target = Callable[[slice], Tensor]  # the log-probabilities to imitate at some rows
 
-CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**26}
+# On a CPU, just under the 32 MB above which glibc maps new memory for every tensor.
+CHUNK_LOGITS = {"cpu": 7 * 2**20, "cuda": 2**26}
 
 
 def chunks(rows: Tensor, head: nn.Linear | None) -> Iterator[slice]:

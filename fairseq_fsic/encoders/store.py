@@ -5,12 +5,13 @@ item i is the rows from offsets[i] to offsets[i + 1]. The file's attributes are
 `format_version` and `encoder`, which is JSON.
 """
 
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -19,6 +20,7 @@ from fairseq_fsic.encoders.identity import Identity
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.formats import VERSIONS, check_version
 
+T = TypeVar("T")
 Named = tuple[str, np.ndarray]  # what to call it in a message, and its features [R, D]
 _WRITE_ROWS = 4096
 
@@ -62,13 +64,41 @@ class FeatureStore:
 def write_store(
     path: Path, encoder: Identity | None, groups: Mapping[str, Iterable[Named]]
 ) -> None:
-    # Through a Python file, a full disk is an ordinary OSError.
-    with path.open("wb+") as raw, h5py.File(raw, "w") as file:
-        file.attrs["format_version"] = VERSIONS["feature store"]
-        file.attrs["encoder"] = json.dumps(encoder and asdict(encoder))
-        size = None
-        for name, items in groups.items():
-            size = _write_group(file.create_group(name), items, size)
+    with _PatientFile(path, "w+") as raw:
+        with h5py.File(raw, "w") as file:
+            file.attrs["format_version"] = VERSIONS["feature store"]
+            file.attrs["encoder"] = json.dumps(encoder and asdict(encoder))
+            size = None
+            for name, items in groups.items():
+                size = _write_group(file.create_group(name), map(raw.check, items), size)
+        raw.check(None)
+
+
+class _PatientFile(io.FileIO):
+    """Holds back a full disk's error until `check`: HDF5 would swallow it, or crash on it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+    def check(self, passed_on: T) -> T:
+        if self.error:
+            raise self.error
+        return passed_on
 
 
 def _write_group(group: h5py.Group, items: Iterable[Named], size: int | None) -> int | None:
