@@ -1,4 +1,8 @@
-"""Named settings. Each YAML file has `flags` for fairseq-train, and more under an --arch."""
+"""Named settings for fairseq-train.
+
+A YAML file has `flags`, and may change them under an architecture's name and under
+`without-captions`, which holds when there are no unpaired captions.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -10,11 +14,12 @@ FOLDER = Path(__file__).parent
 NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
 
 
-def recipe_flags(name: str, arch: str | None = None) -> Flags:
+def recipe_flags(name: str, arch: str | None = None, captions: bool = True) -> Flags:
     """`name` is one of `NAMES`, or a YAML file of the user's own."""
     recipe = _load(name)
     flags = recipe.get("flags", {})
-    return flags | recipe.get(arch or flags.get("arch"), {})
+    flags |= recipe.get(arch or flags.get("arch"), {})
+    return flags if captions else flags | recipe.get("without-captions", {})
 
 
 def _load(name: str, within: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -38,3 +38,11 @@ flags:
 fsic_nic:
   cell: tanh
   image-input: all
+without-captions:  # the pairs must fill the batch, and they are learned by heart sooner
+  batch-size: 12
+  lambda-pairs: 1.0
+  lr: 0.002
+  lr-period-updates: 350
+  distill-after-updates: 200
+  max-update: 400
+  updates-per-epoch: 100

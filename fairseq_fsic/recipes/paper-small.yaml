@@ -13,3 +13,4 @@ flags:
   lambda-ramp-updates: 50
   max-update: 550
   updates-per-epoch: 25
+without-captions: {max-update: 250}

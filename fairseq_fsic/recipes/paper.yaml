@@ -1,4 +1,4 @@
-about: The paper's settings as its released code has them. Days on a CPU, minutes on a GPU.
+about: The paper's settings as its released code has them. It takes days on a CPU.
 flags:
   arch: fsic_nic
   width: 512
@@ -26,3 +26,4 @@ flags:
   lambda-ramp-updates: 2220
   max-update: 6710
   updates-per-epoch: 110
+without-captions: {caption-warmup-updates: 0, max-update: 2220}

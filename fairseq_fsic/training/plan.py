@@ -14,7 +14,8 @@ from fairseq_fsic.recipes import Flags, recipe_flags
 
 log = logging.getLogger(__name__)
 
-TUNED_ON_CAPTIONS = 15_000  # the size of data for which the recipes state their schedules
+# The recipes state their schedules for this many captions, and this many paired ones.
+TUNED_ON_CAPTIONS, TUNED_ON_PAIRED = 15_000, 300
 _SCHEDULE = (
     *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
     *("distill-after-updates", "warmup-updates", "lr-period-updates"),
@@ -99,27 +100,23 @@ def make_plan(
     scale: float | None = None,
     advise: bool = True,
 ) -> Plan:
-    if recipe is None:
-        recipe, reason = choose_recipe(data)
-        captions = data.counts["paired_captions"] + data.counts["unpaired_captions"]
-        scale = scale or round(min(max(math.sqrt(captions / TUNED_ON_CAPTIONS), 0.25), 8), 1)
+    name, reason = (recipe, "") if recipe else choose_recipe(data)
+    plan = Plan(data.path, run, recipe_flags(name), overrides)
+    paired, unpaired = data.counts["paired_captions"], data.counts["unpaired_captions"]
+    unpaired *= plan.number("unpaired-caption-batch-size", 1) > 0
+    flags = recipe_flags(name, overrides.get("arch"), captions=unpaired > 0)
+    if not recipe:
+        # Without unpaired captions, the recipe's schedule is one for the pairs already.
+        size = (paired + unpaired) / TUNED_ON_CAPTIONS if unpaired else paired / TUNED_ON_PAIRED
+        scale = scale or round(min(max(math.sqrt(size), 0.25), 8), 1)
+        share = paired / (paired + unpaired)  # where pairs are much of the data, they count more
+        flags["batch-size"] = max(flags["batch-size"], int(12 * share))
+        flags["lambda-pairs"] = max(flags["lambda-pairs"], round(share, 1))
         if advise:
-            log.info(
-                "Recipe %s, as %s; at %g times its length, for %d captions.",
-                recipe,
-                reason,
-                scale,
-                captions,
-            )
-    plan = Plan(data.path, run, recipe_flags(recipe, overrides.get("arch")), overrides)
-    if not (data.counts["unpaired_captions"] and plan.number("unpaired-caption-batch-size", 1)):
-        total = plan.recipe.get("max-update", 0) - plan.recipe.get("caption-warmup-updates", 0)
-        plan = replace(
-            plan, recipe=plan.recipe | {"caption-warmup-updates": 0, "max-update": total}
-        )
-    plan = plan.scaled(scale or 1)
+            log.info("Recipe %s, as %s; at %g times its length.", name, reason, scale)
+    plan = replace(plan, recipe=flags).scaled(scale or 1)
     if advise:
-        _advise(data, recipe, plan)
+        _advise(data, name, plan)
     return plan
 
 

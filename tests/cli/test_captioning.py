@@ -106,6 +106,6 @@ def test_format_version_1_still_opens(model, tmp_path):
 
 def test_a_version_1_run_still_resumes(tmp_path):
     shutil.copy(FIXTURES / "checkpoint_last.pt", tmp_path)
-    flags = ["--recipe", "fast", "--width", "16", "--scale", "0.25", "--max-update", "202", "--cpu"]
+    flags = "--recipe fast --width 16 --max-update 202 --cpu".split()
     fsic("train", FIXTURES / "data", "--save-dir", tmp_path, *flags)
     assert "@ 200 updates)" in (tmp_path / "train.log").read_text()

@@ -1,0 +1,46 @@
+import json
+import sys
+
+import torch
+
+from fairseq_fsic.core.objective import Objective, ObjectiveSettings, draw_student
+from fairseq_fsic.data.dataset import PreparedData
+from scripts.plain_update import plain_loss
+from tests import tiny
+from tests.commands import ROOT, TINY, call
+
+
+def test_the_benchmarks_plain_version_computes_our_loss():
+    model, batch = tiny.model(), tiny.batch()
+    batch = batch._replace(
+        paired_images=tiny.Images(batch.paired_images.features),
+        images=tiny.Images(batch.images.features),
+    )
+    for teacher in model.teachers:
+        teacher.output.bias[tiny.EOS] -= 20  # the two searches differ in how captions end early
+    settings = ObjectiveSettings(pseudo_beam=3, inner_steps=4, lambda_ramp_updates=0)
+    torch.manual_seed(1)
+    ours, _ = Objective(settings, tiny.bridge(), 0)(model, batch, 0)
+    torch.manual_seed(1)
+    torch.testing.assert_close(plain_loss(model, batch, settings, draw_student(0, 0, 3)), ours)
+
+
+def test_the_papers_tables_from_a_karpathy_file(data, scenes, tmp_path):
+    parts = PreparedData(data).parts
+    images = [
+        {"filename": e.name, "split": split, "sentences": [{"raw": text} for text in e.captions]}
+        for split in ("valid", "test")
+        for e in parts[split].entries
+    ]
+    for i, entry in enumerate(parts["train"].entries * 17):  # 1% of these is two
+        sentences = [{"raw": text} for text in entry.captions]
+        name = f"{i}.png"
+        (tmp_path / name).write_bytes((scenes / "images" / entry.name).read_bytes())
+        images.append({"filename": name, "split": "train", "sentences": sentences})
+    (karpathy := tmp_path / "karpathy.json").write_text(json.dumps({"images": images}))
+    command = [sys.executable, ROOT / "scripts" / "reproduce_paper.py", "--karpathy", karpathy]
+    command += ["--images", scenes / "images", "--encoder", "pixels", "--out", tmp_path / "out"]
+    command += "--only members --only ranks --only table2 --recipe paper-small".split()
+    printed = call(*command, *TINY, "--ensemble-size", 3).out
+    assert "| Two members | " in printed and "(57.6) |" in printed
+    assert "needs --corpus" in (tmp_path / "out" / "table2.md").read_text()
