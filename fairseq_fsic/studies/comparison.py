@@ -47,7 +47,7 @@ class Study:
                 self.recipe,
                 self.flags | variant_flags(variant) | {"seed": seed},
                 self.scale,
-                advise=(variant, seed) == (variants[0], 1),
+                advise=(variant, seed) == (variants[-1], 1),
             )
             for seed in range(1, self.seeds + 1)
             for variant in variants

@@ -19,8 +19,9 @@ def test_the_benchmarks_plain_version_computes_our_loss():
     for teacher in model.teachers:
         teacher.output.bias[tiny.EOS] -= 20  # the two searches differ in how captions end early
     settings = ObjectiveSettings(pseudo_beam=3, inner_steps=4, lambda_ramp_updates=0)
+    objective = Objective(settings, tiny.bridge(), 0)
     torch.manual_seed(1)
-    ours, _ = Objective(settings, tiny.bridge(), 0)(model, batch, 0)
+    ours, _ = objective(model, batch, 0)
     torch.manual_seed(1)
     torch.testing.assert_close(plain_loss(model, batch, settings, draw_student(0, 0, 3)), ours)
 
