@@ -58,13 +58,10 @@ class Plan:
     def command(self) -> list[str]:
         words = [*fairseq_command("train"), str(self.data)]
         for name, value in self.flags.items():
-            words += (
-                [f"--{name}"]
-                if value is True
-                else []
-                if value is False
-                else [f"--{name}", str(value)]
-            )
+            if value is True:
+                words.append(f"--{name}")
+            elif value is not False:
+                words += [f"--{name}", str(value)]
         return words
 
 
@@ -103,7 +100,8 @@ def make_plan(
     name, reason = (recipe, "") if recipe else choose_recipe(data)
     plan = Plan(data.path, run, recipe_flags(name), overrides)
     paired, unpaired = data.counts["paired_captions"], data.counts["unpaired_captions"]
-    unpaired *= plan.number("unpaired-caption-batch-size", 1) > 0
+    if plan.number("unpaired-caption-batch-size", 1) <= 0:  # the stream is switched off
+        unpaired = 0
     flags = recipe_flags(name, overrides.get("arch"), captions=unpaired > 0)
     if not recipe:
         # Without unpaired captions, the recipe's schedule is one for the pairs already.
