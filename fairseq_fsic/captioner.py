@@ -44,7 +44,7 @@ class Captioner:
         """Decoding is as the model was validated, unless an argument says otherwise."""
         self.model, self.interface, self.rerank = model, interface, rerank
         self.members = model.members(members)
-        search = model.default_search()
+        search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
         self.search = replace(search, beam=beam or search.beam, lenpen=lenpen)
 

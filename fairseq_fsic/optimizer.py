@@ -19,6 +19,7 @@ class AdamSettings:
         "coupled", "L2 in the gradient, or AdamW's", choices=("coupled", "decoupled")
     )
     clip_value: float = setting(0.0, "clip each element of the gradient; 0 is off", least=0)
+    beta2: float = setting(0.999, "decay of the squared gradient's mean", least=0, most=0.99999)
 
 
 @dataclass
@@ -37,6 +38,7 @@ class FsicAdam(FairseqOptimizer):
     def optimizer_config(self) -> dict[str, Any]:
         return {
             "lr": self.cfg.lr[0],
+            "betas": (0.9, self.settings.beta2),
             "weight_decay": self.settings.weight_decay,
             "decoupled_weight_decay": self.settings.decay_style == "decoupled",
         }

@@ -12,13 +12,14 @@ from fairseq_fsic.symbols import EOS, PAD
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
 ARCHS = [*SHIPPED, "gru"]
+NIC = ("cell", "image_input", "image_shortcut", "embeddings")
 VOCABULARY, FEATURES, REGIONS = 9, 6, 3
 
 
 def model(arch="fsic_nic", vocabulary=VOCABULARY, seed=0, dtype=torch.float64, **settings):
     torch.manual_seed(seed)
     values = {"width": 8, "dropout": 0.0, "layers": 2, "heads": 2}
-    values |= {key: settings.pop(key) for key in list(settings) if key in (*values, "cell")}
+    values |= {key: settings.pop(key) for key in list(settings) if key in (*values, *NIC)}
     own = ModelSettings(**{"decode_max_len": 4} | settings)
     decoders = [
         architecture(arch).build(values, vocabulary, FEATURES) for _ in range(own.ensemble_size)

@@ -51,18 +51,25 @@ def _bag(tokens: Tensor, table: Tensor) -> _Bag:
     return _Bag(hashes, weights, same.tril().sum(-1), norms, hashes[:, :, 0].ge(0).sum(-1))
 
 
+def _counts(wanted: Tensor, among: Tensor) -> Tensor:
+    """How often each hash [B, 4, N] occurs in each caption [B, 4, R, T]: [B, 4, N, R]."""
+    ordered, size = wanted.sort().values, among.size(2)
+    hashes = among.flatten(2)
+    slots = torch.searchsorted(ordered, hashes).clamp_max(wanted.size(2) - 1)
+    found = ordered.gather(2, slots).eq(hashes).float().view_as(among)
+    counts = found.new_zeros(*among.shape[:3], wanted.size(2))
+    counts.scatter_add_(3, slots.view_as(among), found)
+    own = torch.searchsorted(ordered, wanted.contiguous())  # equal hashes share the first slot
+    return counts.transpose(2, 3).gather(2, own[..., None].expand(-1, -1, -1, size))
+
+
 def agreement(candidates: Tensor, references: Tensor, table: Tensor) -> Tensor:
     """CIDEr-D of each candidate [B, K, T] against each reference [B, R, T'] alone: [B, K, R]."""
     ours, theirs = _bag(candidates, table), _bag(references, table)
-    # Counting by binary search in the sorted references avoids a [B, K, R, 4, T, T'] tensor.
-    haystack = theirs.hashes.sort().values  # [B, R, 4, T']
-    needles = ours.hashes.transpose(1, 2).flatten(2)[:, None]  # [B, 1, 4, K * T]
-    needles = needles.expand(-1, haystack.size(1), -1, -1).contiguous()
-    counts = torch.searchsorted(haystack, needles, right=True, out_int32=True)
-    counts -= torch.searchsorted(haystack, needles, out_int32=True)
-    counts = counts.unflatten(3, candidates.shape[1:]).permute(0, 3, 1, 2, 4)  # [B, K, R, 4, T]
-    clipped = counts * (ours.occurrence[:, :, None] <= counts)
-    dots = (clipped * ours.weights[:, :, None]).sum(-1)
+    counts = _counts(ours.hashes.transpose(1, 2).flatten(2), theirs.hashes.transpose(1, 2))
+    counts = counts.unflatten(2, candidates.shape[1:])  # [B, 4, K, T, R]
+    clipped = counts * (ours.occurrence.transpose(1, 2)[..., None] <= counts)
+    dots = torch.einsum("bnktr,bknt->bkrn", clipped, ours.weights)
     cosines = dots / (ours.norms[:, :, None] * theirs.norms[:, None])
     gaps = ours.lengths[:, :, None] - theirs.lengths[:, None]
     return 10 * cosines.mean(-1) * torch.exp(-gaps.square() / (2 * LENGTH_SIGMA**2))

@@ -85,3 +85,9 @@ def pack(tokens: Tensor, image: Tensor | None = None) -> Packed:
         words=words.to(device),
         word=word.to(device),
     )
+
+
+def pack_beams(tokens: Tensor) -> Packed:
+    """Pack K captions for each image, [B, K, T]."""
+    count, beam, _ = tokens.shape
+    return pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.core import losses
-from fairseq_fsic.core.batches import Images, Packed, pack
+from fairseq_fsic.core.batches import Images, Packed, pack_beams
 from fairseq_fsic.core.ensemble import combine
 from fairseq_fsic.core.memory import CaptionMemory
 from fairseq_fsic.core.model import CaptionModel
@@ -32,7 +32,7 @@ class DistillationSettings:
     distillation: str = setting(
         "logits",
         "what the student imitates along them",
-        choices=("logits", "probabilities", "soft", "hard", "mutual"),
+        choices=("logits", "probabilities", "soft", "hard", "mutual", "self-critical"),
     )
 
 
@@ -79,12 +79,11 @@ def pseudo_captions(
 
 def pack_pseudo(pseudo: PseudoCaptions, kind: str) -> tuple[Packed, Tensor]:
     """The captions, and gamma_k * K for each of their tokens."""
-    images, beam, _ = pseudo.tokens.shape
-    tokens = pseudo.tokens.flatten(0, 1)
+    tokens = pseudo.tokens
     if kind in ("logits", "probabilities"):  # the released code leaves the end token out
         tokens = tokens.masked_fill(tokens == EOS, PAD)
-    captions = pack(tokens, torch.arange(images * beam, device=tokens.device) // beam)
-    return captions, pseudo.weights.flatten()[captions.caption] * beam
+    captions = pack_beams(tokens)
+    return captions, pseudo.weights.flatten()[captions.caption] * tokens.size(1)
 
 
 def distillation_loss(

@@ -28,6 +28,7 @@ class ModelSettings:
     )
     feature_space: str = setting("raw", "what the decoders see", choices=("raw", "centred"))
     signal: float = setting(0.0, "share of signal in centred features; 0 fits it", least=0, most=1)
+    feature_scale: float = setting(1.0, "deviation of centred features in training", least=0)
     retrieve_by: str = setting(
         "predicted", "the captions' directions in retrieval", choices=("predicted", "text")
     )
@@ -38,6 +39,7 @@ class ModelSettings:
         "none", "reorder the beam by agreement", choices=("none", "retrieved", "candidates")
     )
     rerank_neighbours: int = setting(32, "captions retrieved for that", least=1)
+    plain_beam: int = setting(0, "beam size without reranking; 0 is --decode-beam", least=0)
 
 
 class CaptionModel(nn.Module):
@@ -46,7 +48,8 @@ class CaptionModel(nn.Module):
         self.settings = settings
         self.students = nn.ModuleList(students)
         self.teachers = MeanTeachers(students)
-        self.space = FeatureSpace(feature_size, settings.feature_space == "centred")
+        centred = settings.feature_space == "centred"
+        self.space = FeatureSpace(feature_size, centred, settings.feature_scale)
         self.memory = None if settings.rerank == "none" else CaptionMemory()
 
     def fit(self, bridge: Bridge) -> None:
@@ -76,9 +79,11 @@ class CaptionModel(nn.Module):
     def ensemble(self, members: Iterable[Decoder] | None = None) -> Ensemble:
         return Ensemble(members or self.teachers, self.settings.ensemble_mean == "logits")
 
-    def default_search(self) -> Search:
-        settings = self.settings
-        return Search(settings.decode_beam, settings.decode_max_len, lenpen=settings.decode_lenpen)
+    def default_search(self, rerank: bool = True) -> Search:
+        settings, beam = self.settings, self.settings.decode_beam
+        if self.memory is None or not rerank:
+            beam = settings.plain_beam or beam
+        return Search(beam, settings.decode_max_len, lenpen=settings.decode_lenpen)
 
     @torch.no_grad()
     def caption(
@@ -89,7 +94,7 @@ class CaptionModel(nn.Module):
         rerank: bool = True,
     ) -> Hypotheses:
         """Captions for features as the store holds them, the best first."""
-        options = options or self.default_search()
+        options = options or self.default_search(rerank)
         found = search(self.ensemble(members), self.space.for_decoding(images), options)
         if self.memory is None or not rerank or options.sampling:
             return found

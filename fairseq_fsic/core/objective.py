@@ -16,6 +16,7 @@ from fairseq_fsic.core.distillation import BY_AGREEMENT, DistillationSettings, P
 from fairseq_fsic.core.inversion import InversionSettings, refine
 from fairseq_fsic.core.memory import any_of
 from fairseq_fsic.core.model import CaptionModel
+from fairseq_fsic.core.self_critical import self_critical_loss
 from fairseq_fsic.core.sources import SourceSettings, build_source
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.errors import InputError
@@ -36,6 +37,7 @@ class ObjectiveSettings(DistillationSettings, InversionSettings, SourceSettings)
     caption_warmup_updates: int = setting(0, "first updates, on unpaired captions alone", least=0)
     distill_after_updates: int = setting(0, "updates before distillation begins", least=0)
     distill_batch_size: int = setting(0, "distil on this many of the images; 0 is all", least=0)
+    distill_alone: str = setting("off", "the other terms end when it begins", choices=("on", "off"))
     deal: str = setting("one", "who gets a batch's unpaired data", choices=("one", "blocks"))
     label_smoothing: float = setting(0.0, "of the cross entropy on real captions", least=0, most=1)
 
@@ -63,11 +65,14 @@ def draw_student(seed: int, update: int, size: int) -> int:
 class Objective(FullPrecision):
     def __init__(self, settings: ObjectiveSettings, bridge: Bridge, seed: int) -> None:
         super().__init__()
+        critical = settings.distillation == "self-critical"
         if settings.confidence == "advantage" and settings.distillation != "hard":
             raise InputError("--confidence advantage needs --distillation hard")
+        if critical and settings.confidence != "sum":
+            raise InputError("--distillation self-critical has its own weights: drop --confidence")
         self.settings, self.seed = settings, seed
         self.source = build_source(settings, bridge)
-        looks_up = settings.lambda_retrieved or settings.confidence in BY_AGREEMENT
+        looks_up = settings.lambda_retrieved or critical or settings.confidence in BY_AGREEMENT
         self.memory = bridge.memory if looks_up else None
 
     def forward(
@@ -84,6 +89,12 @@ class Objective(FullPrecision):
             loss = self._every_student(model, blank, captions)
             return loss, {"warmup": loss}
 
+        ramp = self.ramp(update - warmup)
+        distils = settings.lambda_images and update >= settings.distill_after_updates
+        if batch.images is not None and distils and settings.distill_alone == "on":
+            loss = self._distil(model, batch.images, update)
+            return ramp * settings.lambda_images * loss, {"images": loss}
+
         pairs = pack(batch.paired_tokens, batch.owners)
         terms = {
             "pairs": self._every_student(
@@ -91,14 +102,13 @@ class Objective(FullPrecision):
             )
         }
         if batch.images is not None:
-            if settings.lambda_images and update >= settings.distill_after_updates:
+            if distils:
                 terms["images"] = self._distil(model, batch.images, update)
             if settings.lambda_retrieved:
                 terms["retrieved"] = self._retrieved(model, batch.images, update)
         if batch.tokens is not None and settings.lambda_captions:
             terms["captions"] = self._captions(model, batch.tokens, batch.text, shape, update)
 
-        ramp = self.ramp(update - warmup)
         weights = {
             "pairs": settings.lambda_pairs,
             "images": ramp * settings.lambda_images,
@@ -135,6 +145,8 @@ class Objective(FullPrecision):
         """Eq. 4 and 5"""
         kind, terms = self.settings.distillation, []
         images = images.select(slice(self.settings.distill_batch_size or None))
+        if kind == "self-critical":
+            return self._criticise(model, images, update)
         tokens, gamma = distillation.pseudo_captions(model, images, self.settings, self.memory)
         for student, rows, factor in self._shares(model, len(tokens), update):
             packed = distillation.pack_pseudo(PseudoCaptions(tokens[rows], gamma[rows]), kind)
@@ -142,6 +154,16 @@ class Objective(FullPrecision):
                 model, student, images.select(rows), *packed, kind
             )
             terms.append(factor * loss)
+        return _total(terms)
+
+    def _criticise(self, model: CaptionModel, images: Images, update: int) -> Tensor:
+        assert self.memory is not None
+        beam, terms = self.settings.pseudo_beam, []
+        for m, rows, factor in self._shares(model, len(images.features), update):
+            own = images.select(rows)
+            terms.append(
+                factor * self_critical_loss(model, model.student(m), own, beam, self.memory)
+            )
         return _total(terms)
 
     def _retrieved(self, model: CaptionModel, images: Images, update: int) -> Tensor:

@@ -20,16 +20,16 @@ class FeatureSpace(FullPrecision):
 
     A direction is a feature with its modality's mean taken out, at length 1. Captions and images
     meet as directions. A centred decoder is trained on `signal` times a direction plus noise, and
-    decodes from the same multiple without the noise.
+    decodes from the same multiple without the noise. With it, each feature's deviation is `scale`.
     """
 
     mean: Tensor
     length: Tensor
     signal: Tensor
 
-    def __init__(self, size: int, centred: bool) -> None:
+    def __init__(self, size: int, centred: bool, scale: float = 1.0) -> None:
         super().__init__()
-        self.centred = centred
+        self.centred, self.scale = centred, scale
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("length", torch.ones(()))
         self.register_buffer("signal", torch.ones(()))
@@ -38,6 +38,11 @@ class FeatureSpace(FullPrecision):
         parts = images.split(256)
         self.mean = torch.cat([Images(unit(f), mask).pooled() for f, mask in parts]).mean(0)
         self.length = widen(images.features[:, 0]).norm(dim=1).mean()
+
+    def same_as(self, other: "FeatureSpace") -> bool:
+        if not (self.centred and other.centred):
+            return self.centred == other.centred
+        return self.scale == other.scale and all(map(torch.equal, self.buffers(), other.buffers()))
 
     def directions(self, images: Images) -> Tensor:
         """[B, D]"""
@@ -65,7 +70,8 @@ class FeatureSpace(FullPrecision):
         return unit(unit(features) - self.mean)
 
     def _scale(self, directions: Tensor) -> Tensor:
-        return directions * (self.signal * math.sqrt(len(self.mean)))  # variance 1 with the noise
+        return directions * (self.scale * self.signal * math.sqrt(len(self.mean)))
 
     def _noisy(self, features: Tensor) -> Tensor:
-        return features + (1 - self.signal.square()).sqrt() * torch.randn_like(features)
+        deviation = self.scale * (1 - self.signal.square()).sqrt()
+        return features + deviation * torch.randn_like(features)

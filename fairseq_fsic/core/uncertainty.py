@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.batches import Images, pack_beams
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.losses import chunks, logits_of
 
@@ -16,7 +16,7 @@ NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
 def member_agreement(members: Sequence[Decoder], images: Images, tokens: Tensor) -> Tensor:
     """The probability mass that all members share, averaged along each caption: [B, K]."""
     count, beam, _ = tokens.shape
-    captions = pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
+    captions = pack_beams(tokens)
     read = [(member.head(), member.read(images, captions)) for member in members]
     shared = torch.cat(
         [

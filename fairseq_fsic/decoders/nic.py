@@ -3,18 +3,28 @@
 from dataclasses import dataclass
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import State
-from fairseq_fsic.decoders.recurrent import RecurrentDecoder, lstm_cell, word_embedding
+from fairseq_fsic.decoders.recurrent import (
+    EMBEDDING_STD,
+    RecurrentDecoder,
+    lstm_cell,
+    word_embedding,
+)
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
 from fairseq_fsic.settings import setting
+
+TIED_GAIN = 10  # the output layer starts with far smaller weights than suit an embedding
 
 
 @dataclass
 class NicSettings(DecoderSettings):
     cell: str = setting("maxout", "the LSTM's cell input", choices=("maxout", "tanh"))
     image_input: str = setting("first", "the steps that see the image", choices=("first", "all"))
+    image_shortcut: str = setting("off", "the output layer sees it too", choices=("on", "off"))
+    embeddings: str = setting("own", "tied shares the output layer's", choices=("own", "tied"))
 
 
 @register_decoder("fsic_nic", NicSettings)
@@ -23,21 +33,31 @@ class Nic(RecurrentDecoder):
         super().__init__()
         width = settings.width
         gates = width * (5 if settings.cell == "maxout" else 4)
-        self.projection = nn.Linear(feature_size, width)
-        self.embedding = word_embedding(vocabulary_size, width)
+        self.shortcut = settings.image_shortcut == "on"
+        self.projection = nn.Linear(feature_size, 2 * width if self.shortcut else width)
+        tied = settings.embeddings == "tied"
+        self.embedding = None if tied else word_embedding(vocabulary_size, width)
         self.from_input = nn.Linear(width, gates)
         self.from_hidden = nn.Linear(width, gates, bias=False)
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(width, vocabulary_size)
         self.keeps_image = settings.image_input == "all"
+        if tied:
+            nn.init.normal_(self.output.weight, std=EMBEDDING_STD / TIED_GAIN)
 
     def start_projected(self, projected: Tensor, mask: Tensor | None) -> State:
-        image = Images(projected, mask).pooled()
+        image, state = Images(projected, mask).pooled(), {}
+        if self.shortcut:
+            image, state["shortcut"] = image.chunk(2, 1)
         gates = self.from_input(image)
+        if self.keeps_image:
+            state["image"] = gates
         hidden, cell = lstm_cell(gates, image.new_zeros(image.shape))
-        return {"hidden": hidden, "cell": cell} | ({"image": gates} if self.keeps_image else {})
+        return state | {"hidden": hidden, "cell": cell}
 
     def embed(self, tokens: Tensor) -> Tensor:
+        if self.embedding is None:
+            return self.from_input(TIED_GAIN * F.embedding(tokens, self.output.weight))
         return self.from_input(self.embedding(tokens))
 
     def step(self, embedded: Tensor, state: State) -> tuple[Tensor, State]:
@@ -45,4 +65,5 @@ class Nic(RecurrentDecoder):
             embedded = embedded + state["image"]
         gates = embedded.addmm(state["hidden"], self.from_hidden.weight.T)
         hidden, cell = lstm_cell(gates, state["cell"])
-        return hidden, state | {"hidden": hidden, "cell": cell}
+        output = hidden + state["shortcut"] if self.shortcut else hidden
+        return output, state | {"hidden": hidden, "cell": cell}

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from fairseq_fsic.core.batches import Packed
 from fairseq_fsic.core.decoder import LayeredDecoder, Reader, State
 
+EMBEDDING_STD = 0.5  # much smaller, and the image drowns the words
+
 
 class RecurrentDecoder(LayeredDecoder):
     """A decoder given as one time step. Teacher forcing then never runs on padding."""
@@ -58,5 +60,5 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
 def word_embedding(vocabulary_size: int, width: int) -> nn.Embedding:
     embedding = nn.Embedding(vocabulary_size, width)
-    nn.init.normal_(embedding.weight, std=0.5)  # much smaller, and the image drowns the words
+    nn.init.normal_(embedding.weight, std=EMBEDDING_STD)
     return embedding

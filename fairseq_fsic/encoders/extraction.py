@@ -50,3 +50,6 @@ class Extraction:
     def __iter__(self) -> Iterator[np.ndarray]:
         for path, _ in self.blocks:
             yield from np.load(path)
+
+
+NOTHING = Extraction(Path(), "", (), (), lambda items: iter(()))

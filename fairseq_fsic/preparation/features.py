@@ -9,7 +9,7 @@ from PIL import Image
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.encoders.extraction import Extraction
+from fairseq_fsic.encoders.extraction import NOTHING, Extraction
 from fairseq_fsic.encoders.identity import DEFAULT_ENCODER, Identity, describe
 from fairseq_fsic.encoders.precomputed import Precomputed
 from fairseq_fsic.encoders.store import Named
@@ -90,27 +90,23 @@ class Features:
 
     def extract(self, entries: list[Entry], captions: list[str], shard: tuple[int, int]) -> None:
         """Run the encoder on this shard of whatever was not given."""
-        for extraction, unit in (
-            (self._extract_images(entries), "image"),
-            (self._extract_captions(captions), "caption"),
-        ):
-            if isinstance(extraction, Extraction):
-                extraction.run(unit, *shard)
+        self._extract_images(entries).run("image", *shard)
+        self._extract_captions(captions).run("caption", *shard)
 
-    def _extract_images(self, entries: list[Entry]) -> Extraction | tuple[()]:
+    def _extract_images(self, entries: list[Entry]) -> Extraction:
         todo = [entry for entry in entries if not self.has(entry)]
-        if not todo or not self.encoder:
-            return ()
+        if not self.encoder:
+            return NOTHING
         paths, digests = [place(entry) for entry in todo], [str(entry.digest) for entry in todo]
         return Extraction(self.folder, repr(self.identity), paths, digests, self.encoder.images)
 
-    def _extract_captions(self, captions: list[str]) -> Extraction | tuple[()]:
+    def _extract_captions(self, captions: list[str]) -> Extraction:
         todo = [text for text in captions if not (self.texts and text in self.texts.index)]
         if self.encoder and self.encoder.reads_text:
             return Extraction(self.folder, f"{self.identity} text", todo, todo, self.encoder.texts)
         if self.texts:
             sources.require(self.texts, todo, "captions")
-        return ()
+        return NOTHING
 
     def _compare(self, encoder: Encoder, given: Precomputed, entries: list[Entry]) -> None:
         """Refuse a wrong --encoder now, as it would write nonsense for raw images later."""

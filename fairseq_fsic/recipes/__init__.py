@@ -1,7 +1,7 @@
 """Named settings for fairseq-train.
 
-A YAML file has `flags`, and may change them under an architecture's name and under
-`without-captions`, which holds when there are no unpaired captions.
+A YAML file has `flags`, and may change them under an architecture's name, and under
+`without-images` and `without-captions`, which hold when there are no unpaired ones.
 """
 
 from pathlib import Path
@@ -14,11 +14,15 @@ FOLDER = Path(__file__).parent
 NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
 
 
-def recipe_flags(name: str, arch: str | None = None, captions: bool = True) -> Flags:
+def recipe_flags(
+    name: str, arch: str | None = None, captions: bool = True, images: bool = True
+) -> Flags:
     """`name` is one of `NAMES`, or a YAML file of the user's own."""
     recipe = _load(name)
     flags = recipe.get("flags", {})
     flags |= recipe.get(arch or flags.get("arch"), {})
+    if not images:
+        flags |= recipe.get("without-images", {})
     return flags if captions else flags | recipe.get("without-captions", {})
 
 

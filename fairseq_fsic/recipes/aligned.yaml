@@ -1,18 +1,40 @@
 about: Text embeddings as pseudo features, for an encoder with a text side.
 extends: fast
 flags:
+  dropout: 0.2
+  teacher-alpha: 0.99
+  feature-scale: 0.2
   retrieve-by: text
-  pseudo-features: text,text,borrowed
+  unpaired-image-batch-size: 28
+  unpaired-caption-batch-size: 52
+  pseudo-features: text,borrowed
   borrow-neighbours: 4
   retrieved-neighbours: 8
+  lambda-captions: 0.6
+  lambda-retrieved: 0.3
+  label-smoothing: 0
+  lr: 0.01
+  beta2: 0.98
   rerank-neighbours: 96
-  decode-beam: 64
-  lambda-images: 1.0
-  distillation: hard
-  confidence: advantage
-  pseudo-beam: 8
-  distill-batch-size: 6
-  distill-after-updates: 600
+  decode-beam: 48
+  plain-beam: 6
+  # When the cosine has reached 0, it starts again at a tenth, and only distillation goes on.
   lr-period-updates: 1150
-  max-update: 1200
-  updates-per-epoch: 600
+  lr-shrink: 0.1
+  distill-after-updates: 1200
+  distill-alone: "on"
+  distillation: self-critical
+  distill-batch-size: 20
+  pseudo-beam: 6
+  lambda-images: 1.0
+  max-update: 1440
+  updates-per-epoch: 720
+fsic_nic:
+  image-shortcut: "on"
+  embeddings: tied
+without-images:  # the few paired images are too far from most captions to be borrowed
+  pseudo-features: text
+without-captions:
+  teacher-alpha: 0.98
+  lr: 0.004
+  distill-after-updates: 400  # with so few captions to retrieve, never

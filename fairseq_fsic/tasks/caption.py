@@ -144,10 +144,12 @@ class FewShotCaptionTask(FairseqTask):
 
     def build_generator(self, models: list[Any], args: DictConfig, **options: Any) -> Generator:
         cores = [model.core for model in models]
-        return Generator(cores, search_from_flags(cores[0].default_search(), args), self.settings)
+        default = cores[0].default_search(not self.settings.no_rerank)
+        return Generator(cores, search_from_flags(default, args), self.settings)
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Step:
-        generator = Generator([model.core], model.core.default_search(), self.settings)
+        search = model.core.default_search(not self.settings.no_rerank)
+        generator = Generator([model.core], search, self.settings)
         best = [found[0] for found in generator.generate(None, sample)]
         captions = [self.dictionary.string(hypothesis["tokens"]) for hypothesis in best]
         loss = -torch.cat([hypothesis["positional_scores"] for hypothesis in best]).mean()

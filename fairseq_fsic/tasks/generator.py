@@ -46,11 +46,7 @@ class Generator:
 
     def __init__(self, models: list[CaptionModel], options: Search, settings: TaskSettings) -> None:
         self.model, self.options, self.rerank = models[0], options, not settings.no_rerank
-        spaces = [model.space.state_dict().values() for model in models]
-        same = all(all(map(torch.equal, spaces[0], space)) for space in spaces)
-        if len({model.space.centred for model in models}) > 1 or (
-            self.model.space.centred and not same
-        ):
+        if not all(self.model.space.same_as(other.space) for other in models[1:]):
             raise InputError("the checkpoints in --path were trained on different feature spaces")
         students = settings.decode_with == "students"
         self.members = [m for model in models for m in model.members(settings.members, students)]

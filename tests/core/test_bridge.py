@@ -8,6 +8,8 @@ from fairseq_fsic.core import distillation, memory
 from fairseq_fsic.core.agreement import agreement, inverse_frequencies
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.embedders import Predictor
+from fairseq_fsic.core.objective import Objective, ObjectiveSettings
+from fairseq_fsic.core.self_critical import self_critical_loss
 from fairseq_fsic.core.sources import SourceSettings, build_source
 from fairseq_fsic.core.space import FeatureSpace, unit
 from fairseq_fsic.errors import InputError
@@ -74,16 +76,18 @@ def test_the_predictor_is_ridge_regression_and_measures_itself_on_left_out_image
     assert predictor.fit == pytest.approx(float(sum(cosines) / 8), abs=1e-5)
 
 
-def test_training_and_decoding_have_the_same_share_of_signal():
+@pytest.mark.parametrize("scale", [1, 0.2])
+def test_training_and_decoding_have_the_same_share_of_signal(scale):
     torch.manual_seed(0)
-    images, space = Images(torch.rand(400, 1, 256)), FeatureSpace(256, centred=True)
+    images, space = Images(torch.rand(400, 1, 256)), FeatureSpace(256, True, scale)
     space.fit(images)
     space.signal.fill_(0.6)
     directions = space.directions(images)
     training = space.for_training(images), space.from_directions(directions, 1)
     for features, _ in (space.for_decoding(images), *training):
-        assert (features[:, 0] * directions).sum(1).mean() / 16 == pytest.approx(0.6, abs=0.01)
-    assert [float(part.features.var()) for part in training] == pytest.approx([1, 1], abs=0.02)
+        along = (features[:, 0] * directions).sum(1).mean()
+        assert along / (16 * scale) == pytest.approx(0.6, abs=0.01)
+    assert [float(part.features.std()) for part in training] == pytest.approx([scale] * 2, rel=0.01)
 
 
 def test_the_signal_is_fitted_from_the_pairs():
@@ -188,3 +192,49 @@ def test_agreement_weights(kind, baseline):
     tokens, weights = distillation.pseudo_captions(model, images, settings, bridge.memory)
     wanted = (support_of(bridge, model, images, tokens) / 0.2).softmax(1) - baseline
     torch.testing.assert_close(weights, wanted)
+
+
+@pytest.mark.parametrize("arch", tiny.ARCHS)
+@pytest.mark.parametrize(("beam", "longest"), [(3, 4), (7, 1)])  # only 5 captions have one word
+def test_the_self_critical_loss_equals_a_plain_one(arch, beam, longest):
+    model = tiny.model(
+        arch, dtype=torch.float32, dropout=0.5, rerank_neighbours=3, decode_max_len=longest
+    )
+    bridge, images, student = tiny.bridge(), tiny.images(3, torch.float32), model.student(1)
+    model.fit(bridge)
+    loss = self_critical_loss(model, student, images, beam, bridge.memory)
+    assert student.training
+
+    student.eval()
+    total, tokens = 0, 0
+    for i, image in enumerate(oracle.each_image(images)):
+        captions = [caption for _, caption in oracle.beam_search([student], image, beam, longest)]
+        beams = [list(map(torch.tensor, captions))]
+        rewards = support_of(bridge, model, images.select(slice(i, i + 1)), beams)[0]
+        for caption, advantage in zip(captions, rewards - rewards.mean(), strict=True):
+            total += advantage * oracle.summed_cross_entropy(student, image, caption)
+            tokens += len(caption)
+    ours, wanted = (
+        (value, torch.autograd.grad(value, list(student.parameters())))
+        for value in (loss, total / tokens)
+    )
+    torch.testing.assert_close(ours, wanted)
+    assert loss != 0
+
+
+def test_distillation_can_take_over_from_the_other_terms():
+    model, batch = tiny.model(dtype=torch.float32), tiny.batch(torch.float32)
+    phases = {"distill_after_updates": 2, "distill_alone": "on", "lambda_ramp_updates": 0}
+    settings = ObjectiveSettings(distillation="self-critical", inner_steps=0, **phases)
+    objective = Objective(settings, tiny.bridge(), 0)
+    assert list(objective(model, batch, 1)[1]) == ["pairs", "captions"]
+    assert list(objective(model, batch._replace(images=None), 2)[1]) == ["pairs", "captions"]
+    loss, terms = objective(model, batch, 2)
+    assert list(terms) == ["images"] and loss == 0.1 * terms["images"]
+
+
+def test_plain_search_can_have_a_beam_of_its_own():
+    model = tiny.model(dtype=torch.float32, rerank="retrieved", decode_beam=4, plain_beam=2)
+    model.fit(tiny.bridge())
+    images = tiny.images(1, torch.float32)
+    assert [model.caption(images, rerank=r).tokens.size(1) for r in (True, False)] == [4, 2]

@@ -14,6 +14,7 @@ def test_every_decoder_passes(arch):
 
 def test_settings_reach_the_decoder():
     check_decoder("fsic_nic", cell="tanh", image_input="all")
+    check_decoder("fsic_nic", image_shortcut="on", embeddings="tied")
     check_decoder("gru", gru_layers=2)
     with pytest.raises(ValueError, match="--heads"):
         check_decoder("fsic_transformer", heads=3)

@@ -52,3 +52,14 @@ def test_recurrent_decoders_follow_their_equations():
         hidden = equations(decoder, decoder.projection(image), words)
         wanted = [decoder.output(h).log_softmax(0) for h in hidden]
         torch.testing.assert_close(oracle.log_probs(decoder, image, CAPTION), wanted)
+
+
+@torch.no_grad()
+def test_nic_with_a_shortcut_and_tied_embeddings():
+    decoder = tiny.model(image_shortcut="on", embeddings="tied").student(0)
+    image = tiny.images(1)[0][0]
+    words = 10 * decoder.output.weight[[oracle.BOS, CAPTION[0]]]
+    regions, shortcut = decoder.projection(image).split(8, 1)
+    hidden = nic(decoder, regions, words)
+    wanted = [decoder.output(h + shortcut.mean(0)).log_softmax(0) for h in hidden]
+    torch.testing.assert_close(oracle.log_probs(decoder, image, CAPTION), wanted)

@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
+from fairseq_fsic import Captioner
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.preparation.alignment import measure_alignment
 from tests.commands import TINY, fsic, generate, inputs, refused
@@ -151,6 +152,12 @@ def test_alignment_chooses_the_recipe(data, scenes, tmp_path, understood):
     assert f"Recipe {'aligned' if understood else 'fast'}" in printed
     if understood:
         assert len(generate(tmp_path / "data", run / "checkpoint_best.pt")) == 9
+        plain = generate(tmp_path / "data", run / "checkpoint_best.pt", "--no-rerank")
+        found = Captioner.load(run, rerank=False).stored(prepared, prepared.split("test").rows)
+        assert plain == [[best.text] for (best,) in found]
+        dry = ["train", tmp_path / "data", "--save-dir", run, "--dry-run"]
+        assert "--pseudo-features text,borrowed " in fsic(*dry).out
+        assert "--pseudo-features text " in fsic(*dry, "--unpaired-image-batch-size", 0).out
 
 
 def test_alignment_is_one_half_when_all_captions_look_alike():
