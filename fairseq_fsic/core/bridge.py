@@ -1,5 +1,6 @@
 """What links unpaired captions and images. Each part is fitted when it is first asked for."""
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -7,11 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_fsic.core.adaptation import fit_correction
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.embedders import Embedder, Predictor, TextEmbedder
+from fairseq_fsic.core.embedders import Adapted, Embedder, Predictor, TextEmbedder
 from fairseq_fsic.core.memory import CaptionMemory
 from fairseq_fsic.core.space import FeatureSpace
 from fairseq_fsic.errors import InputError
+
+log = logging.getLogger(__name__)
 
 LEAST_FIT, MOST_FIT = 0.1, 0.9  # a handful of pairs can measure anything
 
@@ -57,8 +61,11 @@ class Bridge:
 
     @cached_property
     def memory(self) -> CaptionMemory:
+        return self._memory_by(self.embedder(self.retrieve_by))
+
+    def _memory_by(self, embedder: Embedder) -> CaptionMemory:
         _, tokens, text, *_ = self.material
-        embedder, memory = self.embedder(self.retrieve_by), CaptionMemory()
+        memory = CaptionMemory()
         parts = (slice(start, start + 4096) for start in range(0, len(tokens), 4096))
         keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
         memory.fill(tokens, torch.cat(keys), embedder.basis, self.material.folded)
@@ -69,6 +76,11 @@ class Bridge:
         paired = self.directions[: int(owners.max()) + 1]
         if kind == "predicted":
             return Predictor(tokens, tokens[: len(owners)], owners, paired, len(folded))
+        if kind == "adapted":
+            plain = self.embedder("text")
+            correction = fit_correction(self._memory_by(plain), paired, owners)
+            log.info("the text side is %s", "adapted to the pairs" if correction else "kept as is")
+            return Adapted(plain, *correction) if correction else plain
         if text is None:
             raise InputError(
                 "this data set has no text embeddings. Prepare it with an image-text --encoder "

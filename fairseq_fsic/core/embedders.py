@@ -8,6 +8,7 @@ from fairseq_fsic.core.space import unit
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.symbols import UNK
 
+EMBEDDERS = ("predicted", "text", "adapted")
 RIDGE = 1.0  # the bags of words have length 1, so this weighs as much as one caption
 
 
@@ -37,6 +38,21 @@ class TextEmbedder(Embedder):
     def coordinates(self, tokens: Tensor, text: Tensor | None) -> Tensor:
         assert text is not None
         return unit(unit(text) - self.mean)
+
+
+class Adapted(Embedder):
+    """Another embedder's directions, corrected by a matrix."""
+
+    matrix: Tensor
+
+    def __init__(self, embedder: Embedder, matrix: Tensor, fit: float) -> None:
+        super().__init__()
+        self.embedder, self.fit = embedder, fit
+        self.register_buffer("matrix", matrix)
+        self.register_buffer("basis", torch.eye(len(matrix)))
+
+    def coordinates(self, tokens: Tensor, text: Tensor | None) -> Tensor:
+        return unit(self.embedder(tokens, text) @ self.matrix)
 
 
 class Predictor(Embedder):

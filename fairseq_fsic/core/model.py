@@ -10,6 +10,7 @@ from torch import nn
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.bridge import Bridge
 from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.core.embedders import EMBEDDERS
 from fairseq_fsic.core.ensemble import Ensemble
 from fairseq_fsic.core.memory import CaptionMemory
 from fairseq_fsic.core.search import Hypotheses, Search, search
@@ -30,7 +31,7 @@ class ModelSettings:
     signal: float = setting(0.0, "share of signal in centred features; 0 fits it", least=0, most=1)
     feature_scale: float = setting(1.0, "deviation of centred features in training", least=0)
     retrieve_by: str = setting(
-        "predicted", "the captions' directions in retrieval", choices=("predicted", "text")
+        "predicted", "the captions' directions in retrieval", choices=EMBEDDERS
     )
     decode_beam: int = setting(5, "beam size for validation, and the default later", least=1)
     decode_lenpen: float = setting(0.0, "length penalty, likewise")

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from fairseq_fsic.core.batches import Images, join_images
 from fairseq_fsic.core.bridge import Bridge
+from fairseq_fsic.core.embedders import EMBEDDERS
 from fairseq_fsic.core.memory import any_of, nearest
 from fairseq_fsic.core.space import FeatureSpace
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import setting
 
-KINDS = ("noise", "predicted", "text", "borrowed")
+KINDS = ("noise", *EMBEDDERS, "borrowed")
 
 
 @dataclass

@@ -4,10 +4,10 @@ flags:
   dropout: 0.2
   teacher-alpha: 0.99
   feature-scale: 0.2
-  retrieve-by: text
+  retrieve-by: adapted
   unpaired-image-batch-size: 28
   unpaired-caption-batch-size: 52
-  pseudo-features: text,borrowed
+  pseudo-features: adapted,borrowed
   borrow-neighbours: 4
   retrieved-neighbours: 8
   lambda-captions: 0.6
@@ -33,7 +33,7 @@ fsic_nic:
   image-shortcut: "on"
   embeddings: tied
 without-images:  # the few paired images are too far from most captions to be borrowed
-  pseudo-features: text
+  pseudo-features: adapted
 without-captions:
   teacher-alpha: 0.98
   lr: 0.004

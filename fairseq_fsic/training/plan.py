@@ -123,7 +123,7 @@ def _advise(data: PreparedData, recipe: str, plan: Plan) -> None:
     if recipe == "paper" and data.vocabulary.kind != "words":
         log.warning("The paper used whole words: for its results, prepare with --vocabulary words.")
     measured = alignment_of(data)
-    if plan.flags.get("retrieve-by") == "text" and measured and measured.poor:
+    if plan.flags.get("retrieve-by") in ("text", "adapted") and measured and measured.poor:
         log.warning(measured.verdict())
     if 0 < plan.number("max-update") <= plan.number("caption-warmup-updates"):
         log.warning("--max-update ends within --caption-warmup-updates, before any image is seen.")
