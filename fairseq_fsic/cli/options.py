@@ -58,7 +58,7 @@ recipe = together(
 decoding = together(
     click.option("--beam", type=POSITIVE, help="Beam size. By default the model's own."),
     click.option("--lenpen", type=float, help="Length penalty. By default the model's own."),
-    click.option("--no-rerank", is_flag=True, help="Keep the order of plain beam search."),
+    click.option("--no-rerank", is_flag=True, help="Use plain beam search."),
     click.option("--members", default="", help="Members to decode with, such as 0,2."),
     click.option("--user-dir", type=FOLDER, help="A package that registers the model's decoder."),
     device,

@@ -109,9 +109,10 @@ def as_markdown(found: list[Outcome], images: int) -> str:
             f"| {name} | {cider} | {gain or ''} | {verdict(gain)} | {scores['Bleu_4']:.1f} "
             f"| {scores['ROUGE_L']:.1f} | {scores['length']:.1f} | {scores['distinct']:.0f}% |"
         )
+    seeds = f"Means of {len(first.seeds)} seeds" if first.seeds[1:] else "One seed"
     lines += [
         "",
-        f"Means of {len(first.seeds)} seeds on {images} images, tokenised by "
+        f"{seeds} on {images} images, tokenised by "
         f"{first.scores['tokenizer']}. The 95% intervals resample images and seeds.",
     ]
     unclear = [gain for _, _, gain, *_ in found if gain and verdict(gain) == "cannot tell"]

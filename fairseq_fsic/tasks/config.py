@@ -28,7 +28,7 @@ class TaskSettings(SampleSettings):
     autocast: str = setting("off", "mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting("teachers", "which of the two", choices=("teachers", "students"))
-    no_rerank: bool = setting(False, "keep the order of plain beam search")
+    no_rerank: bool = setting(False, "use plain beam search")
 
 
 @dataclass
