@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.bridge import Bridge
@@ -18,6 +18,7 @@ from fairseq_fsic.core.space import FeatureSpace
 from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import setting
+from fairseq_fsic.symbols import PAD
 
 
 @dataclass
@@ -27,6 +28,7 @@ class ModelSettings:
     ensemble_mean: str = setting(
         "probabilities", "what the ensemble averages", choices=("probabilities", "logits")
     )
+    output_prior: str = setting("off", "start at the tokens' frequencies", choices=("on", "off"))
     feature_space: str = setting("raw", "what the decoders see", choices=("raw", "centred"))
     signal: float = setting(0.0, "share of signal in centred features; 0 fits it", least=0, most=1)
     feature_scale: float = setting(1.0, "deviation of centred features in training", least=0)
@@ -54,12 +56,25 @@ class CaptionModel(nn.Module):
         self.memory = None if settings.rerank == "none" else CaptionMemory()
 
     def fit(self, bridge: Bridge) -> None:
-        """Take what decoding needs from the training data."""
+        """Take from the training data what is measured, not learned."""
         self.space.load_state_dict(bridge.space.state_dict())
         if self.space.centred:
             self.space.signal.fill_(self.settings.signal or bridge.signal)
         if self.memory is not None:
             self.memory = bridge.memory
+        if self.settings.output_prior == "on":
+            self._start_at_frequencies(bridge.material.tokens)
+
+    @torch.no_grad()
+    def _start_at_frequencies(self, tokens: Tensor) -> None:
+        """Otherwise a deep decoder can saturate its gates in order to learn them, and stall."""
+        for member in self.members() + self.members(students=True):
+            head = member.head()
+            if head is None or head.bias is None:
+                raise InputError("--output-prior needs a decoder whose `head` has a bias")
+            counts = torch.bincount(tokens[tokens != PAD], minlength=head.out_features)
+            logits = (counts + 0.5).log()
+            head.bias.copy_(logits - logits.mean())
 
     def student(self, index: int) -> Decoder:
         return cast(Decoder, self.students[index])

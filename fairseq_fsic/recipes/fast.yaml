@@ -38,6 +38,9 @@ flags:
 fsic_nic:
   cell: tanh
   image-input: all
+fsic_updown:  # without these, its two layers stall at the words' frequencies
+  output-prior: "on"
+  feature-scale: 0.2
 without-captions:  # the pairs must fill the batch, and they are learned by heart sooner
   batch-size: 12
   lambda-pairs: 1.0

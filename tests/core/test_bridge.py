@@ -238,3 +238,14 @@ def test_plain_search_can_have_a_beam_of_its_own():
     model.fit(tiny.bridge())
     images = tiny.images(1, torch.float32)
     assert [model.caption(images, rerank=r).tokens.size(1) for r in (True, False)] == [4, 2]
+
+
+def test_the_output_prior_starts_every_member_at_the_smoothed_frequencies():
+    model, bridge = tiny.model(dtype=torch.float32, output_prior="on"), tiny.bridge()
+    model.fit(bridge)
+    seen = Counter(token for row in bridge.material.tokens for token in oracle.unpad(row))
+    wanted = torch.tensor([seen[token] + 0.5 for token in range(tiny.VOCABULARY)])
+    for member in (*model.students, *model.teachers):
+        torch.testing.assert_close(member.output.bias.softmax(0), wanted / wanted.sum())
+    with pytest.raises(InputError, match="--output-prior"):
+        tiny.model("gru", dtype=torch.float32, output_prior="on").fit(bridge)
