@@ -36,8 +36,9 @@ def train(
         click.echo(shlex.join(plan.command()))
         return
     run_plan(fit_budget(plan, time_budget) if time_budget else plan)
-    if validations := read_history(save_dir)["valid"]:
-        best = max(reversed(validations), key=lambda stats: stats["cider"])
+    validations = read_history(save_dir)["valid"]
+    if records := [stats for stats in validations if stats["cider"] >= stats.get("best_cider", 0)]:
+        best = records[-1]
         click.echo(
             f"Best validation CIDEr {best['cider']:.1f}, at update {best['num_updates']:.0f}."
         )

@@ -29,6 +29,7 @@ flags:
   lambda-images: 1.0
   max-update: 1440
   updates-per-epoch: 720
+  best-after-updates: 1200  # or a half-trained model can win a small validation set by luck
 fsic_nic:
   image-shortcut: "on"
   embeddings: tied
@@ -37,4 +38,5 @@ without-images:  # the few paired images are too far from most captions to be bo
 without-captions:
   teacher-alpha: 0.98
   lr: 0.004
+  best-after-updates: 0
   distill-after-updates: 400  # with so few captions to retrieve, never

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq import checkpoint_utils
 from fairseq.data import Dictionary, FairseqDataset
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
@@ -165,5 +166,10 @@ class FewShotCaptionTask(FairseqTask):
 
     def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
         stats.update(self.validation.finish())
+        epoch = self.settings.updates_per_epoch
+        if (stats["num_updates"] - 1) // epoch * epoch < self.settings.best_after_updates:
+            # The last epoch ended too early to compete. fairseq keeps its record on this function.
+            vars(checkpoint_utils.save_checkpoint).pop("best", None)
+            stats.pop("best_cider", None)
         if "best_cider" in stats:
             stats["best_cider"] = max(stats["best_cider"], stats["cider"])

@@ -25,6 +25,7 @@ _GENERATION_DEFAULTS = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
 @dataclass
 class TaskSettings(SampleSettings):
     updates_per_epoch: int = setting(100, "updates between validations and checkpoints", least=1)
+    best_after_updates: int = setting(0, "a checkpoint before this does not stay the best", least=0)
     autocast: str = setting("off", "mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting("teachers", "which of the two", choices=("teachers", "students"))

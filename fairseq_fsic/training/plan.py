@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 TUNED_ON_CAPTIONS, TUNED_ON_PAIRED = 15_000, 300
 _SCHEDULE = (
     *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
-    *("distill-after-updates", "warmup-updates", "lr-period-updates"),
+    *("distill-after-updates", "warmup-updates", "lr-period-updates", "best-after-updates"),
 )
 _ALWAYS: Flags = {
     "task": "few_shot_caption",

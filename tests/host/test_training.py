@@ -46,6 +46,17 @@ def test_the_run_keeps_logs_and_the_best_checkpoint(run):
     assert [event.value for event in board] == pytest.approx(ciders)
 
 
+@pytest.mark.parametrize(("after", "best"), [(0, 3), (4, 6)])
+def test_an_early_checkpoint_need_not_stay_the_best(data, tmp_path, after, best):
+    flags = ["--best-after-updates", after]
+    train(data, tmp_path, *flags, "--max-update", 3)
+    state = checkpoint(tmp_path)
+    state["extra_state"]["best"] = 1000.0  # a score that no later validation can beat
+    torch.save(state, tmp_path / "checkpoint_last.pt")
+    assert f"at update {best}." in train(data, tmp_path, *flags).out
+    assert checkpoint(tmp_path, "best")["optimizer_history"][-1]["num_updates"] == best
+
+
 def test_resuming_with_other_data_or_another_model_is_refused(data, scenes, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     for name, flags in (("vocabulary", "--vocabulary words"), ("cropped", "--crop")):
