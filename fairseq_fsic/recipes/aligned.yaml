@@ -39,4 +39,4 @@ without-captions:
   teacher-alpha: 0.98
   lr: 0.004
   best-after-updates: 0
-  distill-after-updates: 400  # with so few captions to retrieve, never
+  lambda-images: 0  # too few captions to retrieve for a reward
