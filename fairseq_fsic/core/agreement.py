@@ -69,7 +69,8 @@ def agreement(candidates: Tensor, references: Tensor, table: Tensor) -> Tensor:
     counts = _counts(ours.hashes.transpose(1, 2).flatten(2), theirs.hashes.transpose(1, 2))
     counts = counts.unflatten(2, candidates.shape[1:])  # [B, 4, K, T, R]
     clipped = counts * (ours.occurrence.transpose(1, 2)[..., None] <= counts)
-    dots = torch.einsum("bnktr,bknt->bkrn", clipped, ours.weights)
+    # Not a matrix product, which autocast would round.
+    dots = (clipped * ours.weights.transpose(1, 2)[..., None]).sum(3).permute(0, 2, 3, 1)
     cosines = dots / (ours.norms[:, :, None] * theirs.norms[:, None])
     gaps = ours.lengths[:, :, None] - theirs.lengths[:, None]
     return 10 * cosines.mean(-1) * torch.exp(-gaps.square() / (2 * LENGTH_SIGMA**2))

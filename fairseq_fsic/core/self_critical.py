@@ -26,6 +26,7 @@ def self_critical_loss(
     with _as_in_decoding(student):
         options = replace(model.default_search(), beam=beam)
         found = search(model.ensemble([student]), features, options)
+        torch.clear_autocast_cache()  # weights that the search cast may carry no gradient
         captions = pack_beams(found.tokens)
         rows = student.read(features, captions)
     rewards = memory.support(found.tokens, directions, model.settings.rerank_neighbours)

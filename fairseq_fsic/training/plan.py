@@ -102,8 +102,8 @@ def make_plan(
     paired, unpaired = data.counts["paired_captions"], data.counts["unpaired_captions"]
     if plan.number("unpaired-caption-batch-size", 1) <= 0:  # the stream is switched off
         unpaired = 0
-    images = data.counts["unpaired_images"] and plan.number("unpaired-image-batch-size", 1) > 0
-    flags = recipe_flags(name, overrides.get("arch"), unpaired > 0, images)
+    images = min(data.counts["unpaired_images"], plan.number("unpaired-image-batch-size", 1))
+    flags = recipe_flags(name, overrides.get("arch"), unpaired > 0, images > 0)
     if not recipe:
         # Without unpaired captions, the recipe's schedule is one for the pairs already.
         size = (paired + unpaired) / TUNED_ON_CAPTIONS if unpaired else paired / TUNED_ON_PAIRED

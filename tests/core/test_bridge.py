@@ -222,6 +222,15 @@ def test_the_self_critical_loss_equals_a_plain_one(arch, beam, longest):
     assert loss != 0
 
 
+def test_the_students_search_does_not_cut_its_gradients_under_autocast():
+    model, bridge = tiny.model(dtype=torch.float32, rerank_neighbours=3), tiny.bridge()
+    student, images = model.student(0), tiny.images(3, torch.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = self_critical_loss(model, student, images, 3, bridge.memory)
+    loss.backward()
+    assert all(p.grad is not None and p.grad.any() for p in student.parameters())
+
+
 def test_distillation_can_take_over_from_the_other_terms():
     model, batch = tiny.model(dtype=torch.float32), tiny.batch(torch.float32)
     phases = {"distill_after_updates": 2, "distill_alone": "on", "lambda_ramp_updates": 0}
