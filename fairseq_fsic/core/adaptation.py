@@ -26,11 +26,11 @@ def fit_correction(memory: CaptionMemory, images: Tensor, owners: Tensor) -> Cor
     """
     if len(images) < 2 * FOLDS:
         return None
-    plain = _held_out(memory, images, owners, torch.inf)[0]
+    plain = _held_out(memory, images, owners, None)[0]
     trials = {ridge: _held_out(memory, images, owners, ridge) for ridge in RIDGES}
     ridge = max(RIDGES, key=lambda ridge: float(trials[ridge][0].mean()))
     scores, fit = trials[ridge]
-    gains = (scores - plain).new_zeros(len(images))
+    gains = scores.new_zeros(len(images))
     gains.scatter_reduce_(0, owners, scores - plain, "mean", include_self=False)
     if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
         return None
@@ -40,15 +40,13 @@ def fit_correction(memory: CaptionMemory, images: Tensor, owners: Tensor) -> Cor
 def ridge_map(captions: Tensor, images: Tensor, ridge: float) -> Tensor:
     """Ridge regression between directions [N, D], shrunk towards a multiple of the identity."""
     identity = torch.eye(captions.size(1))
-    if ridge == torch.inf:
-        return identity
     prior = (captions * images).sum(1).mean() * identity
     gram = captions.T @ captions + ridge * identity
     return prior + torch.linalg.solve(gram, captions.T @ (images - captions @ prior))
 
 
 def _held_out(
-    memory: CaptionMemory, images: Tensor, owners: Tensor, ridge: float
+    memory: CaptionMemory, images: Tensor, owners: Tensor, ridge: float | None
 ) -> tuple[Tensor, float]:
     """Each paired caption's agreement with what its image retrieves, and the mean cosine."""
     paired, scores, cosines = torch.arange(len(owners)), torch.zeros(len(owners)), []
@@ -56,10 +54,13 @@ def _held_out(
     unpaired = unpaired[:: 1 + len(unpaired) // MOST_KEYS]
     for fold in range(FOLDS):
         held, kept = paired[owners % FOLDS == fold], paired[owners % FOLDS != fold]
-        matrix = ridge_map(memory.keys[kept], images[owners[kept]], ridge)
         rows, queries = torch.cat([kept, unpaired]), images[owners[held]]
-        found = rows[nearest(queries, unit(memory.keys[rows] @ matrix), NEIGHBOURS)]
+        keys, own = memory.keys[rows], memory.keys[held]
+        if ridge is not None:
+            matrix = ridge_map(memory.keys[kept], images[owners[kept]], ridge)
+            keys, own = unit(keys @ matrix), unit(own @ matrix)
+        found = rows[nearest(queries, keys, NEIGHBOURS)]
         agreement = memory.agreement(memory.tokens[found].long(), memory.tokens[held, None].long())
         scores[held] = agreement.mean((1, 2))
-        cosines.append((unit(memory.keys[held] @ matrix) * queries).sum(1))
+        cosines.append((own * queries).sum(1))
     return scores, float(torch.cat(cosines).mean())

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.bridge import Bridge
+from fairseq_fsic.core.bridge import Bridge, Material
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.embedders import EMBEDDERS
 from fairseq_fsic.core.ensemble import Ensemble
@@ -63,17 +63,17 @@ class CaptionModel(nn.Module):
         if self.memory is not None:
             self.memory = bridge.memory
         if self.settings.output_prior == "on":
-            self._start_at_frequencies(bridge.material.tokens)
+            self._start_at_frequencies(bridge.material)
 
     @torch.no_grad()
-    def _start_at_frequencies(self, tokens: Tensor) -> None:
+    def _start_at_frequencies(self, material: Material) -> None:
         """Otherwise a deep decoder can saturate its gates in order to learn them, and stall."""
+        tokens = material.tokens[material.tokens != PAD]
+        logits = (torch.bincount(tokens, minlength=len(material.folded)) + 0.5).log()
         for member in self.members() + self.members(students=True):
             head = member.head()
             if head is None or head.bias is None:
                 raise InputError("--output-prior needs a decoder whose `head` has a bias")
-            counts = torch.bincount(tokens[tokens != PAD], minlength=head.out_features)
-            logits = (counts + 0.5).log()
             head.bias.copy_(logits - logits.mean())
 
     def student(self, index: int) -> Decoder:
