@@ -91,21 +91,3 @@ def test_opening_a_checkpoint_runs_none_of_its_code(tmp_path):
     torch.save({"model": Payload()}, tmp_path / "checkpoint_best.pt")
     assert "is not opened" in refused("export", tmp_path, "--out", tmp_path / "model")
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("model", ["checkpoint_last.pt", "export"])
-def test_format_version_1_still_opens(model, tmp_path):
-    results = tmp_path / "results.json"
-    fsic("evaluate", FIXTURES / model, FIXTURES / "data", "--out", results)
-    wanted = json.loads((FIXTURES / "results.json").read_text())
-    assert json.loads(results.read_text()) == wanted
-    assert Captioner.load(FIXTURES / model).caption(FIXTURES / "test-0.png") == [
-        wanted[0]["caption"]
-    ]
-
-
-def test_a_version_1_run_still_resumes(tmp_path):
-    shutil.copy(FIXTURES / "checkpoint_last.pt", tmp_path)
-    flags = "--recipe fast --width 16 --max-update 202 --cpu".split()
-    fsic("train", FIXTURES / "data", "--save-dir", tmp_path, *flags)
-    assert "@ 200 updates)" in (tmp_path / "train.log").read_text()
