@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fairseq_fsic import host
+from fairseq_fsic import aliases, host
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import setting
 
@@ -37,4 +37,5 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
 
 
+aliases.install()
 host.register_with_fairseq()

@@ -12,15 +12,16 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
+from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.model import CaptionModel
 from fairseq_fsic.core.uncertainty import member_agreement
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.description import Interface, build_model
+from fairseq_fsic.data.batching import DECODE_BATCH, stored_images
 from fairseq_fsic.encoders.encoder import Encoder, Picture, default_device
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.exports import read_model
-from fairseq_fsic.tensors import DECODE_BATCH, stored_images
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.exports import read_model
+from fairseq_fsic.storage.model_io import ModelIO
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Captioner:
     def __init__(
         self,
         model: CaptionModel,
-        interface: Interface,
+        interface: ModelIO,
         *,
         beam: int | None = None,
         lenpen: float | None = None,

@@ -1,11 +1,13 @@
 """Dataclass fields that become command-line flags."""
 
+import math
 from dataclasses import field, fields
 from typing import Any, TypeVar
 
 from fairseq_fsic.errors import InputError
 
 T = TypeVar("T")
+MOST_BEAM = 1024
 
 
 def setting(
@@ -31,6 +33,8 @@ def check_settings(settings: Any) -> None:
     for declared in fields(settings):
         value, limits = getattr(settings, declared.name), declared.metadata
         given = f"{flag(declared.name)} is {value!r}, but must be"
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"{given} a finite number")
         if limits.get("choices") and value not in limits["choices"]:
             raise InputError(f"{given} one of {', '.join(limits['choices'])}")
         if limits.get("least") is not None and not value >= limits["least"]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.batches import Images, Packed, pack
 from fairseq_fsic.core.decoder import Decoder, State, select
-from fairseq_fsic.core.losses import logits_of
+from fairseq_fsic.core.losses import cross_entropy, logits_of, summed_loss
+from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
-from fairseq_fsic.symbols import BOS, EOS, PAD, UNK
 
 BATCH, REGIONS, STEPS = 3, 4, 6
 
@@ -71,7 +73,7 @@ def _close(a: Tensor, b: Tensor) -> bool:
 class _Checks:
     ORDER = (
         *("shapes", "state", "determinism", "causality", "step_by_step", "reordering"),
-        *("masking", "gradient", "fast_paths"),
+        *("masking", "gradient", "fast_paths", "loss_gradients"),
     )
 
     def __init__(self, decoder: Decoder, vocabulary_size: int, feature_size: int) -> None:
@@ -167,10 +169,13 @@ class _Checks:
             "no finite gradient reaches the features, so there can be no pseudo features",
         )
 
-    def fast_paths(self) -> None:
+    def captions(self) -> Packed:
         captions = self.tokens.roll(-1, 1).masked_fill(self.tokens.roll(-1, 1) == BOS, EOS)
         captions[0, 2:], captions[2, 4:] = PAD, PAD
-        packed, decoder = pack(captions), self.decoder
+        return pack(captions)
+
+    def fast_paths(self) -> None:
+        packed, decoder = self.captions(), self.decoder
         wanted = packed.tokens_of(self.logits(self.features, self.mask)[packed.image])
         for projected in (False, True):
             features = decoder.project(self.features) if projected else self.features
@@ -178,4 +183,28 @@ class _Checks:
             _require(
                 _close(logits_of(rows, decoder.head()), wanted),
                 "reader, head, project and start_projected together differ from start and forward",
+            )
+
+    def loss_gradients(self) -> None:
+        packed, decoder = self.captions(), deepcopy(self.decoder)
+        features = self.features.clone().requires_grad_()
+        learned = {name: p for name, p in decoder.named_parameters() if p.requires_grad}
+        with torch.no_grad():  # weights that start at zero, as LoRA's do, would hide faults
+            for parameter in learned.values():
+                parameter += 0.03 * torch.randn_like(parameter)
+        learned["the features"] = features  # type: ignore[assignment]
+        logits = decoder(self.tokens, decoder.start(features, self.mask))[0]
+        plain = F.cross_entropy(
+            packed.tokens_of(logits[packed.image]), packed.targets, reduction="sum"
+        )
+        rows = decoder.read(Images(features, self.mask), packed)
+        fast = summed_loss(rows, decoder.head(), cross_entropy(packed.targets))
+        wanted, found = (
+            torch.autograd.grad(loss, list(learned.values()), materialize_grads=True)
+            for loss in (plain, fast)
+        )
+        for name, ours, theirs in zip(learned, found, wanted, strict=True):
+            _require(
+                (ours - theirs).norm() <= 1e-3 * theirs.norm() + 1e-5,
+                f"through reader and head, the gradient of {name} differs from forward's",
             )

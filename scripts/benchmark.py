@@ -17,17 +17,17 @@ import torch
 from plain_update import plain_loss
 from torch import Tensor
 
-from fairseq_fsic.allocator import keep_freed_memory
-from fairseq_fsic.core import distillation
-from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.bridge import Bridge, Material
+from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
+from fairseq_fsic.core.batches import Batch, Images, pack
 from fairseq_fsic.core.inversion import refine
-from fairseq_fsic.core.model import CaptionModel, ModelSettings
-from fairseq_fsic.core.objective import Batch, Objective, ObjectiveSettings
+from fairseq_fsic.core.symbols import EOS, PAD, UNK
+from fairseq_fsic.core.terms.images import pseudo_captions
 from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.hardware.allocator import keep_freed_memory
 from fairseq_fsic.recipes import recipe_flags
+from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.settings import read_settings
-from fairseq_fsic.symbols import EOS, PAD, UNK
 
 WORDS, FEATURES, WIDTH, MEMBERS, IMAGES, CAPTIONS = 9488, 2048, 512, 3, 50, 250
 
@@ -54,26 +54,26 @@ class Bench:
             flags["inner_steps"] = args.inner_steps
         students = [architecture(args.arch).build(flags, WORDS, FEATURES) for _ in range(MEMBERS)]
         self.model = CaptionModel(students, read_settings(ModelSettings, flags), FEATURES)
-        bridge = Bridge(self.material, "predicted")
+        fitted = FittedParts(self.sample, "predicted")
         if recipe != "paper":
-            self.model.fit(bridge)
+            self.model.fit(fitted)
         self.settings = read_settings(ObjectiveSettings, flags)
-        self.objective = Objective(self.settings, bridge, seed=0).to(args.device)
+        self.objective = build_objective(self.settings, seed=0)
         self.model.to(args.device).train()
         self.optimizer = torch.optim.Adam(self.model.students.parameters(), 2.5e-3, fused=True)
         self.images = self.random_images(IMAGES).to(args.device)
         self.tokens = random_captions(CAPTIONS).to(args.device)
         owners = torch.arange(CAPTIONS, device=args.device) // 5
-        paired = random_captions(CAPTIONS).to(args.device)
-        self.batch = Batch(self.images, paired, owners, self.images, self.tokens)
+        self.paired = random_captions(CAPTIONS).to(args.device)
+        self.batch = Batch(self.images, self.paired, owners, self.images, self.tokens)
 
     def random_images(self, count: int) -> Images:
         return Images(torch.rand(count, self.args.regions, FEATURES))
 
-    def material(self) -> Material:
+    def sample(self) -> TrainingSample:
         """As large as training lets it be."""
         images = self.random_images(21_000 // self.args.regions + 1000)
-        return Material(
+        return TrainingSample(
             images, random_captions(55_000), None, torch.arange(5000) // 5, torch.arange(WORDS)
         )
 
@@ -86,7 +86,7 @@ class Bench:
             if plain:
                 loss = plain_loss(self.model, self.batch, self.settings, 0)
             else:
-                loss, _ = self.objective(self.model, self.batch, 0)
+                loss, _ = self.objective.forward(self.model, self.batch, 0)
         loss.backward()
         self.step()
 
@@ -99,12 +99,12 @@ class Bench:
 
     def search(self) -> Tensor:
         with self.autocast():
-            return distillation.pseudo_captions(self.model, self.images, self.settings, None).tokens
+            return pseudo_captions(self.model, self.images, self.settings).tokens
 
     def inner_loop(self) -> None:
         with self.autocast():
-            shape = (self.args.regions, FEATURES)
-            start = self.objective.source(self.tokens, None, self.model.space, shape)
+            noise = torch.randn(CAPTIONS, self.args.regions, FEATURES, device=self.args.device)
+            start = Images(self.settings.pseudo_sigma * noise)
             refine(self.model.teachers, start, pack(self.tokens), self.settings)
 
     def without_inner_loop(self) -> None:
@@ -122,7 +122,7 @@ class Bench:
 
         found = self.search()
         pseudo = forward(found.masked_fill(found == EOS, PAD), IMAGES)
-        pairs, captions = forward(self.batch.paired_tokens, IMAGES), forward(self.tokens, CAPTIONS)
+        pairs, captions = forward(self.paired, IMAGES), forward(self.tokens, CAPTIONS)
         inner = 2 * (int(self.tokens.ne(PAD).sum()) * step + CAPTIONS * image)
         students = 3 * (MEMBERS * pairs + pseudo + captions)  # backward costs twice the forward
         return self.args.inner_steps * inner + MEMBERS * pseudo + students

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.plan import make_plan
 from fairseq_fsic.training.process import run_plan
 

@@ -5,13 +5,13 @@ import random
 from pathlib import Path
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.atomic import write_text
-from fairseq_fsic.data.captions import read_captions
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.findings import Findings
-from fairseq_fsic.data.tables import ReadOptions, format_table
 from fairseq_fsic.preparation.pipeline import prepare
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.readers.captions import read_captions
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.tables import ReadOptions, format_table
+from fairseq_fsic.storage.atomic import write_text
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.comparison import as_markdown, outcomes
 from fairseq_fsic.studies.evaluation import references_of
 from fairseq_fsic.studies.suggestions import suggest_images

@@ -3,15 +3,16 @@
 To be fair, it is batched, uses top-k, and takes no gradient that it does not need.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.core.decoder import Decoder, select
-from fairseq_fsic.core.model import CaptionModel
-from fairseq_fsic.core.objective import Batch, ObjectiveSettings
-from fairseq_fsic.symbols import BOS, EOS, PAD, UNK
+from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 
 
 def log_probs(decoder: Decoder, features: Tensor, tokens: Tensor) -> list[Tensor]:
@@ -78,8 +79,9 @@ def pseudo_features(model: CaptionModel, z: Tensor, tokens: Tensor, steps: int) 
     return z
 
 
-def plain_loss(model: CaptionModel, batch: Batch, settings: ObjectiveSettings, n: int) -> Tensor:
-    assert batch.images is not None and batch.tokens is not None
+def plain_loss(model: CaptionModel, batch: Batch, settings: Any, n: int) -> Tensor:
+    assert batch.paired_images and batch.images
+    assert batch.paired_tokens is not None and batch.tokens is not None
     students, paired = model.members(students=True), batch.paired_images.features[batch.owners]
     pairs = torch.stack([cross_entropy(s, paired, batch.paired_tokens) for s in students]).sum()
     images = image_loss(model, students[n], batch.images, settings.pseudo_beam)

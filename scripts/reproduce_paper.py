@@ -10,12 +10,12 @@ import click
 import yaml
 
 from fairseq_fsic import Captioner, InputError
-from fairseq_fsic.atomic import write_bytes, write_text
 from fairseq_fsic.cli import options
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.scores import ScoreOptions
 from fairseq_fsic.preparation.pipeline import prepare
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.storage.atomic import write_bytes, write_text
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.comparison import Study, outcomes
 from fairseq_fsic.studies.evaluation import references_of

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from fairseq_fsic.scenes import write_scenes
+from fairseq_fsic.preparation.scenes import write_scenes
 from tests.commands import fsic, inputs
 
 # The tests' models are too small to gain from threads, and several processes share the cores.

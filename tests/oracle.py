@@ -48,8 +48,8 @@ def cross_entropy(decoder, images, captions, smoothing=0.0):
 
 
 @torch.no_grad()
-def beam_search(decoders, image, beam, max_len, geometric=False):
-    """(summed log-probability, caption) of the best captions. It never stops early."""
+def beam_search(decoders, image, beam, max_len, geometric=False, lenpen=0.0):
+    """(score, caption) of the best captions. It never stops early."""
     alive, done = [(0.0, [])], []
     for step in range(max_len + 1):
         candidates = []
@@ -58,7 +58,7 @@ def beam_search(decoders, image, beam, max_len, geometric=False):
             allowed = [EOS] * (step > 0) + list(range(UNK + 1, len(row))) * (step < max_len)
             candidates += [(score + float(row[token]), [*prefix, token]) for token in allowed]
         candidates.sort(reverse=True)
-        done += [one for one in candidates[:beam] if one[1][-1] == EOS]
+        done += [(s / len(c) ** lenpen, c) for s, c in candidates[:beam] if c[-1] == EOS]
         alive = [one for one in candidates if one[1][-1] != EOS][:beam]
     return sorted(done, reverse=True)[:beam]
 
@@ -155,4 +155,4 @@ def update_loss(students, teachers, batch, s, n, noise, ramp, max_len, geometric
             loss = cross_entropy(students[m], features[rows], captions[rows], s.label_smoothing)
             terms["captions"] += factor * loss
     unpaired = s.lambda_images * terms["images"] + s.lambda_captions * terms["captions"]
-    return terms["pairs"] + ramp * unpaired, terms
+    return s.lambda_pairs * terms["pairs"] + ramp * unpaired, terms

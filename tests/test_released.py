@@ -5,11 +5,13 @@ import shutil
 from importlib import import_module
 
 import pytest
+import torch
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.recipes import NAMES
 from fairseq_fsic.training.logs import read_history
+from tests import tiny
 from tests.commands import ROOT, fsic
 
 STORED = ROOT / "tests" / "fixtures" / "version1"
@@ -57,13 +59,18 @@ def test_commands_keep_their_flags_and_defaults():
 @pytest.mark.parametrize("arch", FLAGS["architectures"])
 def test_fairseq_train_keeps_our_flags_with_their_defaults_and_choices(arch):
     from fairseq import options
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
     base = "data --task few_shot_caption --criterion self_distillation --optimizer fsic_adam"
     parser = options.get_training_parser()
     parsed = options.parse_args_and_arch(parser, [*base.split(), "--arch", arch])
+    cfg = convert_namespace_to_omegaconf(parsed)
+    values = {**cfg.task, **cfg.model, **cfg.criterion, **cfg.optimizer}
     helps = {flag: action.help for action in parser._actions for flag in action.option_strings}
-    for flag, (default, *choices) in (FLAGS["fairseq-train"] | FLAGS["architectures"][arch]).items():
-        assert getattr(parsed, flag[2:].replace("-", "_")) == default, flag
+    for flag, (default, *choices) in (
+        FLAGS["fairseq-train"] | FLAGS["architectures"][arch]
+    ).items():
+        assert values[flag[2:].replace("-", "_")] == default, flag
         assert all(choice in helps[flag] for choice in choices), flag
 
 
@@ -95,3 +102,15 @@ def test_a_stored_fast_run_resumes(tmp_path):
     flags = "--recipe fast --width 16 --max-update 202 --log-interval 1 --cpu".split()
     fsic("train", STORED / "data", "--save-dir", tmp_path, *flags)
     assert [stats["num_updates"] for stats in read_history(tmp_path)["train_inner"]] == [201, 202]
+
+
+def test_the_objective_still_takes_the_fitted_parts():
+    from fairseq_fsic.core.objective import Objective, ObjectiveSettings
+
+    model, batch, found = tiny.model(dtype=torch.float32), tiny.batch(torch.float32), []
+    settings = {"inner_steps": 1, "lambda_retrieved": 1.0, "pseudo_features": "text"}
+    released = Objective(ObjectiveSettings(**settings), bridge=tiny.fitted(), seed=0)
+    for forward in (released, tiny.objective(**settings).forward):
+        torch.manual_seed(0)
+        found.append(forward(model, batch, 5))
+    torch.testing.assert_close(*found)

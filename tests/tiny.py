@@ -3,12 +3,12 @@
 import torch
 
 import examples.gru_decoder  # noqa: F401 (a decoder with none of the optional methods)
-from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.bridge import Bridge, Material
-from fairseq_fsic.core.model import CaptionModel, ModelSettings
-from fairseq_fsic.core.objective import Batch
+from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
+from fairseq_fsic.core.batches import Batch, Images
+from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.symbols import EOS, PAD
+from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
 ARCHS = [*SHIPPED, "gru"]
@@ -47,12 +47,16 @@ def batch(dtype=torch.float64):
     return Batch(images(3, dtype), captions(4), owners, images(3, dtype), captions(4))
 
 
-def bridge(retrieve_by="text"):
-    material = Material(
+def objective(seed=0, **settings):
+    return build_objective(ObjectiveSettings(**settings), seed)
+
+
+def fitted(retrieve_by="text"):
+    sample = TrainingSample(
         images(12, torch.float32),
         captions(30),
         torch.randn(30, FEATURES),
         torch.arange(8) // 2,
         torch.arange(VOCABULARY),
     )
-    return Bridge(lambda: material, retrieve_by)
+    return FittedParts(lambda: sample, retrieve_by)

@@ -27,8 +27,8 @@ def caption(
     **given: Any,
 ) -> None:
     """Caption image files and folders. MODEL is a run, a checkpoint or an export."""
-    from fairseq_fsic.atomic import write_json, write_text
-    from fairseq_fsic.data.tables import format_table
+    from fairseq_fsic.readers.tables import format_table
+    from fairseq_fsic.storage.atomic import write_json, write_text
 
     if out and out.suffix.lower() not in (".json", ".csv"):
         raise InputError(f"{out}: --out must end in .json or .csv")
@@ -62,8 +62,8 @@ def caption(
 
 def _readable(given: tuple[Path, ...]) -> list[Path]:
     """A bad file that was named is an error; one in a folder is reported and skipped."""
-    from fairseq_fsic.data.folders import list_images
-    from fairseq_fsic.encoders.images import check_image
+    from fairseq_fsic.readers.folders import list_images
+    from fairseq_fsic.readers.images import check_image
 
     paths = []
     for source in given:

@@ -31,8 +31,8 @@ def compare(
     **given: Any,
 ) -> None:
     """Did the unpaired data help? Train variants over several seeds, or continue doing so."""
-    from fairseq_fsic.atomic import write_bytes, write_json, write_text
-    from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.storage.atomic import write_bytes, write_json, write_text
+    from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.studies import comparison, plots
     from fairseq_fsic.studies.evaluation import references_of
     from fairseq_fsic.training.plan import parse_flags
@@ -45,9 +45,15 @@ def compare(
         prepared, out, flags=parse_flags(flags), split=split or "test", **given
     )
     references = references_of(prepared.split(study.split))
-    found = comparison.outcomes(study.captions(variants.split(",")), references)
+    kept, twins = study.distinct(variants.split(","))
+    skipped = "".join(
+        f"Skipped {name}: with this recipe and data, it is the same as {twin}.\n"
+        for name, twin in twins.items()
+    )
+    click.echo(skipped, err=True, nl=False)
+    found = comparison.outcomes(study.captions(kept), references)
 
-    table = comparison.as_markdown(found, len(references))
+    table = comparison.as_markdown(found, len(references)) + skipped
     records = [one._asdict() | {"verdict": comparison.verdict(one.gain)} for one in found]
     panels: dict[str, Any] = {
         "CIDEr": {one.name: one.cider for one in found},

@@ -18,9 +18,9 @@ def demo(out: Path) -> None:
     from fairseq_fsic.cli.prepare import prepare
     from fairseq_fsic.cli.report import report
     from fairseq_fsic.cli.train import train
-    from fairseq_fsic.data.dataset import PreparedData
     from fairseq_fsic.metrics.scores import cider_by_image, score
-    from fairseq_fsic.scenes import write_scenes
+    from fairseq_fsic.preparation.scenes import write_scenes
+    from fairseq_fsic.storage.dataset import PreparedData
 
     def call(command: click.Command, *arguments: object) -> None:
         words = list(map(str, arguments))

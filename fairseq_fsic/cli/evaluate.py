@@ -26,10 +26,10 @@ def evaluate(
     **given: Any,
 ) -> None:
     """Caption a split, write COCO results and score them."""
-    from fairseq_fsic.atomic import write_json
-    from fairseq_fsic.data.dataset import PreparedData
-    from fairseq_fsic.metrics.results import as_results
     from fairseq_fsic.metrics.scores import ScoreOptions, score
+    from fairseq_fsic.readers.results import as_results
+    from fairseq_fsic.storage.atomic import write_json
+    from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.studies.baselines import baseline_captions
     from fairseq_fsic.studies.evaluation import assess, caption_split, references_of
 

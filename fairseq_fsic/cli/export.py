@@ -10,7 +10,7 @@ from fairseq_fsic.cli import options
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The model folder to write.")
 def export(run: Path, out: Path) -> None:
     """Write a portable model, which needs neither fairseq nor the training data."""
-    from fairseq_fsic.exports import read_model, write_export
+    from fairseq_fsic.storage.exports import read_model, write_export
 
     saved = read_model(run)
     write_export(saved, out)

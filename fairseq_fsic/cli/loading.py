@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairseq_fsic.cli.options import take
-from fairseq_fsic.user_code import import_user_dir
+from fairseq_fsic.host.user_dir import import_user_dir
 
 if TYPE_CHECKING:
     from fairseq_fsic.captioner import Captioner

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import click
 
-from fairseq_fsic.allocator import keep_freed_memory
 from fairseq_fsic.errors import InputError, TrainingError
+from fairseq_fsic.hardware.allocator import keep_freed_memory
 
 COMMANDS = (
     "demo",

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fairseq_fsic.data.tables import ReadOptions
+from fairseq_fsic.readers.tables import ReadOptions
 from fairseq_fsic.recipes import NAMES
 
 EXISTING = click.Path(exists=True, path_type=Path)

@@ -15,8 +15,8 @@ from fairseq_fsic.cli.loading import take_captioner
 @options.decoding
 def report(run: Path, data: Path, out: Path, split: str | None, **given: Any) -> None:
     """Write one self-contained page with curves, scores and examples."""
-    from fairseq_fsic.atomic import write_text
-    from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.storage.atomic import write_text
+    from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.studies.report import render_report
 
     prepared = PreparedData(data)

@@ -14,10 +14,10 @@ from fairseq_fsic.cli import options
 @options.as_json
 def score(references: Path, results: Path, as_json: bool, **given: Any) -> None:
     """Score any results file."""
-    from fairseq_fsic.data.captions import read_captions
-    from fairseq_fsic.data.findings import Findings
     from fairseq_fsic.metrics import scores
-    from fairseq_fsic.metrics.results import read_results
+    from fairseq_fsic.readers.captions import read_captions
+    from fairseq_fsic.readers.findings import Findings
+    from fairseq_fsic.readers.results import read_results
 
     findings = Findings()
     entries = read_captions(references, options.take_reading(given), findings)

@@ -16,9 +16,9 @@ from fairseq_fsic.errors import InputError
 @options.decoding
 def suggest(run: Path, data: Path, count: int, out: Path, **given: Any) -> None:
     """List the unpaired images most worth captioning next, with draft captions."""
-    from fairseq_fsic.atomic import write_text
-    from fairseq_fsic.data.dataset import PreparedData
-    from fairseq_fsic.data.tables import format_table
+    from fairseq_fsic.readers.tables import format_table
+    from fairseq_fsic.storage.atomic import write_text
+    from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.studies.suggestions import suggest_images
 
     if out.exists():

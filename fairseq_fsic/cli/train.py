@@ -25,7 +25,7 @@ def train(
     flags: tuple[str, ...],
 ) -> None:
     """Train through fairseq-train, or continue a run. FLAGS go to it and override the recipe."""
-    from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.training.budget import fit_budget
     from fairseq_fsic.training.logs import read_history
     from fairseq_fsic.training.plan import make_plan, parse_flags

@@ -1,1 +1,1 @@
-"""The method, in plain torch."""
+"""The paper's method in plain torch. Start at `algorithm.py`. It knows nothing that we added."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.symbols import BOS, PAD
+from fairseq_fsic.core.symbols import BOS, PAD
 
 
 class Images(NamedTuple):
@@ -75,19 +75,23 @@ def pack(tokens: Tensor, image: Tensor | None = None) -> Packed:
     tokens = tokens[order, :steps]
     inputs = F.pad(tokens[:, :-1], (1, 0), value=BOS)
     words, word = inputs[row, step].unique(return_inverse=True)
-    return Packed(
-        inputs=inputs.to(device),
-        image=order.to(device) if image is None else image[order],
-        sizes=alive.sum(1).tolist(),
-        positions=(row * steps + step).to(device),
-        targets=tokens[row, step].to(device),
-        caption=order[row].to(device),
-        words=words.to(device),
-        word=word.to(device),
-    )
+    parts = (inputs, order, row * steps + step, tokens[row, step], order[row], words, word)
+    inputs, order, *rest = (part.to(device, non_blocking=True) for part in parts)
+    return Packed(inputs, order if image is None else image[order], alive.sum(1).tolist(), *rest)
 
 
 def pack_beams(tokens: Tensor) -> Packed:
     """Pack K captions for each image, [B, K, T]."""
     count, beam, _ = tokens.shape
     return pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
+
+
+class Batch(NamedTuple):
+    """What the three streams give to one update. A stream that is off gives None."""
+
+    paired_images: Images | None
+    paired_tokens: Tensor | None  # [C, T]
+    owners: Tensor | None  # [C] the image of each paired caption
+    images: Images | None = None  # the unpaired images
+    tokens: Tensor | None = None  # the unpaired captions
+    text: Tensor | None = None  # their embeddings

@@ -8,10 +8,16 @@ from fairseq_fsic.core.batches import Images, Packed
 
 State = dict[str, Tensor]  # every tensor is batch-first and never changed in place
 Reader = Callable[[State], Tensor]
+# Ends the name of a tensor with a row for each image, which all its captions share. It is never
+# reordered, so the state must also say which image each caption belongs to.
+SHARED = ":shared"
 
 
 def select(state: State, rows: Tensor) -> State:
-    return {name: tensor.index_select(0, rows) for name, tensor in state.items()}
+    return {
+        name: tensor if name.endswith(SHARED) else tensor.index_select(0, rows)
+        for name, tensor in state.items()
+    }
 
 
 class Decoder(nn.Module):
@@ -25,8 +31,8 @@ class Decoder(nn.Module):
         """Read tokens [B, T]; return the next tokens' logits [B, T, V] and the state after them."""
         raise NotImplementedError
 
-    def head(self) -> nn.Linear | None:
-        """The output layer that `reader` leaves out, if any."""
+    def head(self) -> nn.Module | None:
+        """The output layer that `reader` leaves out, if any. It must treat each row alone."""
         return None
 
     def reader(self, captions: Packed) -> Reader:

@@ -10,7 +10,7 @@ from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import Decoder, select
 from fairseq_fsic.core.ensemble import widen
 from fairseq_fsic.core.graphs import run_in_turn
-from fairseq_fsic.core.losses import chunks, likelihood_gradient, logits_of, through_head
+from fairseq_fsic.core.losses import chunks, likelihood_gradient, through_head
 from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.settings import setting
 
@@ -22,11 +22,19 @@ RMSPROP_DECAY = 0.9
 @dataclass
 class InversionSettings:
     inner_steps: int = setting(100, "N, the gradient steps on each pseudo feature", least=0)
-    inner_lr: float = setting(1.0, "the rate of those steps", least=0)
-    inner_optimizer: str = setting("rmsprop", "their optimiser", choices=("rmsprop", "adagrad"))
-    inner_loss: str = setting("mean", "how their loss reduces tokens", choices=("mean", "sum"))
-    inner_dropout: str = setting("on", "the teachers' dropout in them", choices=("on", "off"))
-    cuda_graphs: str = setting("off", "replay them as CUDA graphs on a GPU", choices=("on", "off"))
+    inner_lr: float = setting(1.0, "size of the gradient steps on a pseudo feature", least=0)
+    inner_optimizer: str = setting(
+        "rmsprop", "optimiser of the inner loop", choices=("rmsprop", "adagrad")
+    )
+    inner_loss: str = setting(
+        "mean", "how the inner loop's loss reduces tokens", choices=("mean", "sum")
+    )
+    inner_dropout: str = setting(
+        "on", "the teachers' dropout in the inner loop", choices=("on", "off")
+    )
+    cuda_graphs: str = setting(
+        "off", "replay the inner loop as CUDA graphs on a GPU", choices=("on", "off")
+    )
 
 
 def refine(
@@ -64,9 +72,10 @@ def refine(
             with torch.no_grad():
                 to_rows = torch.empty_like(rows)
                 for chunk in chunks(rows, head):
-                    logits = logits_of(rows[chunk], head)
-                    gradient = likelihood_gradient(logits, captions.targets[chunk])
-                    to_rows[chunk] = through_head(gradient, head, rows.dtype)
+                    logits, backward = through_head(rows[chunk], head)
+                    to_rows[chunk] = backward(likelihood_gradient(logits, captions.targets[chunk]))[
+                        0
+                    ]
             descend(torch.autograd.grad(rows, z, to_rows)[0])
 
         return step

@@ -4,7 +4,7 @@ Each loss states its gradient with respect to the logits. The gradient is carrie
 output layer at once, so no [tokens, vocabulary] tensor outlives its chunk.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,39 +20,52 @@ Target = Callable[[slice], Tensor]  # the log-probabilities to imitate at some r
 CHUNK_LOGITS = {"cpu": 7 * 2**20, "cuda": 2**26}
 
 
-def chunks(rows: Tensor, head: nn.Linear | None) -> Iterator[slice]:
-    vocabulary = rows.size(1) if head is None else head.out_features
+def vocabulary_size(rows: Tensor, head: nn.Module | None) -> int:
+    return getattr(head, "out_features", None) or logits_of(rows[:1], head).size(1)
+
+
+def chunks(rows: Tensor, head: nn.Module | None) -> Iterator[slice]:
+    vocabulary = vocabulary_size(rows, head)
     count = -(-len(rows) * vocabulary // CHUNK_LOGITS.get(rows.device.type, 2**24))
     size = -(-len(rows) // count)
     return (slice(start, start + size) for start in range(0, len(rows), size))
 
 
-def logits_of(rows: Tensor, head: nn.Linear | None) -> Tensor:
+def logits_of(rows: Tensor, head: nn.Module | None) -> Tensor:
     """The head is None for a decoder whose rows are logits already."""
     return rows if head is None else head(rows)
 
 
-def through_head(gradient: Tensor, head: nn.Linear | None, dtype: torch.dtype) -> Tensor:
-    """From the logits' gradient to that of the rows."""
-    return gradient if head is None else gradient.to(dtype) @ head.weight
+def through_head(
+    rows: Tensor, head: nn.Module | None, parameters: Sequence[Tensor] = ()
+) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, ...]]]:
+    """The logits, and a function from their gradient to those of the rows and `parameters`."""
+    with torch.enable_grad():
+        rows = rows.detach().requires_grad_()
+        logits = logits_of(rows, head)
+    return logits.detach(), lambda gradient: torch.autograd.grad(
+        logits, [rows, *parameters], gradient.to(logits.dtype), materialize_grads=True
+    )
 
 
 class _SummedLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, head: nn.Linear | None, loss: TokenLoss, rows: Tensor, *parameters: Tensor
+        ctx: Any, head: nn.Module | None, loss: TokenLoss, rows: Tensor, *parameters: Tensor
     ) -> Tensor:
         total = widen(rows.new_zeros(()))
         to_rows = torch.empty_like(rows)
-        to_head = [torch.zeros_like(parameter, dtype=total.dtype) for parameter in parameters]
+        to_head: list[Tensor] = []
         for chunk in chunks(rows, head):
-            value, gradient = loss(widen(logits_of(rows[chunk], head)), chunk)
+            logits, backward = through_head(rows[chunk], head, parameters)
+            value, gradient = loss(widen(logits), chunk)
             total += value
-            to_rows[chunk] = through_head(gradient, head, rows.dtype)
-            if to_head:
-                to_head[0] += gradient.to(rows.dtype).T @ rows[chunk]
-            if to_head[1:]:
-                to_head[1] += gradient.sum(0)
+            to_rows[chunk], *found = backward(gradient)
+            to_head = (
+                [a + b for a, b in zip(to_head, found, strict=True)]
+                if to_head
+                else [*map(widen, found)]
+            )
         ctx.save_for_backward(to_rows, *to_head)
         return total
 
@@ -61,9 +74,9 @@ class _SummedLoss(torch.autograd.Function):
         return None, None, *(gradient * scale for gradient in ctx.saved_tensors)
 
 
-def summed_loss(rows: Tensor, head: nn.Linear | None, loss: TokenLoss) -> Tensor:
+def summed_loss(rows: Tensor, head: nn.Module | None, loss: TokenLoss) -> Tensor:
     """The sum of `loss` over what `Decoder.read` returned, differentiable."""
-    parameters = [] if head is None else head.parameters()
+    parameters = [] if head is None else [p for p in head.parameters() if p.requires_grad]
     return _SummedLoss.apply(head, loss, rows, *parameters)
 
 

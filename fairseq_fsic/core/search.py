@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.ensemble import Ensemble
-from fairseq_fsic.symbols import BOS, EOS, PAD, UNK
+from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,9 @@ def _beam_search(ensemble: Ensemble, images: Images, options: Search) -> Hypothe
         scores = ended.scores.masked_fill(ended.scores < bar, -math.inf) / penalty
         done = done.join(ended._replace(scores=scores)).best(beam)
 
-        # Drop the images whose open beams are all below their captions: scores only fall.
-        kept = (alive.scores[:, 0] / penalty > done.scores[:, -1]).nonzero()[:, 0]
+        # Drop the images whose open beams cannot overtake their captions at any length.
+        kindest = max((step + 2) ** options.lenpen, (options.max_len + 1) ** options.lenpen)
+        kept = (alive.scores[:, 0] / kindest > done.scores[:, -1]).nonzero()[:, 0]
         same_shape = len(kept) == len(active) and parent.size(1) == width
         if len(kept) < len(active):
             for whole, part in zip(result, done, strict=True):

@@ -8,11 +8,10 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
-from fairseq_fsic.core.objective import TERMS, Objective, ObjectiveSettings
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.assembly.objective import TERMS, ObjectiveSettings, build_objective
+from fairseq_fsic.core.symbols import PAD
+from fairseq_fsic.data.batching import as_batch
 from fairseq_fsic.settings import read_settings
-from fairseq_fsic.symbols import PAD
-from fairseq_fsic.tensors import as_batch
 
 
 @dataclass
@@ -24,22 +23,20 @@ class SelfDistillationConfig(ObjectiveSettings, FairseqDataclass):
 class SelfDistillationCriterion(FairseqCriterion):
     def __init__(self, cfg: SelfDistillationConfig, task: Any) -> None:
         super().__init__(task)
-        settings = read_settings(ObjectiveSettings, cfg)
-        if settings.distillation == "mutual" and task.model_settings.ensemble_size < 2:
-            raise InputError("--distillation mutual needs an --ensemble-size of 2 or more")
-        self.objective = Objective(settings, task.bridge, task.cfg.seed)
+        self.objective = build_objective(read_settings(ObjectiveSettings, cfg), task.cfg.seed)
 
     def forward(
         self, model: nn.Module, sample: dict[str, Any], update: int
     ) -> tuple[Tensor, int, dict[str, Any]]:
         batch = as_batch(sample)
-        self.objective.to(batch.owners.device)  # distributed fairseq moves only parameters
         loss, terms = model(self.objective, batch, update)
+        tokens = batch.tokens if batch.paired_tokens is None else batch.paired_tokens
+        assert tokens is not None
         logs = {
             "loss": loss.detach(),
             "batches": 1,
-            "ntokens": batch.paired_tokens.ne(PAD).sum(),
-            "nsentences": len(batch.owners),
+            "ntokens": tokens.ne(PAD).sum(),
+            "nsentences": len(tokens),
         }
         # Each term is already a mean, so fairseq should average over batches and nothing else.
         return loss, 1, logs | {name: term.detach() for name, term in terms.items()}

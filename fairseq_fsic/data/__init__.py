@@ -1,1 +1,1 @@
-"""Users' files, the prepared data set and the three streams."""
+"""The three training streams, and text as tokens."""

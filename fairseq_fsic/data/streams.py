@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.settings import setting
+from fairseq_fsic.storage.dataset import PreparedData
 
 Arrays = dict[str, np.ndarray | None]
 

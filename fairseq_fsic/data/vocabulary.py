@@ -9,9 +9,9 @@ from pathlib import Path
 import regex
 import sentencepiece
 
+from fairseq_fsic.core.symbols import BOS, EOS, PAD, SPECIALS, UNK
+from fairseq_fsic.data.words import clean, words
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.symbols import BOS, EOS, PAD, SPECIALS, UNK
-from fairseq_fsic.words import clean, words
 
 SAMPLE = 300_000  # captions that sentencepiece learns from, at most
 
@@ -32,14 +32,14 @@ class Vocabulary:
         """Special tokens are left out."""
         raise NotImplementedError
 
-    def folded(self) -> list[int]:
+    def scored_as(self) -> list[int]:
         """For each token, the first that scores count as the same, or padding for punctuation."""
         first: dict[tuple[object, ...], int] = {}
-        folded = [PAD] * len(SPECIALS)
+        scored_as = [PAD] * len(SPECIALS)
         for i, symbol in enumerate(self.symbols[len(SPECIALS) :], len(SPECIALS)):
             spelled = words(symbol)
-            folded.append(first.setdefault((symbol[0] == "▁", *spelled), i) if spelled else PAD)
-        return folded
+            scored_as.append(first.setdefault((symbol[0] == "▁", *spelled), i) if spelled else PAD)
+        return scored_as
 
     @property
     def file_name(self) -> str:

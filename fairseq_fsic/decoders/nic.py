@@ -22,9 +22,15 @@ TIED_GAIN = 10  # the output layer starts with far smaller weights than suit an 
 @dataclass
 class NicSettings(DecoderSettings):
     cell: str = setting("maxout", "the LSTM's cell input", choices=("maxout", "tanh"))
-    image_input: str = setting("first", "the steps that see the image", choices=("first", "all"))
-    image_shortcut: str = setting("off", "the output layer sees it too", choices=("on", "off"))
-    embeddings: str = setting("own", "tied shares the output layer's", choices=("own", "tied"))
+    image_input: str = setting(
+        "first", "the time steps that see the image", choices=("first", "all")
+    )
+    image_shortcut: str = setting(
+        "off", "the output layer sees the image too", choices=("on", "off")
+    )
+    embeddings: str = setting(
+        "own", "tied word embeddings are the output layer's weights", choices=("own", "tied")
+    )
 
 
 @register_decoder("fsic_nic", NicSettings)

@@ -17,7 +17,7 @@ from fairseq_fsic.settings import setting
 
 @dataclass
 class TransformerSettings(DecoderSettings):
-    layers: int = setting(2, "number of layers", least=1)
+    layers: int = setting(2, "number of Transformer layers", least=1)
     heads: int = setting(4, "number of attention heads", least=1)
 
 

@@ -1,1 +1,1 @@
-"""Frozen backbones, image loading and feature stores."""
+"""Frozen backbones, and running them over many images and captions."""

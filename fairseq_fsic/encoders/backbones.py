@@ -1,6 +1,7 @@
 """Pretrained networks from timm, torchvision and transformers, behind one interface."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,16 @@ class Timm(Backbone):
         return self.model(pixels)
 
     def feature_map(self, pixels: Tensor) -> Tensor:
-        maps = self.model.forward_features(pixels)
-        if maps.dim() == 3:
-            return _patch_map(maps)
-        return maps if maps.size(1) == self.model.num_features else maps.permute(0, 3, 1, 2)
+        if not hasattr(self.model, "forward_intermediates"):
+            return self.model.forward_features(pixels)  # older networks, whose output is a map
+        last, (early,) = self.model.forward_intermediates(pixels, indices=1, norm=True)
+        # Some networks have one more layer before they pool, which stored grids have been through.
+        deeper = (
+            last.dim() == 4
+            and last.shape[2:] == early.shape[2:]
+            and last.size(1) == self.model.num_features
+        )
+        return last if deeper else early
 
 
 class Torchvision(Backbone):
@@ -86,28 +93,27 @@ class Torchvision(Backbone):
         self.preprocessing = Preprocessing(
             steps.crop_size[0], tuple(steps.mean), tuple(steps.std), steps.interpolation.value
         )
+        self.before_linear = self._up_to_last(nn.Linear)
+        self.before_pooling = self._up_to_last(nn.AdaptiveAvgPool2d)
 
-    def _input_of_last(self, kind: type[nn.Module], pixels: Tensor) -> Tensor | None:
-        seen: list[Tensor] = []
-        hooks = [
-            layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-            for layer in self.model.modules()
-            if isinstance(layer, kind)
-        ]
-        self.model(pixels)
-        for hook in hooks:
-            hook.remove()
-        return seen[-1] if seen else None
+    def _up_to_last(self, kind: type[nn.Module]) -> nn.Module | None:
+        from torchvision.models.feature_extraction import (
+            create_feature_extractor,
+            get_graph_node_names,
+        )
+
+        layers = {name for name, layer in self.model.named_modules() if isinstance(layer, kind)}
+        nodes = get_graph_node_names(self.model)[1]
+        before = [node for node, following in pairwise(nodes) if following in layers]
+        return create_feature_extractor(self.model, {before[-1]: "found"}) if before else None
 
     def pooled(self, pixels: Tensor) -> Tensor:
-        vector = self._input_of_last(nn.Linear, pixels)
-        return super().pooled(pixels) if vector is None else vector
+        return self.before_linear(pixels)["found"] if self.before_linear else super().pooled(pixels)
 
     def feature_map(self, pixels: Tensor) -> Tensor:
-        maps = self._input_of_last(nn.AdaptiveAvgPool2d, pixels)
-        if maps is None:
+        if self.before_pooling is None:
             raise InputError("--grid: this torchvision model shows no feature map. Use timm's")
-        return maps
+        return self.before_pooling(pixels)["found"]
 
 
 class Transformers(Backbone):

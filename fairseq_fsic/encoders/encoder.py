@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from fairseq_fsic.encoders.backbones import full_name, load_backbone
 from fairseq_fsic.encoders.identity import Identity
-from fairseq_fsic.encoders.images import load_image
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.images import load_image
 
 Picture = str | Path | Image.Image
 

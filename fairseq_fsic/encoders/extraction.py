@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from fairseq_fsic.atomic import replacing
+from fairseq_fsic.storage.atomic import replacing
 
 BLOCK = 128
 

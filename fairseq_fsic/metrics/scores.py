@@ -11,7 +11,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from fairseq_fsic import words
+from fairseq_fsic.data import words
 from fairseq_fsic.metrics import java
 
 log = logging.getLogger(__name__)

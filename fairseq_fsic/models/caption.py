@@ -8,10 +8,11 @@ from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
 from omegaconf import DictConfig
 from torch import Tensor
 
-from fairseq_fsic.core.model import CaptionModel, ModelSettings
-from fairseq_fsic.core.objective import Batch, Objective
+from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.core.algorithm import WeightedSum
+from fairseq_fsic.core.batches import Batch
 from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
-from fairseq_fsic.description import build_model
 from fairseq_fsic.errors import InputError
 
 
@@ -25,10 +26,10 @@ class FewShotCaptionModel(BaseFairseqModel):
         return cls(build_model({str(key): value for key, value in cfg.items()}, task.interface))
 
     def forward(
-        self, objective: Objective, batch: Batch, update: int
+        self, objective: WeightedSum, batch: Batch, update: int
     ) -> tuple[Tensor, dict[str, Tensor]]:
         # The whole loss runs inside this call, which is where distributed wrappers hook in.
-        return objective(self.core, batch, update)
+        return objective.forward(self.core, batch, update)
 
 
 def register_architectures() -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData
 
 MOST_IMAGES = 200  # enough to tell, and quick to embed
 LEAST_IMAGES = 5

@@ -8,11 +8,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fairseq_fsic.data.entries import Entry
-from fairseq_fsic.data.findings import Findings
-from fairseq_fsic.encoders.images import check_image
+from fairseq_fsic.data.words import words
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.collect import Collection, place
-from fairseq_fsic.words import words
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.images import check_image
 
 
 def check_files(collection: Collection) -> dict[str, str]:

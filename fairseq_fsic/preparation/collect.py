@@ -5,14 +5,14 @@ import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_fsic.data.captions import read_captions, read_corpus
-from fairseq_fsic.data.dataset import PARTS
 from fairseq_fsic.data.entries import Entry, file_key
-from fairseq_fsic.data.findings import Findings
-from fairseq_fsic.data.folders import list_images, locate
-from fairseq_fsic.data.text import read_lines
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.readers.captions import read_captions, read_corpus
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.folders import list_images, locate
+from fairseq_fsic.readers.text import read_lines
+from fairseq_fsic.storage.dataset import PARTS
 
 
 @dataclass

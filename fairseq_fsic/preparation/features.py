@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.encoders.extraction import NOTHING, Extraction
 from fairseq_fsic.encoders.identity import DEFAULT_ENCODER, Identity, describe
-from fairseq_fsic.encoders.precomputed import Precomputed
-from fairseq_fsic.encoders.store import Named
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation import sources
 from fairseq_fsic.preparation.collect import place
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.readers.features import Precomputed
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.features import Named
 
 
 class Features:

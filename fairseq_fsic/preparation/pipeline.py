@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fairseq_fsic.atomic import replacing
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.findings import Findings
 from fairseq_fsic.data.vocabulary import Pieces, Vocabulary, Words
 from fairseq_fsic.encoders.identity import describe
-from fairseq_fsic.encoders.store import write_store
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.formats import VERSIONS
 from fairseq_fsic.preparation import alignment, check, sources
 from fairseq_fsic.preparation.collect import Collection, collect
 from fairseq_fsic.preparation.features import Features
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.storage.atomic import replacing
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.features import write_store
+from fairseq_fsic.storage.versions import VERSIONS
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_fsic.data.tables import ReadOptions
+from fairseq_fsic.readers.tables import ReadOptions
 
 
 @dataclass(frozen=True)

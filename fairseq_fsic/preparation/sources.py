@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.entries import Entry, file_key
-from fairseq_fsic.data.text import read_lines
-from fairseq_fsic.encoders.precomputed import Precomputed, open_precomputed
+from fairseq_fsic.data.words import clean
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.collect import place
-from fairseq_fsic.words import clean
+from fairseq_fsic.readers.features import Precomputed, open_precomputed
+from fairseq_fsic.readers.text import read_lines
+from fairseq_fsic.storage.dataset import PreparedData
 
 
 def open_given(path: Path, encoding: str, text: bool = False) -> Precomputed:

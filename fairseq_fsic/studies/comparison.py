@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
 from fairseq_fsic.recipes import Flags
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import references_of
-from fairseq_fsic.studies.trials import run_folder, run_trial
+from fairseq_fsic.studies.trials import effective_flags, run_folder, run_trial
 from fairseq_fsic.studies.variants import variant_flags
-from fairseq_fsic.training.plan import make_plan
+from fairseq_fsic.training.plan import Plan, make_plan
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +36,30 @@ class Study:
     scale: float | None = None
     jobs: int = 1
 
+    def plan(self, variant: str, seed: int, advise: bool = False) -> Plan:
+        flags = self.flags | variant_flags(variant) | {"seed": seed}
+        run = run_folder(self.out, variant, seed)
+        return make_plan(self.data, run, self.recipe, flags, self.scale, advise)
+
+    def distinct(self, variants: list[str]) -> tuple[list[str], dict[str, str]]:
+        """The variants worth training, and for each of the others the one that it equals."""
+        trained = {
+            name: effective_flags(self.plan(name, 1), self.data) for name in ["all", *variants]
+        }
+        twins = {
+            name: next(one for one in trained if trained[one] == trained[name]) for name in variants
+        }
+        kept = [twins[variants[0]], *(name for name, twin in twins.items() if name == twin)]
+        return list(dict.fromkeys(kept)), {
+            name: twin for name, twin in twins.items() if name != twin
+        }
+
     def captions(self, variants: list[str]) -> dict[str, list[list[str]]]:
         """Each variant's captions of the split, for each seed."""
         if not all(references_of(self.data.split(self.split))):
             raise InputError(f"the {self.split} split has no captions to score against")
         plans = {
-            (variant, seed): make_plan(
-                self.data,
-                run_folder(self.out, variant, seed),
-                self.recipe,
-                self.flags | variant_flags(variant) | {"seed": seed},
-                self.scale,
-                advise=(variant, seed) == (variants[-1], 1),
-            )
+            (variant, seed): self.plan(variant, seed, (variant, seed) == (variants[-1], 1))
             for seed in range(1, self.seeds + 1)
             for variant in variants
         }

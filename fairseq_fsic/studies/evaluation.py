@@ -4,9 +4,9 @@ import logging
 from typing import Any
 
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.data.dataset import PreparedData, Split
 from fairseq_fsic.metrics.diagnostics import diagnose, warnings_about
 from fairseq_fsic.metrics.scores import ScoreOptions, score
+from fairseq_fsic.storage.dataset import PreparedData, Split
 
 log = logging.getLogger(__name__)
 

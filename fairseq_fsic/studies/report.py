@@ -9,21 +9,21 @@ import jinja2
 import numpy as np
 import torch
 
+from fairseq_fsic.assembly.objective import TERMS
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.core.distillation import DistillationSettings, pseudo_captions
-from fairseq_fsic.core.objective import TERMS
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.core.terms.images import DistillationSettings, pseudo_captions
+from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.identity import describe
-from fairseq_fsic.encoders.images import load_image
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import warnings_about
 from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.readers.images import load_image
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.baselines import baseline_captions
 from fairseq_fsic.studies.comparison import outcomes
 from fairseq_fsic.studies.evaluation import caption_split, references_of
-from fairseq_fsic.tensors import stored_images
 from fairseq_fsic.training.logs import read_history
 
 SHOWN = 6
@@ -83,9 +83,7 @@ def _pseudo_cards(captioner: Captioner, data: PreparedData) -> list[dict[str, An
     cards = []
     for images in stored_images(data, np.asarray(rows)):
         model, decode = captioner.model, captioner.interface.vocabulary.decode
-        found = pseudo_captions(
-            model, images.to(model.space.mean.device), DistillationSettings(), None
-        )
+        found = pseudo_captions(model, images.to(model.space.mean.device), DistillationSettings())
         for entry, tokens, weights in zip(entries, *map(torch.Tensor.tolist, found), strict=True):
             weighted = sorted(zip(weights, map(decode, tokens), strict=True), reverse=True)
             cards.append(_card(entry) | {"weighted": weighted})

@@ -7,10 +7,10 @@ import torch
 
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.uncertainty import most_covering
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.tensors import stored_images
+from fairseq_fsic.storage.dataset import PreparedData
 
 
 def suggest_images(captioner: Captioner, data: PreparedData, count: int) -> list[tuple[str, str]]:

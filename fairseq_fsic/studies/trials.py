@@ -4,19 +4,35 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.atomic import write_json
+from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.metrics.results import as_results, read_results
+from fairseq_fsic.host.user_dir import import_user_dir
+from fairseq_fsic.readers.results import as_results, read_results
+from fairseq_fsic.settings import flag
+from fairseq_fsic.storage.atomic import write_json
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import caption_split
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.process import run_plan
-from fairseq_fsic.user_code import import_user_dir
 
 
 def run_folder(out: Path, variant: str, seed: int) -> Path:
     return out / "runs" / variant.replace("/", ",") / f"seed{seed}"
+
+
+def effective_flags(plan: Plan, data: PreparedData) -> dict[str, Any]:
+    """Equal for two plans that would train the same model."""
+    given = {name.replace("-", "_"): value for name, value in plan.flags.items()}
+    for name, default in vars(Run({}, data)).items():
+        try:
+            given[name] = type(default)(given.get(name, default))
+        except ValueError:
+            raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
+    run = Run(given, data)
+    refuse_conflicts(run)
+    ignored = {*idle_settings(run), "save_dir", "tensorboard_logdir"}
+    return {name: value for name, value in vars(run).items() if name not in ignored}
 
 
 def run_trial(plan: Plan, data: PreparedData, split_name: str, quiet: bool = False) -> list[str]:

@@ -15,20 +15,22 @@ from fairseq.tasks import FairseqTask, register_task
 from omegaconf import DictConfig
 from torch import Tensor
 
-from fairseq_fsic.allocator import keep_freed_memory
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.data.batching import DECODE_BATCH, fit_parts
 from fairseq_fsic.data.streams import Streams
-from fairseq_fsic.description import Interface
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.formats import VERSIONS, check_version
+from fairseq_fsic.hardware.allocator import keep_freed_memory
+from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.models.caption import FewShotCaptionModel
-from fairseq_fsic.settings import read_settings
+from fairseq_fsic.settings import flag, read_settings
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.storage.versions import VERSIONS, check_version
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
 from fairseq_fsic.tasks.datasets import ImagesToCaption, TextDictionary, TrainingBatches
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
 from fairseq_fsic.tasks.resume import check_resume
 from fairseq_fsic.tasks.validation import Validation
-from fairseq_fsic.tensors import DECODE_BATCH, build_bridge
 
 log = logging.getLogger(__name__)
 Step = tuple[Tensor, int, dict[str, Any]]
@@ -41,9 +43,10 @@ class FewShotCaptionTask(FairseqTask):
         keep_freed_memory()
         self.settings = read_settings(TaskSettings, cfg)
         self.data = PreparedData(cfg.data)
-        self.interface = Interface.of(self.data)
+        self.interface = ModelIO.of(self.data)
         self.dictionary = TextDictionary(self.data.vocabulary)
         self.validation = Validation(self.data)
+        self.begun = False
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -66,22 +69,31 @@ class FewShotCaptionTask(FairseqTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
-        Interface.parse(state_dict).require(self.data)
+        ModelIO.parse(state_dict).require(self.data)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
         model = super().build_model(cfg, from_checkpoint)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
-        self.model_settings = model.core.settings
-        self.bridge = build_bridge(self.data, self.settings, self.model_settings.retrieve_by)
+        self.model_config = dict(cfg)
         if not from_checkpoint:
             shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
             check_resume(self.cfg, self.data, shapes)
             model.core.members(self.settings.members)  # a wrong list should not wait for validation
-            model.core.fit(self.bridge)
+            model.core.fit(fit_parts(self.data, self.settings, model.core.settings.retrieve_by))
             limit = self.settings.max_caption_length
             log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
         return model
+
+    def build_criterion(self, cfg: DictConfig) -> Any:
+        """The last part to be built, so the first place that knows all the settings."""
+        run = Run({**self.cfg, **self.model_config, **cfg}, self.data)
+        refuse_conflicts(run)
+        defaults = Run({}, self.data)
+        for name, reason in idle_settings(run).items():
+            if getattr(run, name) != getattr(defaults, name):
+                record("idle", flag=flag(name), reason=reason)
+        return super().build_criterion(cfg)
 
     def load_dataset(self, split: str, **options: Any) -> None:
         self.datasets[split] = ImagesToCaption(self.data, split)
@@ -122,6 +134,15 @@ class FewShotCaptionTask(FairseqTask):
         update_num: int,
         ignore_grad: bool = False,
     ) -> Step:
+        if not self.begun:
+            record(
+                "progress",
+                job=TRAINING,
+                unit="update",
+                done=update_num,
+                total=self.cfg.max_update or None,
+            )
+            self.begun = True
         model.train()
         weight = next(model.parameters())
         half = isinstance(optimizer, AMPOptimizer) or weight.dtype == torch.float16

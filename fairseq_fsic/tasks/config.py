@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II, MISSING
 
-from fairseq_fsic.data.material import SampleSettings
+from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.settings import setting
 
 _DEFAULTS = {
@@ -25,11 +25,15 @@ _GENERATION_DEFAULTS = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
 @dataclass
 class TaskSettings(SampleSettings):
     updates_per_epoch: int = setting(100, "updates between validations and checkpoints", least=1)
-    best_after_updates: int = setting(0, "a checkpoint before this does not stay the best", least=0)
-    autocast: str = setting("off", "mixed precision", choices=("off", "bf16"))
+    best_after_updates: int = setting(
+        0, "a checkpoint of fewer updates does not stay the best", least=0
+    )
+    autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
-    decode_with: str = setting("teachers", "which of the two", choices=("teachers", "students"))
-    no_rerank: bool = setting(False, "use plain beam search")
+    decode_with: str = setting(
+        "teachers", "who writes the captions", choices=("teachers", "students")
+    )
+    no_rerank: bool = setting(False, "use plain beam search, without reranking")
 
 
 @dataclass

@@ -8,11 +8,11 @@ from fairseq.data import Dictionary, FairseqDataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.core.symbols import EOS, PAD, SPECIALS
+from fairseq_fsic.data.batching import as_tensors
 from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.data.vocabulary import Vocabulary
-from fairseq_fsic.symbols import EOS, PAD, SPECIALS
-from fairseq_fsic.tensors import as_tensors
+from fairseq_fsic.storage.dataset import PreparedData
 
 
 class TrainingBatches(FairseqDataset):

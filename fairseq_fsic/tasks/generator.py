@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
-from fairseq_fsic.core.model import CaptionModel
+from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.core.search import Search
+from fairseq_fsic.core.symbols import EOS, PAD
+from fairseq_fsic.data.batching import as_images
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import flag
-from fairseq_fsic.symbols import EOS, PAD
 from fairseq_fsic.tasks.config import TaskSettings
-from fairseq_fsic.tensors import as_images
 
 _UNSUPPORTED = (
     *("prefix_size", "constraints", "score_reference", "match_source_len", "lm_path"),

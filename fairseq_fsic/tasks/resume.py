@@ -1,15 +1,13 @@
 """What fairseq does not check before it resumes."""
 
-import logging
 from pathlib import Path
 
-from fairseq_fsic.checkpoints import read_checkpoint, updates_done
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.description import Interface
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.host.records import record
+from fairseq_fsic.storage.checkpoints import read_checkpoint, updates_done
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.tasks.config import FewShotCaptionConfig
-
-log = logging.getLogger(__name__)
 
 
 def check_resume(
@@ -24,7 +22,7 @@ def check_resume(
         return
     state = read_checkpoint(path)
     try:
-        Interface.parse(state["task_state"]).require(data)
+        ModelIO.parse(state["task_state"]).require(data)
     except InputError as error:
         raise InputError(f"cannot resume from {path}. {error}") from None
     saved = {name: tuple(tensor.shape) for name, tensor in state["model"].items()}
@@ -36,5 +34,5 @@ def check_resume(
             "Use a new --save-dir"
         )
     if 0 < cfg.max_update <= updates_done(state) and not cfg.reset_optimizer:
-        log.info("%s already has %d updates", path, updates_done(state))
+        record("note", text=f"{path} already has {updates_done(state)} updates.")
         raise SystemExit(0)  # fairseq would take one more step before it looks

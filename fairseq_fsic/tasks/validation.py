@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import distributed
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.storage.dataset import PreparedData
 
 
 class Validation:

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.atomic import write_json
+from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.process import run_plan
 

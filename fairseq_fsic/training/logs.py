@@ -1,22 +1,28 @@
-"""Reading fairseq's log."""
+"""Reading the records in a run's log."""
 
 import json
 import re
 from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.host.records import LOGGER
 
 LOG = "train.log"
-_STATS = re.compile(r"\| INFO \| (train_inner|valid) \| (\{.*\})$")
+_RECORD = re.compile(rf"\| INFO \| (train_inner|valid|{LOGGER}) \| (\{{.*\}})$")
 
-Stats = dict[str, float]
+Stats = dict[str, Any]
 
 
 def parse_line(line: str) -> tuple[str, Stats] | None:
-    """("train_inner" or "valid", its numbers), if the line has any."""
-    if not (match := _STATS.search(line.rstrip())):
+    """fairseq's "train_inner" or "valid" with its numbers, or an event of ours with its fields."""
+    if not (match := _RECORD.search(line.rstrip())):
         return None
     try:
-        stats = json.loads(match[2]).items()
-        return match[1], {k.removeprefix("valid_"): float(v) for k, v in stats if v is not None}
+        fields = json.loads(match[2])
+        if match[1] == LOGGER:
+            return fields.pop("event"), fields
+        numbers = {k.removeprefix("valid_"): float(v) for k, v in fields.items() if v is not None}
+        return match[1], numbers
     except ValueError:  # a line that a kill cut short
         return None
 
@@ -26,5 +32,6 @@ def read_history(run: Path) -> dict[str, list[Stats]]:
     history: dict[str, dict[float, Stats]] = {"train_inner": {}, "valid": {}}
     lines = (run / LOG).read_text("utf-8", "replace").split("\n") if (run / LOG).exists() else []
     for kind, stats in filter(None, map(parse_line, lines)):
-        history[kind][stats["num_updates"]] = stats
+        if kind in history:
+            history[kind][stats["num_updates"]] = stats
     return {kind: [found[update] for update in sorted(found)] for kind, found in history.items()}

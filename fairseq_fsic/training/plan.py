@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.host import PACKAGE, fairseq_command
 from fairseq_fsic.preparation.alignment import alignment_of
 from fairseq_fsic.recipes import Flags, recipe_flags
+from fairseq_fsic.storage.dataset import PreparedData
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,16 @@ _SCHEDULE = (
     *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
     *("distill-after-updates", "warmup-updates", "lr-period-updates", "best-after-updates"),
 )
+# A recipe's flags for a scheduler or an optimiser, and the choices that know each of them.
+_KNOWN_TO = {
+    "lr-period-updates": ("lr-scheduler", "cosine triangular"),
+    "lr-shrink": ("lr-scheduler", "cosine triangular"),
+    "warmup-updates": (
+        "lr-scheduler",
+        "cosine fixed inverse_sqrt polynomial_decay reduce_lr_on_plateau step",
+    ),
+    **dict.fromkeys(("decay-style", "clip-value", "beta2"), ("optimizer", "fsic_adam")),
+}
 _ALWAYS: Flags = {
     "task": "few_shot_caption",
     "criterion": "self_distillation",
@@ -40,7 +50,13 @@ class Plan:
     @property
     def flags(self) -> Flags:
         places = {"save-dir": self.run, "tensorboard-logdir": self.run / "tensorboard"}
-        return {"user-dir": PACKAGE} | _ALWAYS | self.recipe | places | self.overrides
+        foreign = {
+            flag
+            for flag, (part, choices) in _KNOWN_TO.items()
+            if part in self.overrides and self.overrides[part] not in choices.split()
+        }
+        recipe = {flag: value for flag, value in self.recipe.items() if flag not in foreign}
+        return {"user-dir": PACKAGE} | _ALWAYS | recipe | places | self.overrides
 
     def number(self, flag: str, default: int = 0) -> int:
         try:
@@ -51,7 +67,9 @@ class Plan:
     def scaled(self, factor: float) -> "Plan":
         """The recipe's schedule, longer or shorter in all its parts."""
         schedule = {
-            key: math.ceil(self.recipe[key] * factor) for key in _SCHEDULE if key in self.recipe
+            key: math.ceil(round(self.recipe[key] * factor, 6))
+            for key in _SCHEDULE
+            if key in self.recipe
         }
         return replace(self, recipe=self.recipe | schedule)
 
@@ -114,6 +132,9 @@ def make_plan(
         if advise:
             log.info("Recipe %s, as %s; at %g times its length.", name, reason, scale)
     plan = replace(plan, recipe=flags).scaled(scale or 1)
+    planned, asked = plan.recipe.get("max-update", 0), plan.number("max-update")
+    if "lr-period-updates" in flags and asked > planned > 0:  # its phases lead up to its end
+        plan = replace(plan, recipe=flags).scaled(asked / flags["max-update"])
     if advise:
         _advise(data, name, plan)
     return plan
@@ -127,6 +148,15 @@ def _advise(data: PreparedData, recipe: str, plan: Plan) -> None:
         log.warning(measured.verdict())
     if 0 < plan.number("max-update") <= plan.number("caption-warmup-updates"):
         log.warning("--max-update ends within --caption-warmup-updates, before any image is seen.")
+    elif (
+        "lr-period-updates" in plan.flags
+        and 0 < plan.number("max-update") < plan.recipe["max-update"]
+    ):
+        log.warning(
+            "--max-update stops this run before its schedule of %d updates has ended. "
+            "For a shorter run that is whole, use --scale.",
+            plan.recipe["max-update"],
+        )
     if data.held_out:
         log.info(
             "There is no validation set, so %d paired images are held out.", len(data.held_out)

@@ -3,7 +3,6 @@
 import ctypes
 import logging
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -17,20 +16,18 @@ from functools import partial
 from tqdm import tqdm
 
 from fairseq_fsic.errors import InputError, TrainingError
+from fairseq_fsic.host.records import TRAINING
 from fairseq_fsic.training.logs import LOG, parse_line
 from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
 _SET_PARENT_DEATH_SIGNAL = 1  # from linux/prctl.h
-_RESUMED = re.compile(r"Loaded checkpoint .* @ (\d+) updates|already has (\d+) updates")
 
 
 def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
     """Train, or continue. Return the clock time at which each logged update was done."""
     command = plan.command()
-    if not quiet:
-        log.info(shlex.join(command))
     new = not plan.run.exists()
     plan.run.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
@@ -56,15 +53,17 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
 
         try:
             print(shlex.join(command), file=file)
-            times = _follow(lines(), plan.number("max-update"), quiet)
+            times = _follow(lines(), plan, quiet)
         except BaseException:
             child.kill()
             raise
     if child.returncode == 2:
         if new and not any(plan.run.glob("*.pt")):
             shutil.rmtree(plan.run)
-        causes = [re.sub(r".*?[Ee]rror: ", "", line, count=1) for line in tail if "rror: " in line]
-        raise InputError((causes or tail)[-1])
+        ours = [
+            found[1]["text"] for found in map(parse_line, tail) if found and found[0] == "error"
+        ]
+        raise InputError(ours[-1] if ours else tail[-1].partition("error: ")[2] or tail[-1])
     if child.returncode:
         cause = f"killed by signal {-child.returncode}" if child.returncode < 0 else tail[-1]
         raise TrainingError(
@@ -81,24 +80,33 @@ def _die_with_parent() -> Callable[[], None] | None:
     return partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def _follow(lines: Iterable[str], total: int, quiet: bool) -> dict[int, float]:
+def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
     times: dict[int, float] = {}
-    with tqdm(
-        desc="Training", total=total or None, unit="update", disable=quiet, mininterval=1
-    ) as bar:
-        for line in lines:
-            if resumed := _RESUMED.search(line):
-                bar.n = bar.last_print_n = bar.initial = int(resumed[1] or resumed[2])
-            if "Start iterating over samples" in line and not times:
-                times[bar.n] = time.monotonic()
-                bar.unpause()  # start-up says nothing about the time left
-            if parsed := parse_line(line):
-                kind, stats = parsed
-                times.setdefault(int(stats["num_updates"]), time.monotonic())
-                if kind == "valid":
-                    best = stats.get("best_cider", stats["cider"])
-                    bar.set_postfix_str(
-                        f"CIDEr {stats['cider']:.1f}, best {best:.1f}", refresh=False
+    bar = tqdm(disable=True)
+    try:
+        for event, fields in filter(None, map(parse_line, lines)):
+            if event == "note" and not quiet:
+                tqdm.write(fields["text"], sys.stderr)
+            elif event == "idle" and fields["flag"][2:] in plan.overrides and not quiet:
+                log.warning("%s has no effect: %s.", fields["flag"], fields["reason"])
+            elif event == "progress":
+                if getattr(bar, "desc", None) != fields["job"]:
+                    bar.close()
+                    bar = tqdm(
+                        None,
+                        fields["job"],
+                        fields["total"],
+                        disable=quiet,
+                        mininterval=1,
+                        unit=fields["unit"],
+                        initial=fields["done"],
                     )
-                bar.update(int(stats["num_updates"]) - bar.n)
+                bar.update(fields["done"] - bar.n)
+                if fields["job"] == TRAINING:
+                    times[fields["done"]] = time.monotonic()
+            elif "num_updates" in fields:
+                times.setdefault(int(fields["num_updates"]), time.monotonic())
+                bar.update(int(fields["num_updates"]) - bar.n)
+    finally:
+        bar.close()
     return times

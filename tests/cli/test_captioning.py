@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import shutil
 import sys

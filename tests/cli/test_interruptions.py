@@ -13,8 +13,9 @@ import time
 import pytest
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.scenes import write_scenes
+from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training.logs import read_history
 from tests.commands import TINY, assert_same_weights, call, fsic, inputs
 
 FSIC = [sys.executable, "-m", "fairseq_fsic"]
@@ -47,6 +48,12 @@ def begin_at(step, whole, folder):
         shutil.copytree(whole / earlier, folder / earlier)
 
 
+def finished(step, folder):
+    if step == "train":
+        return any(stats["num_updates"] == 30 for stats in read_history(folder / step)["valid"])
+    return (folder / step).exists()
+
+
 def assert_opens_and_continues(step, command, whole, folder):
     if (folder / "prepare").exists():
         assert PreparedData(folder / "prepare").store.read(415).any()
@@ -71,16 +78,22 @@ def test_a_kill_loses_nothing(job, tmp_path, seed):
     first_write, window = {
         "prepare": ("prepare.partial", 0.5),
         "train": ("train/*checkpoint*", 1.0),
-        "export": ("*export*", 0.002),
+        "export": (".export.draft", 0.002),
     }[step]
-    with subprocess.Popen([*FSIC, *map(str, command)], start_new_session=True) as process:
-        while process.poll() is None and not any(tmp_path.glob(first_write)):
-            time.sleep(0.0005)
-        time.sleep(random.Random(seed).uniform(0, window))
-        with contextlib.suppress(ProcessLookupError):
-            # A terminal's Ctrl-C reaches the whole group; `kill -9` only the one process.
-            (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
-    assert process.returncode or (tmp_path / step).exists()
+    moment = random.Random(seed).uniform(0, window)
+    for delay in (moment, moment / 4, 0, 0, 0):
+        with subprocess.Popen([*FSIC, *map(str, command)], start_new_session=True) as process:
+            while process.poll() is None and not any(tmp_path.glob(first_write)):
+                time.sleep(0.0002)
+            time.sleep(delay)
+            with contextlib.suppress(ProcessLookupError):
+                # A terminal's Ctrl-C reaches the whole group; `kill -9` only the one process.
+                (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
+        if process.returncode and not finished(step, tmp_path):
+            break
+        shutil.rmtree(tmp_path / step)
+    else:
+        pytest.fail("the command ended before every kill")
     assert_opens_and_continues(step, command, whole, tmp_path)
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.material import SampleSettings, sample_material
+from fairseq_fsic.core.symbols import EOS
+from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Stream, Streams, StreamSettings
-from fairseq_fsic.symbols import EOS
+from fairseq_fsic.storage.dataset import PreparedData
 
 
 def test_a_stream_brings_every_example_before_any_again_and_in_any_order_of_asking():
@@ -34,8 +34,8 @@ def test_a_batch_pairs_each_image_with_its_own_captions(data):
 def test_a_stream_that_is_off_is_not_used_at_all(data):
     prepared, settings = PreparedData(data), SampleSettings(0, 0)
     assert list(Streams(prepared, settings, 2, seed=1)[0]) == ["pairs"]
-    material = sample_material(prepared, settings)
-    assert (len(material["features"]), len(material["tokens"])) == (12, 48)
+    sample = draw_sample(prepared, settings)
+    assert (len(sample["features"]), len(sample["tokens"])) == (12, 48)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

@@ -79,6 +79,12 @@ class WrongReader(Gru):
         return lambda state: 2 * super(WrongReader, self).reader(captions)(state)
 
 
+class ReaderSkipsAGradient(Gru):
+    def reader(self, captions):
+        read = super().reader(captions)
+        return lambda state: read({name: tensor.detach() for name, tensor in state.items()})
+
+
 @pytest.mark.parametrize(
     ("broken", "message"),
     [
@@ -92,6 +98,7 @@ class WrongReader(Gru):
         (IgnoresMask, "masking: "),
         (Detaches, "gradient: .*pseudo features"),
         (WrongReader, "fast paths: "),
+        (ReaderSkipsAGradient, "loss gradients: .*image.weight"),
     ],
 )
 def test_a_broken_decoder_gets_the_right_message(broken, message):

@@ -8,8 +8,8 @@ import torch
 from omegaconf import OmegaConf
 
 from fairseq_fsic import Captioner, host
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.host import fairseq_command
+from fairseq_fsic.storage.dataset import PreparedData
 from tests.commands import ROOT, TINY, call, checkpoint, generate, refused
 
 
@@ -83,7 +83,7 @@ def test_without_fairseq_the_install_command_is_printed(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("style", ["coupled", "decoupled"])
 def test_the_optimiser_clips_elements_and_decays_as_asked(style):
-    from fairseq_fsic.optimizer import FsicAdam
+    from fairseq_fsic.host.optimizer import FsicAdam
 
     settings = {"lr": [0.1], "weight_decay": 0.5, "decay_style": style, "clip_value": 0.1}
     weight = torch.nn.Parameter(torch.tensor([-1.0, 1.0]))

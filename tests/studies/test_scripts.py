@@ -3,8 +3,9 @@ import sys
 
 import torch
 
-from fairseq_fsic.core.objective import Objective, ObjectiveSettings, draw_student
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
+from fairseq_fsic.core.terms.term import draw_student
+from fairseq_fsic.storage.dataset import PreparedData
 from scripts.plain_update import plain_loss
 from tests import tiny
 from tests.commands import ROOT, TINY, call
@@ -19,9 +20,9 @@ def test_the_benchmarks_plain_version_computes_our_loss():
     for teacher in model.teachers:
         teacher.output.bias[tiny.EOS] -= 20  # the two searches differ in how captions end early
     settings = ObjectiveSettings(pseudo_beam=3, inner_steps=4, lambda_ramp_updates=0)
-    objective = Objective(settings, tiny.bridge(), 0)
+    objective = build_objective(settings, 0)
     torch.manual_seed(1)
-    ours, _ = objective(model, batch, 0)
+    ours, _ = objective.forward(model, batch, 0)
     torch.manual_seed(1)
     torch.testing.assert_close(plain_loss(model, batch, settings, draw_student(0, 0, 3)), ours)
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import comparison
 from fairseq_fsic.training.plan import make_plan, parse_flags
 from tests.commands import TINY, call, fsic, inputs, refused

@@ -1,0 +1,118 @@
+"""The one place where settings are checked against each other and against the data.
+
+Each setting's own range stands beside its declaration.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Any
+
+from fairseq_fsic.assembly.model import ModelSettings
+from fairseq_fsic.assembly.objective import ObjectiveSettings
+from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.retrieval.fitted import NO_TEXT
+from fairseq_fsic.retrieval.rewarded import BY_REWARD
+from fairseq_fsic.retrieval.sources import KINDS
+from fairseq_fsic.settings import read_settings
+from fairseq_fsic.storage.dataset import PreparedData
+
+GROUPS = (SampleSettings, ModelSettings, ObjectiveSettings)
+_INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"
+_PSEUDO_FEATURES = (
+    f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps {_INNER}"
+)
+_SEARCH = "pseudo_search pseudo_temperature"
+_DISTILLATION = (
+    f"{_SEARCH} pseudo_beam confidence distillation distill_after_updates distill_batch_size "
+    "distill_alone"
+)
+
+
+class Run(SimpleNamespace):
+    """All the settings of a run, and what follows from them on some data."""
+
+    def __init__(self, given: Mapping[str, Any], data: PreparedData) -> None:
+        super().__init__(**given)
+        for group in GROUPS:
+            vars(self).update(asdict(read_settings(group, given)))
+        self.has_text, self.has_pairs = data.has_text, data.counts["paired_images"] > 0
+        self.has_images = min(data.counts["unpaired_images"], self.unpaired_image_batch_size) > 0
+        self.has_captions = (
+            min(data.counts["unpaired_captions"], self.unpaired_caption_batch_size) > 0
+        )
+        self.distils = self.has_images and self.lambda_images > 0
+        self.retrieves = self.has_images and self.lambda_retrieved > 0
+        self.critical = self.distils and self.distillation == "self-critical"
+        self.rewards = self.critical or (self.distils and self.confidence in BY_REWARD)
+        self.inverts = self.has_captions and self.lambda_captions > 0
+        self.sources = set(self.pseudo_features.split(",")) if self.inverts else set()
+
+
+def refuse_conflicts(run: Run) -> None:
+    for wrong, message in _conflicts(run):
+        if wrong:
+            raise InputError(message)
+
+
+def idle_settings(run: Run) -> dict[str, str]:
+    """The settings that have no effect in this run, each with the reason."""
+    rules = [(names, why) for idle, why, names in _idle(run) if idle]
+    return {name: why for names, why in reversed(rules) for name in names.split()}
+
+
+def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
+    yield (
+        not set(run.pseudo_features.split(",")) <= set(KINDS),
+        f"--pseudo-features is {run.pseudo_features!r}, but must list {', '.join(KINDS)}",
+    )
+    yield (
+        run.pseudo_space == "projected" and run.sources - {"noise"},
+        "--pseudo-space projected needs --pseudo-features noise",
+    )
+    yield run.sources & {"text", "adapted"} and not run.has_text, NO_TEXT
+    if run.distils:
+        yield (
+            run.confidence == "advantage" and run.distillation != "hard",
+            "--confidence advantage needs --distillation hard",
+        )
+        yield (
+            run.critical and run.confidence != "sum",
+            "--distillation self-critical has its own weights: drop --confidence",
+        )
+        yield (
+            run.distillation == "mutual" and run.ensemble_size < 2,
+            "--distillation mutual needs an --ensemble-size of 2 or more",
+        )
+
+
+def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
+    yield (
+        not run.has_images,
+        "there are no unpaired images to learn from",
+        "unpaired_image_batch_size memory_images lambda_images lambda_retrieved "
+        f"retrieved_neighbours {_DISTILLATION}",
+    )
+    yield (
+        not run.has_captions,
+        "there are no unpaired captions to learn from",
+        "unpaired_caption_batch_size memory_captions lambda_captions caption_warmup_updates "
+        f"pseudo_regions {_PSEUDO_FEATURES}",
+    )
+    yield not run.has_pairs, "there are no pairs", "lambda_pairs"
+    yield not run.distils, "--lambda-images is 0", _DISTILLATION
+    yield run.critical, "--distillation self-critical searches as the model decodes", _SEARCH
+    yield not run.retrieves, "--lambda-retrieved is 0", "retrieved_neighbours"
+    yield not run.inverts, "--lambda-captions is 0", _PSEUDO_FEATURES
+    yield not run.inner_steps, "--inner-steps is 0", _INNER
+    yield "noise" not in run.sources, "--pseudo-features has no noise", "pseudo_sigma"
+    yield "borrowed" not in run.sources, "--pseudo-features borrows nothing", "borrow_neighbours"
+    yield run.feature_space == "raw", "--feature-space is raw", "signal feature_scale"
+    yield (
+        run.rerank != "retrieved" and not run.rewards,
+        "neither reranking nor distillation retrieves captions",
+        "rerank_neighbours",
+    )
+    yield run.ensemble_size == 1, "--ensemble-size is 1", "ensemble_mean deal"
+    yield not run.lambda_ramp_updates, "--lambda-ramp-updates is 0", "lambda_ramp_steps"

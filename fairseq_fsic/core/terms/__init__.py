@@ -1,0 +1,1 @@
+"""The paper's terms of the loss, one to a file."""

@@ -1,0 +1,64 @@
+"""A student learns unpaired captions from pseudo features that the teachers find (Eq. 6 to 8)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.inversion import InversionSettings, refine
+from fairseq_fsic.core.terms.term import Step, Term, TermSettings
+from fairseq_fsic.settings import setting
+
+
+@dataclass
+class NoiseSettings:
+    pseudo_sigma: float = setting(0.1, "sigma, the deviation of a noise pseudo feature", least=0)
+    pseudo_regions: int = setting(0, "regions in a pseudo feature; 0 is as the images", least=0)
+    pseudo_space: str = setting(
+        "backbone",
+        "a noise pseudo feature stands before or after the decoder's projection",
+        choices=("backbone", "projected"),
+    )
+
+
+@dataclass
+class CaptionSettings(TermSettings, InversionSettings, NoiseSettings):
+    lambda_captions: float = setting(1.0, "lambda_y, weight of the unpaired captions", least=0)
+
+
+def blank_feature(step: Step, settings: NoiseSettings) -> Tensor:
+    """Zeros in the shape of a pseudo feature, [R, D]."""
+    blank = step.model.blank(step.batch)
+    return blank.new_zeros(settings.pseudo_regions or len(blank), blank.size(1))
+
+
+class UnpairedCaptions(Term):
+    name = "captions"
+    Settings: ClassVar[type] = CaptionSettings
+
+    def active(self, step: Step) -> bool:
+        return step.batch.tokens is not None and self.settings.lambda_captions > 0
+
+    def weight(self, step: Step) -> float:
+        return self.ramp(step) * self.settings.lambda_captions
+
+    def loss(self, step: Step) -> Tensor:
+        tokens, settings = step.batch.tokens, self.settings
+        assert tokens is not None
+        # Packing waits for the GPU, so it comes before the inner loop keeps that busy.
+        dealt = self.deal(step, tokens)
+        captions = dealt[0][1] if len(dealt) == 1 else pack(tokens)
+        blank, projected = blank_feature(step, settings), settings.pseudo_space == "projected"
+        if projected:
+            blank = step.model.members()[0].project(blank[None])[0].to(blank.dtype)
+        start = self.start(step, blank)
+        features = refine(step.model.teachers, start, captions, settings, projected)
+        return self.cross_entropy_of_dealt(step, features, dealt, projected)
+
+    def start(self, step: Step, blank: Tensor) -> Images:
+        """Where the inner loop begins: z ~ N(0, sigma^2 I)."""
+        assert step.batch.tokens is not None
+        noise = torch.randn_like(blank.expand(len(step.batch.tokens), -1, -1))
+        return Images(self.settings.pseudo_sigma * noise)

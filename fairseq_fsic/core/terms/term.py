@@ -1,0 +1,117 @@
+"""What a term of the loss is, and what the terms share."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core import losses
+from fairseq_fsic.core.batches import Batch, Images, Packed, pack
+from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.settings import setting
+
+
+@dataclass
+class TermSettings:
+    caption_warmup_updates: int = setting(0, "first updates, on unpaired captions alone", least=0)
+    lambda_ramp_updates: int = setting(
+        2220, "updates in which the unpaired terms' weights rise from 0", least=0
+    )
+    lambda_ramp_steps: int = setting(
+        0, "stairs in the rise of the unpaired terms' weights; 0 is a straight line", least=0
+    )
+    deal: str = setting(
+        "one",
+        "one student gets a batch's unpaired data, or each a block",
+        choices=("one", "blocks"),
+    )
+    label_smoothing: float = setting(
+        0.0, "label smoothing of the cross entropy on real captions", least=0, most=1
+    )
+
+
+class Step(NamedTuple):
+    model: Any  # `Members`, or a subclass that has more for a term to use
+    batch: Batch
+    update: int
+    seed: int
+
+
+class Share(NamedTuple):
+    """The rows of an unpaired batch that a student gets, and the factor on its loss."""
+
+    student: int
+    rows: slice
+    factor: int
+
+
+def draw_student(seed: int, update: int, size: int) -> int:
+    """The same on every rank, in every micro-batch, and after a resume."""
+    return random.Random(f"{seed} {update}").randrange(size)
+
+
+def ramp(settings: TermSettings, joint_update: int) -> float:
+    length = settings.lambda_ramp_updates
+    stairs = settings.lambda_ramp_steps or length
+    return min(1.0, math.ceil((joint_update + 1) * stairs / length) / stairs) if length else 1.0
+
+
+def total(parts: list[Tensor]) -> Tensor:
+    return torch.stack(parts).sum()
+
+
+class Term:
+    name: ClassVar[str]  # the log shows it as loss_NAME
+    Settings: ClassVar[type] = TermSettings  # each field becomes a flag
+    alone = False  # while it is active, the other terms rest
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def active(self, step: Step) -> bool:
+        raise NotImplementedError
+
+    def weight(self, step: Step) -> float:
+        raise NotImplementedError
+
+    def loss(self, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def ramp(self, step: Step) -> float:
+        """The share of its weight that an unpaired term has by now."""
+        warmup = 0 if step.batch.tokens is None else self.settings.caption_warmup_updates
+        return ramp(self.settings, step.update - warmup)
+
+    def shares(self, step: Step, count: int) -> list[Share]:
+        size = len(step.model.students)
+        first = draw_student(step.seed, step.update, size)
+        if self.settings.deal == "one":
+            return [Share(first, slice(None), size)]
+        return [Share((first + m) % size, slice(m, None, size), 1) for m in range(min(size, count))]
+
+    def cross_entropy(
+        self, student: Decoder, images: Images, captions: Packed, projected: bool = False
+    ) -> Tensor:
+        rows = student.read(images, captions, projected)
+        loss = losses.cross_entropy(captions.targets, smoothing=self.settings.label_smoothing)
+        return losses.summed_loss(rows, student.head(), loss) / len(rows)
+
+    def cross_entropy_of_all(self, step: Step, images: Images, captions: Packed) -> Tensor:
+        return total([self.cross_entropy(one, images, captions) for one in step.model.students])
+
+    def deal(self, step: Step, tokens: Tensor) -> list[tuple[Share, Packed]]:
+        return [(share, pack(tokens[share.rows])) for share in self.shares(step, len(tokens))]
+
+    def cross_entropy_of_dealt(
+        self, step: Step, images: Images, dealt: list[tuple[Share, Packed]], projected: bool = False
+    ) -> Tensor:
+        student = step.model.student
+        return total(
+            [
+                factor * self.cross_entropy(student(m), images.select(rows), captions, projected)
+                for (m, rows, factor), captions in dealt
+            ]
+        )

@@ -1,0 +1,47 @@
+"""From the prepared data's arrays to what the method takes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_fsic.core.batches import Batch, Images
+from fairseq_fsic.data.sample import SampleSettings, draw_sample
+from fairseq_fsic.data.streams import Arrays
+from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.storage.dataset import PreparedData
+
+DECODE_BATCH = 50
+
+
+def as_tensors(arrays: Arrays) -> dict[str, Any]:
+    return {name: a if a is None else torch.from_numpy(a) for name, a in arrays.items()}
+
+
+def as_images(part: dict[str, Any]) -> Images:
+    return Images(part["features"], part["mask"])
+
+
+def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
+    """Samples are plain dictionaries, as fairseq would turn named tuples into bare ones."""
+    pairs, images = sample["pairs"], sample.get("images")
+    unpaired = None if images is None else as_images(images)
+    captions = sample.get("captions", {})
+    return Batch(as_images(pairs), pairs["tokens"], pairs["image"], unpaired, **captions)
+
+
+def stored_images(data: PreparedData, rows: np.ndarray) -> Iterator[Images]:
+    for start in range(0, len(rows), DECODE_BATCH):
+        yield as_images(as_tensors(data.store.batch(rows[start : start + DECODE_BATCH])))
+
+
+def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) -> FittedParts:
+    def sample() -> TrainingSample:
+        part = as_tensors(draw_sample(data, settings))
+        scored_as = torch.tensor(data.vocabulary.scored_as())
+        return TrainingSample(
+            as_images(part), part["tokens"], part["text"], part["owners"], scored_as
+        )
+
+    return FittedParts(sample, retrieve_by)

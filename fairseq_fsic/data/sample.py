@@ -1,0 +1,44 @@
+"""A bounded sample of the training data, for what is fitted from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairseq_fsic.data.streams import Arrays, StreamSettings
+from fairseq_fsic.settings import setting
+from fairseq_fsic.storage.dataset import PreparedData
+
+MOST_PAIRED_CAPTIONS = 5000  # the predictor inverts a matrix of this size
+MOST_IMAGE_BYTES = 2**28
+
+
+@dataclass
+class SampleSettings(StreamSettings):
+    memory_captions: int = setting(50_000, "most unpaired captions to retrieve from", least=0)
+    memory_images: int = setting(20_000, "most unpaired images to centre on or borrow", least=0)
+
+
+def draw_sample(data: PreparedData, settings: SampleSettings) -> Arrays:
+    """The same for every seed. A stream that is switched off gives nothing."""
+    generator = np.random.default_rng(0)
+
+    def some(rows: np.ndarray, count: int) -> np.ndarray:
+        return rows if count >= len(rows) else np.sort(generator.choice(rows, count, replace=False))
+
+    image_bytes = 2 * data.store.size * int(np.diff(data.store.offsets["images"]).max())
+    room = max(1, MOST_IMAGE_BYTES // image_bytes)
+    share = min(1, MOST_PAIRED_CAPTIONS / data.counts["paired_captions"])
+    images = data.split("train").rows
+    images = some(images, min(room, max(1, int(share * len(images)))))
+    captions, owners = data.captions_of(images)
+    if settings.unpaired_image_batch_size:
+        unpaired = some(data.unpaired_image_rows, min(room, settings.memory_images))
+        images = np.concatenate([images, unpaired])
+    if settings.unpaired_caption_batch_size:
+        unpaired = some(data.unpaired_caption_rows, settings.memory_captions)
+        captions = np.concatenate([captions, unpaired])
+    return data.store.batch(images) | {
+        "tokens": data.tokens(captions, settings.max_caption_length),
+        "text": data.text_features(captions) if data.has_text else None,
+        "owners": owners,
+    }

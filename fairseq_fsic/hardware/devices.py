@@ -1,0 +1,71 @@
+"""Which device and precision frozen models run in."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.hardware.products import linear
+
+log = logging.getLogger(__name__)
+
+BF16_GAIN = 1.3  # for less, exact float32 is the better deal
+
+
+def default_device(asked: str | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if asked is None:
+        warn_of_idle_card()
+        return torch.device(next((name for name, there in present.items() if there), "cpu"))
+    device = torch.device(asked)
+    if not present.get(device.type, True):
+        raise InputError(f"--device is {asked}, but torch sees no such GPU")
+    return device
+
+
+@cache
+def warn_of_idle_card() -> None:
+    if not torch.cuda.is_available() and shutil.which("nvidia-smi"):
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs only"
+        log.warning(
+            "This machine has NVIDIA's driver, but torch %s (built for %s) can use no card, so "
+            "the CPU does the work. Compare `nvidia-smi` with the builds at pytorch.org.",
+            torch.__version__,
+            build,
+        )
+
+
+@cache
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where it is measured to be clearly faster. GPUs stay in float32."""
+    if device.type != "cpu":
+        return torch.float32
+    x, weight = torch.ones(128, 768), torch.ones(768, 768)
+    half = x.bfloat16(), weight.bfloat16()
+    gain = _seconds(lambda: linear(x, weight)) / _seconds(lambda: linear(*half))
+    return torch.bfloat16 if gain > BF16_GAIN else torch.float32
+
+
+def dtype_for(precision: str, device: torch.device) -> torch.dtype:
+    named = {"float32": torch.float32, "bf16": torch.bfloat16}
+    return fastest_dtype(device) if precision == "auto" else named[precision]
+
+
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    name = {"cpu": "the CPU", "mps": "Apple's GPU"}.get(device.type)
+    name = name or torch.cuda.get_device_properties(device).name
+    return f"{name} in {str(dtype).removeprefix('torch.')}"
+
+
+def _seconds(work: Callable[[], Tensor]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(8))

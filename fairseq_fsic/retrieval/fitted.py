@@ -1,0 +1,95 @@
+"""All that is measured from the training data, not learned. A part is fitted at first use."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.retrieval.adaptation import fit_correction
+from fairseq_fsic.retrieval.embedders import Adapted, Embedder, Predictor, TextEmbedder
+from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.retrieval.space import FeatureSpace
+
+log = logging.getLogger(__name__)
+
+LEAST_COSINE, MOST_COSINE = 0.1, 0.9  # a handful of pairs can measure anything
+NO_TEXT = (
+    "this data set has no text embeddings. Prepare it with an image-text --encoder that "
+    "understands its captions, or train with --recipe fast"
+)
+
+
+class TrainingSample(NamedTuple):
+    """A bounded sample of the training data. The paired images and captions come first."""
+
+    images: Images
+    tokens: Tensor  # [N, T]
+    text: Tensor | None  # [N, D] the captions' embeddings
+    owners: Tensor  # the image of each paired caption
+    scored_as: Tensor  # [V] each token without its letter case, or padding for punctuation
+
+
+class FittedParts:
+    def __init__(self, sample: Callable[[], TrainingSample], retrieve_by: str) -> None:
+        self._draw, self.retrieve_by = sample, retrieve_by
+        self._embedders: dict[str, Embedder] = {}
+        self._memories: dict[Embedder, CaptionMemory] = {}
+
+    @cached_property
+    def sample(self) -> TrainingSample:
+        return self._draw()
+
+    @cached_property
+    def space(self) -> FeatureSpace:
+        space = FeatureSpace(self.sample.images.features.size(2), centred=True)
+        space.fit(self.sample.images)
+        return space
+
+    @cached_property
+    def directions(self) -> Tensor:
+        return torch.cat([self.space.directions(part) for part in self.sample.images.split(256)])
+
+    @cached_property
+    def signal(self) -> float:
+        """If captions and images are one signal plus noise, their cosine is its share squared."""
+        return (
+            min(max(self.embedder(self.retrieve_by).pair_cosine, LEAST_COSINE), MOST_COSINE) ** 0.5
+        )
+
+    def embedder(self, kind: str) -> Embedder:
+        if kind not in self._embedders:
+            self._embedders[kind] = self._fit_embedder(kind)
+        return self._embedders[kind]
+
+    @property
+    def memory(self) -> CaptionMemory:
+        return self._memory_by(self.embedder(self.retrieve_by))
+
+    def _memory_by(self, embedder: Embedder) -> CaptionMemory:
+        if embedder in self._memories:
+            return self._memories[embedder]
+        _, tokens, text, *_ = self.sample
+        memory = self._memories[embedder] = CaptionMemory()
+        parts = (slice(start, start + 4096) for start in range(0, len(tokens), 4096))
+        keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
+        memory.fill(tokens, torch.cat(keys), embedder.basis, self.sample.scored_as)
+        return memory
+
+    def _fit_embedder(self, kind: str) -> Embedder:
+        _, tokens, text, owners, scored_as = self.sample
+        paired = self.directions[: int(owners.max()) + 1]
+        if kind == "predicted":
+            return Predictor(tokens, tokens[: len(owners)], owners, paired, len(scored_as))
+        if kind == "adapted":
+            plain = self.embedder("text")
+            correction = fit_correction(self._memory_by(plain), paired, owners)
+            log.info("the text side is %s", "adapted to the pairs" if correction else "kept as is")
+            return Adapted(plain, *correction) if correction else plain
+        if text is None:
+            raise InputError(NO_TEXT)
+        return TextEmbedder(text, text[: len(owners)], paired[owners])

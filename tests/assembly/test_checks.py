@@ -1,0 +1,61 @@
+import pytest
+
+from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.studies.comparison import Study
+from fairseq_fsic.studies.variants import VARIANTS
+from tests.commands import ROOT, TINY, fsic
+
+
+@pytest.mark.parametrize(
+    ("given", "idle", "used"),
+    [
+        (
+            {"distillation": "self-critical"},
+            "pseudo_search pseudo_temperature",
+            "rerank_neighbours",
+        ),
+        ({}, "signal feature_scale rerank_neighbours", "pseudo_search inner_lr deal"),
+        ({"feature_space": "centred", "inner_steps": 0}, "inner_lr", "signal feature_scale"),
+        ({"unpaired_caption_batch_size": 0}, "inner_steps pseudo_features", "confidence"),
+    ],
+)
+def test_settings_without_effect_are_known(data, given, idle, used):
+    found = idle_settings(Run(given, PreparedData(data)))
+    assert found.keys() >= set(idle.split()) and not found.keys() & set(used.split())
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"confidence": "advantage"}, "needs --distillation hard"),
+        ({"distillation": "mutual", "ensemble_size": 1}, "2 or more"),
+        ({"pseudo_space": "projected", "pseudo_features": "predicted"}, "needs --pseudo-features"),
+        ({"pseudo_features": "noise,dreamt"}, "must list"),
+        ({"decode_lenpen": float("nan")}, "finite"),
+    ],
+)
+def test_conflicts_are_refused(data, given, message):
+    with pytest.raises(InputError, match=message):
+        refuse_conflicts(Run(given, PreparedData(data)))
+
+
+def test_only_the_users_own_idle_flags_get_a_warning(data, tmp_path):
+    command = ["train", data, "--recipe", "paper-tiny", "--save-dir", tmp_path, *TINY]
+    printed = fsic(*command, "--signal", 0.5).err
+    assert "--signal has no effect: --feature-space is raw." in printed
+    assert printed.count("has no effect") == 1
+
+
+def test_compare_skips_variants_that_change_nothing(data, tmp_path):
+    def skipped(folder, recipe, variants):
+        return Study(PreparedData(folder), tmp_path, recipe, {}).distinct(list(variants))[1]
+
+    same = "mean-teacher no-cr no-distillation no-inner-loop pseudo-label mutual-learning".split()
+    assert skipped(data, "fast", VARIANTS) == dict.fromkeys(same, "all")
+    assert skipped(data, "paper", VARIANTS) == {}
+    assert skipped(data, "fast", ["pairs", "mean-teacher/pairs"]) == {"mean-teacher/pairs": "pairs"}
+    with_text = ROOT / "tests" / "fixtures" / "version1" / "aligned" / "data"
+    asked = ["pairs", "mean-teacher", "no-distillation", "no-inner-loop"]
+    assert list(skipped(with_text, "aligned", asked)) == ["mean-teacher", "no-inner-loop"]

@@ -1,0 +1,182 @@
+import gzip
+import json
+
+import pytest
+from PIL import Image
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.captions import read_captions, read_corpus
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.tables import ReadOptions, format_table
+from tests.commands import real
+
+CLEAN = {"a.jpg": ["A dog, running", "Two dogs"], "猫 1.png": ["Ein Käfer"]}
+RECORDS = [{"file_name": name, "text": captions} for name, captions in CLEAN.items()]
+ROWS = 'a.jpg,"A dog, running"\na.jpg,Two dogs\n猫 1.png,Ein Käfer\n'
+BARE = "a.jpg{0}A dog, running\na.jpg{0}Two dogs\n猫 1.png{0}Ein Käfer\n".format
+SAVED = {
+    "csv": "image,caption\n" + ROWS,
+    "excel": "\ufeffsep=;\r\nImage;CAPTION\r\n" + BARE(";").replace("\n", "\r\n") + ";\r\n",
+    "title and empty rows": "My photos, 2024\n\n,\nFile Name,Text\n\n" + ROWS + "\n,\n",
+    "old mac": "image,caption\r" + ROWS.replace("\n", "\r"),
+    "tabs": "image_name\tcomment\n" + BARE("\t"),
+    "pipes": "image_name| comment_number| comment\n" + BARE("| 0| "),
+    "wide": 'caption_0,caption_1,image\n"A dog, running",Two dogs,./a.jpg\nEin Käfer,,猫 1.png',
+    "decomposed": "image,caption\n" + ROWS.replace("ä", "a\u0308"),
+    "line break in a cell": "image,caption\n" + ROWS.replace("dog, running", "dog,\nrunning"),
+    "two files in one": "image,caption\n" + ROWS.replace("猫", "image,caption\n猫"),
+    "token file": BARE("#0\t"),
+    "token file with spaces": BARE("#zhc#1 "),
+    "json lines": "\n\n".join(map(json.dumps, RECORDS)),
+    "json list": json.dumps(RECORDS, indent=2),
+    "karpathy": json.dumps(
+        {
+            "images": [
+                {"filename": n, "sentences": [{"raw": c} for c in cs]} for n, cs in CLEAN.items()
+            ]
+        }
+    ),
+    "coco": json.dumps(
+        {
+            "images": [{"id": i, "file_name": name} for i, name in enumerate(CLEAN)],
+            "annotations": [
+                {"image_id": i, "caption": f"{c}\n"}
+                for i, cs in enumerate(CLEAN.values())
+                for c in cs
+            ],
+        }
+    ),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, findings=None, **options):
+        path = tmp_path / "captions.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_captions(path, ReadOptions(**options), findings or Findings())
+
+    return read
+
+
+def by_name(entries):
+    return {entry.name: entry.captions for entry in entries}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_way_of_saving_gives_the_clean_result(read, form):
+    findings = Findings()
+    assert by_name(read(SAVED[form], findings)) == CLEAN
+    assert not findings.items
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (ROWS, "no image column and caption column"),
+        ("image,caption,comment\na,b,c", "--caption-column"),
+        ('image,caption\na.jpg,"open\nb.jpg,two', "line 2: a quote"),
+        ("image,caption\na.jpg,Käfer".encode("cp1252"), "--encoding"),
+        ("image,caption\n".encode("utf-16-le"), "--encoding"),
+        (b"PK\x03\x04", "Save it as CSV"),
+        ("image,caption\na.jpg," + "x" * 20_000, "line 2: longer than 10,000"),
+        ("[" * 100_000, "nested more than 32"),
+        ("[" * 33 + "]" * 33, "nested more than 32"),
+        ('{"images": [', "not valid JSON"),
+        ('{"images": [{"filename": "a.jpg"}]}', "lacks 'sentences'"),
+        ('{"images": [{"id": 1}, {"id": 1}], "annotations": []}', "id 1 is repeated"),
+        ('{"image": "a.jpg", "caption": 7}', "must be text"),
+        ("image,caption,split\na.jpg,x,train\na.jpg,y,test", "two splits"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_bad_input_names_the_file_and_the_cause(read, content, message):
+    with pytest.raises(InputError, match=f"captions.txt.*{message}"):
+        read(content)
+
+
+def test_flags_name_columns_and_the_encoding(read):
+    content = "Foto;Notiz;text\na.jpg;Käfer;x".encode("cp1252")
+    entries = read(content, encoding="cp1252", image_column="foto", caption_columns=("Notiz",))
+    assert by_name(entries) == {"a.jpg": ["Käfer"]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "image_name| comment_number| comment\na.jpg| 4   A dog runs\nb.jpg| 0| fine",
+        "image,caption\na.jpg,A dog, running\nb.jpg,fine",
+        "image,caption\n,merged cell\nb.jpg,fine",
+    ],
+)
+def test_a_broken_row_is_named_and_the_others_are_kept(read, content):
+    findings = Findings()
+    assert by_name(read(content, findings)) == {"b.jpg": ["fine"]}
+    assert "line 2" in findings.summary()[0]
+
+
+def test_quotes_are_plain_text_in_token_files_and_raw_tsv(read):
+    for content in ('a.jpg#0\t"Stop" sign', 'image\tcaption\na.jpg\t"Stop" sign'):
+        assert read(content)[0].captions == ['"Stop" sign']
+
+
+def test_karpathy_ids_paths_and_splits(read):
+    images = [
+        {"filename": "a.jpg", "filepath": "val2014", "imgid": 5, "cocoid": 9, "split": "restval"},
+        {"filename": "b.jpg", "imgid": 0, "split": "val"},
+    ]
+    entries = read(json.dumps({"images": [image | {"sentences": []} for image in images]}))
+    assert [(e.name, e.id, e.split) for e in entries] == [
+        ("val2014/a.jpg", 9, "train"),
+        ("b.jpg", 0, "valid"),
+    ]
+
+
+def test_split_lists_beside_a_token_file(read, tmp_path):
+    (tmp_path / "Flickr_8k.trainImages.txt").write_text("a.jpg\n")
+    (tmp_path / "Flickr_8k.devImages.txt").write_text("b.jpg\n")
+    findings = Findings()
+    entries = read("a.jpg#0\tx\nb.jpg#0\ty\nc.jpg.1#0\tz", findings)
+    assert [entry.split for entry in entries] == ["train", "valid"]
+    assert "c.jpg.1" in findings.summary()[0]
+
+
+def test_sidecars_and_image_folders(tmp_path):
+    for name in ("a.jpg", "b.JPG", "c.png"):
+        Image.new("RGB", (2, 2)).save(tmp_path / name)
+    (tmp_path / "a.txt").write_text("one\n\ntwo\n")
+    (tmp_path / "c.txt").write_text("")
+    found = by_name(read_captions(tmp_path, ReadOptions(), Findings()))
+    assert found == {"a.jpg": ["one", "two"], "b.JPG": [], "c.png": []}
+    (tmp_path / "metadata.csv").write_text("file_name,text\nb.JPG,three")
+    assert by_name(read_captions(tmp_path, ReadOptions(), Findings())) == {"b.JPG": ["three"]}
+
+
+def test_a_gzipped_corpus(tmp_path):
+    (path := tmp_path / "corpus").write_bytes(gzip.compress("a\u2028b\r\n\r\n c \n".encode()))
+    assert read_corpus(path, "utf-8") == ["a b", "c"]
+
+
+def test_formulas_stay_text_and_read_back(read):
+    captions = ["=1+1", "@home", "-5 degrees", "'=quoted", "'tis"]
+    table = format_table([("image", "caption"), *(("a.jpg", text) for text in captions)])
+    assert ",=" not in table and ",@" not in table and ",-" not in table
+    assert read(table)[0].captions == captions
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "count"),
+    [
+        ("formats/coco-captions.json", "000000397133.jpg", 5),
+        ("formats/flickr30k-results.csv", "10082347.jpg", 5),
+        ("formats/flickr8k-chinese.txt", "667626_18933d713e.jpg", 5),
+        ("formats/kaggle-captions.txt", "1000268201_693b08cb0e.jpg", 5),
+        ("formats/metadata.jsonl", "下載 (1).jpg", 1),
+        ("flickr8k/Flickr8k.token.txt", "1000268201_693b08cb0e.jpg", 5),
+        ("ucm/dataset_ucm.json", "1.jpg", 5),
+    ],
+)
+def test_files_as_found_in_public(name, first, count):
+    entry = read_captions(real(name), ReadOptions(), Findings())[0]
+    assert (entry.name, len(entry.captions)) == (first, count)

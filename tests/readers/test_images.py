@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fairseq_fsic.encoders.encoder import Encoder
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.images import check_image, load_image
+
+
+@pytest.fixture
+def picture(scenes):
+    return Image.open(scenes / "images" / "test-0.png").crop((0, 10, 96, 90))
+
+
+def cosine(*pictures):
+    a, b = (features[0].astype(float) for features in Encoder("pixels").images(pictures))
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [
+        *[("L", "x.png"), ("P", "x.gif"), ("1", "x.png"), ("RGBA", "x.png"), ("LA", "x.png")],
+        *[("CMYK", "x.jpg"), ("RGB", "x.tif"), ("RGB", "x.webp"), ("RGB", "x.JPG")],
+    ],
+)
+def test_other_modes_and_formats_are_close_to_their_rgb_twin(picture, tmp_path, mode, name):
+    converted = picture.convert(mode)
+    converted.save(tmp_path / name, **({} if name == "x.tif" else {"quality": 98}))
+    assert cosine(tmp_path / name, converted.convert("RGB")) > 0.98
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.tif"])
+def test_16_bits_are_scaled(picture, tmp_path, name):
+    grey = np.asarray(picture.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
+    assert np.array_equal(np.asarray(load_image(tmp_path / name, 64))[..., 1], grey)
+
+
+def test_exif_rotation_is_undone(picture, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "x.png", exif=exif)
+    assert np.array_equal(load_image(tmp_path / "x.png", 64), picture)
+
+
+def test_huge_and_tiny_images(picture, tmp_path):
+    picture.resize((8000, 6000), Image.Resampling.NEAREST).save(tmp_path / "huge.jpg")
+    assert load_image(tmp_path / "huge.jpg", 224).size == (1000, 750)
+    assert cosine(tmp_path / "huge.jpg", picture) > 0.98
+    assert np.isfinite(next(Encoder("pixels").images([Image.new("RGB", (1, 1))]))).all()
+
+
+@pytest.mark.parametrize("side", [10_000, 20_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    (tmp_path / "x.pbm").write_bytes(b"P4 %d %d " % (side, side))
+    with pytest.raises(InputError, match="more than 80,000,000 pixels"):
+        check_image(tmp_path / "x.pbm")
