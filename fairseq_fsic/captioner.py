@@ -19,6 +19,7 @@ from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.data.batching import DECODE_BATCH, stored_images
 from fairseq_fsic.encoders.encoder import Encoder, Picture, default_device
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.pretrained.data import seen_by
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.exports import read_model
 from fairseq_fsic.storage.model_io import ModelIO
@@ -84,7 +85,9 @@ class Captioner:
     ) -> list[list[Caption]]:
         """As `candidates`, for rows of a data set's feature store."""
         self.interface.require_features(data)
-        found = self._decode(stored_images(data, rows), n, agreement)
+        found = self._decode(
+            stored_images(seen_by(self.interface.vocabulary, data), rows), n, agreement
+        )
         return list(tqdm(found, "Captioning", len(rows), delay=2))
 
     def _encode(self, images: Sequence[Picture] | Picture) -> Iterator[Images]:

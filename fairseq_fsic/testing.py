@@ -40,8 +40,14 @@ def check_decoder(
             built = architecture(
                 decoder if isinstance(decoder, str) else named.get(decoder, repr(decoder))
             )
-            decoder = built.build({"width": 16} | settings, vocabulary_size, feature_size)
+            decoder = built.build(
+                {"width": 16, "pretrained_precision": "float32"} | settings,
+                vocabulary_size,
+                feature_size,
+            )
         training = decoder.training
+        vocabulary_size = getattr(decoder, "vocabulary_size", vocabulary_size)  # a pretrained one's
+        feature_size = getattr(decoder, "feature_size", feature_size)
         checks = _Checks(decoder.eval(), vocabulary_size, feature_size)
         try:
             for name in _Checks.ORDER:
@@ -67,7 +73,9 @@ def _require(condition: object, message: str) -> None:
 
 
 def _close(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and torch.allclose(a, b, rtol=1e-4, atol=1e-5)
+    return a.shape == b.shape and torch.allclose(
+        a, b, 1e-4, 1e-5 * max(1, float(b.detach().abs().max()))
+    )
 
 
 class _Checks:

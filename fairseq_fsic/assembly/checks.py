@@ -11,14 +11,16 @@ from typing import Any
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.decoders.registry import DecoderSettings
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
 from fairseq_fsic.retrieval.fitted import NO_TEXT
 from fairseq_fsic.retrieval.rewarded import BY_REWARD
 from fairseq_fsic.retrieval.sources import KINDS
 from fairseq_fsic.settings import read_settings
 from fairseq_fsic.storage.dataset import PreparedData
 
-GROUPS = (SampleSettings, ModelSettings, ObjectiveSettings)
+GROUPS = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
 _INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"
 _PSEUDO_FEATURES = (
     f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps {_INNER}"
@@ -42,6 +44,7 @@ class Run(SimpleNamespace):
         self.has_captions = (
             min(data.counts["unpaired_captions"], self.unpaired_caption_batch_size) > 0
         )
+        self.pretrained = PRETRAINED in (given.get("_name"), given.get("arch"))
         self.distils = self.has_images and self.lambda_images > 0
         self.retrieves = self.has_images and self.lambda_retrieved > 0
         self.critical = self.distils and self.distillation == "self-critical"
@@ -72,6 +75,16 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
         "--pseudo-space projected needs --pseudo-features noise",
     )
     yield run.sources & {"text", "adapted"} and not run.has_text, NO_TEXT
+    yield (
+        not (run.has_pairs or (run.has_images and run.has_captions)),
+        "without pairs, training needs both unpaired images and unpaired captions",
+    )
+    if run.pretrained:
+        yield (
+            run.sources - {"noise", "borrowed"} or run.feature_space != "raw",
+            f"{PRETRAINED} reads its own vision tokens, so it takes only --feature-space raw and "
+            "--pseudo-features borrowed or noise. Start from --recipe pretrained",
+        )
     if run.distils:
         yield (
             run.confidence == "advantage" and run.distillation != "hard",
@@ -91,7 +104,8 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     yield (
         not run.has_images,
         "there are no unpaired images to learn from",
-        "unpaired_image_batch_size memory_images lambda_images lambda_retrieved "
+        "unpaired_image_batch_size max_unpaired_images memory_images lambda_images "
+        "lambda_retrieved "
         f"retrieved_neighbours {_DISTILLATION}",
     )
     yield (
@@ -114,5 +128,9 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
         "neither reranking nor distillation retrieves captions",
         "rerank_neighbours",
     )
+    yield run.rerank != "retrieved", "--rerank is not retrieved", "rerank_consensus"
+    yield run.rerank == "none", "--rerank is none", "decode_search decode_temperature"
+    yield run.decode_search == "beam", "--decode-search is beam", "decode_temperature"
+    yield run.pretrained, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
     yield run.ensemble_size == 1, "--ensemble-size is 1", "ensemble_mean deal"
     yield not run.lambda_ramp_updates, "--lambda-ramp-updates is 0", "lambda_ramp_steps"

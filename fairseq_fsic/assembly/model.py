@@ -1,7 +1,7 @@
 """The paper's students and teachers, with all that is fitted from the data. It captions images."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,10 +13,14 @@ from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.core.symbols import PAD
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.embedders import EMBEDDERS
+from fairseq_fsic.retrieval.familiarity import Familiarity
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import MOST_BEAM, setting
+
+TOP_K = 20  # tokens that a sampled candidate chooses among
+LOGITS_AT_ONCE = 2**24
 
 
 @dataclass
@@ -43,6 +47,15 @@ class ModelSettings(MemberSettings):
         least=1,
         most=MOST_BEAM,
     )
+    rerank_consensus: float = setting(
+        0.0, "beside retrieved captions, reranking gives the other candidates this weight", least=0
+    )
+    decode_search: str = setting(
+        "beam",
+        "how candidates for reranking are found; sampling is seeded",
+        choices=("beam", "sampling"),
+    )
+    decode_temperature: float = setting(0.7, "temperature of sampled candidates", least=0.01)
     plain_beam: int = setting(
         0, "beam size without reranking; 0 is --decode-beam", least=0, most=MOST_BEAM
     )
@@ -59,6 +72,8 @@ class CaptionModel(Members):
         centred = settings.feature_space == "centred"
         self.space = FeatureSpace(feature_size, centred, settings.feature_scale)
         self.memory = None if settings.rerank == "none" else CaptionMemory()
+        self.familiarity = Familiarity()
+        self.vocabulary_size = 1
 
     @property
     def device(self) -> torch.device:
@@ -68,6 +83,7 @@ class CaptionModel(Members):
         """Take from the training data what is measured, not learned."""
         self.fitted = fitted
         self.space.load_state_dict(fitted.space.state_dict())
+        self.familiarity.fit(fitted.sample.images)
         if self.space.centred:
             self.space.signal.fill_(self.settings.signal or fitted.signal)
         if self.memory is not None:
@@ -102,12 +118,18 @@ class CaptionModel(Members):
             bias.copy_(logits - logits.mean())
 
     def default_search(self, rerank: bool = True) -> Search:
-        settings, beam = self.settings, self.settings.decode_beam
+        settings = self.settings
+        options = Search(
+            settings.decode_beam, settings.decode_max_len, lenpen=settings.decode_lenpen
+        )
         if self.memory is None or not rerank:
-            beam = settings.plain_beam or beam
-        return Search(beam, settings.decode_max_len, lenpen=settings.decode_lenpen)
+            return replace(options, beam=settings.plain_beam or options.beam)
+        if settings.decode_search == "sampling":
+            return replace(
+                options, sampling=True, temperature=settings.decode_temperature, top_k=TOP_K, seed=0
+            )
+        return options
 
-    @torch.no_grad()
     def caption(
         self,
         images: Images,
@@ -117,15 +139,35 @@ class CaptionModel(Members):
     ) -> Hypotheses:
         """Captions for features as the store holds them, the best first."""
         options = options or self.default_search(rerank)
-        found = search(self.ensemble(members), self.for_decoding(images), options)
-        if self.memory is None or not rerank or options.sampling:
+        found = self.propose(images, options, members)
+        if self.memory is None or not rerank or (options.sampling and options.seed is None):
             return found
+        return best_first(found, self.merit(found.tokens, images))[0]
+
+    @torch.no_grad()
+    def propose(
+        self, images: Images, options: Search, members: Iterable[Decoder] | None = None
+    ) -> Hypotheses:
+        ensemble = self.ensemble(members)
+        parts = images.split(max(1, LOGITS_AT_ONCE // (options.beam * self.vocabulary_size)))
+        found = [search(ensemble, self.for_decoding(part), options) for part in parts]
+        return Hypotheses(*map(torch.cat, zip(*found, strict=True)))
+
+    def merit(self, tokens: Tensor, images: Images) -> Tensor:
+        """The CIDEr that each candidate [B, K, T] can expect, by the reranker's references."""
+        assert self.memory is not None
         if self.settings.rerank == "candidates":
-            merit = self.memory.cider_with_each_other(found.tokens)
-        else:
-            directions = self.space.directions(images)
-            merit = self.memory.cider_with_neighbours(
-                found.tokens, directions, self.settings.rerank_neighbours
-            )
-        merit = merit.masked_fill(found.scores.isneginf(), -1)
-        return found.take(merit.argsort(dim=1, descending=True, stable=True))
+            return self._consensus(tokens)
+        merit, weight = self.reward(tokens, images), self.settings.rerank_consensus
+        return (merit + weight * self._consensus(tokens)) / (1 + weight) if weight else merit
+
+    def _consensus(self, tokens: Tensor) -> Tensor:
+        return self.training_memory().cider_with_each_other(tokens) / max(1, tokens.size(1) - 1)
+
+
+def best_first(found: Hypotheses, merit: Tensor) -> tuple[Hypotheses, Tensor]:
+    """In the order of merit. A caption that was found again counts as not found."""
+    again = found.tokens[:, :, None].eq(found.tokens[:, None]).all(3).tril(-1).any(2)
+    found = found._replace(scores=found.scores.masked_fill(again, -torch.inf))
+    merit, order = merit.masked_fill(found.scores.isneginf(), -1).sort(descending=True, stable=True)
+    return found.take(order), merit

@@ -15,7 +15,9 @@ def widen(tensor: Tensor) -> Tensor:
 
 def combine(logits: list[Tensor], geometric: bool = False) -> Tensor:
     """Log-probabilities of the mean of the members' probabilities, or of their logits."""
-    if geometric or len(logits) == 1:
+    if len(logits) == 1:
+        return logits[0].log_softmax(-1, dtype=torch.promote_types(logits[0].dtype, torch.float32))
+    if geometric:
         total = sum(map(widen, logits[1:]), widen(logits[0]))
         return (total / len(logits)).log_softmax(-1)
     total = sum((widen(member).softmax(-1) for member in logits[1:]), widen(logits[0]).softmax(-1))

@@ -13,6 +13,8 @@ from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import MOST_BEAM, setting
 
+MOST_LENPEN = 10
+
 
 @dataclass
 class MemberSettings:
@@ -23,7 +25,10 @@ class MemberSettings:
     )
     decode_beam: int = setting(5, "captions that the search keeps", least=1, most=MOST_BEAM)
     decode_lenpen: float = setting(
-        0.0, "the search divides by a caption's length to this power", least=-10, most=10
+        0.0,
+        "the search divides by a caption's length to this power",
+        least=-MOST_LENPEN,
+        most=MOST_LENPEN,
     )
     decode_max_len: int = setting(20, "most tokens that the search writes", least=1, most=1000)
 
@@ -66,3 +71,11 @@ class Members(nn.Module):
 
     def ensemble(self, members: Iterable[Decoder] | None = None) -> Ensemble:
         return Ensemble(members or self.teachers, self.settings.ensemble_mean == "logits")
+
+
+def check_search(beam: int | None, lenpen: float) -> None:
+    """The limits of the decoding settings, for the flags that override them."""
+    if not 0 <= (beam or 0) <= MOST_BEAM:
+        raise InputError(f"--beam and --nbest must be from 1 to {MOST_BEAM}, not {beam}")
+    if not abs(lenpen) <= MOST_LENPEN:
+        raise InputError(f"--lenpen is {lenpen}, but must be from {-MOST_LENPEN} to {MOST_LENPEN}")

@@ -1,7 +1,7 @@
 """Batched beam search and sampling."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -25,6 +25,7 @@ class Search:
     sampling: bool = False
     top_k: int = 0
     top_p: float = 0.0
+    seed: int | None = None  # every image then draws the same lots, and one sample is greedy
 
 
 class Hypotheses(NamedTuple):
@@ -70,9 +71,10 @@ def _beam_search(ensemble: Ensemble, images: Images, options: Search) -> Hypothe
     active = torch.arange(len(images.features), device=device)
     shared = dict(state)  # the tensors that are still the same for all beams of an image
     for step in range(options.max_len + 1):
-        logits, state = ensemble(_last_tokens(alive, step), state)
+        prefixes = alive.tokens.flatten(0, 1)
+        logits, state = ensemble(_last_tokens(prefixes, step), state)
         width = alive.scores.size(1)
-        log_probs = _allowed(logits[:, 0], alive, step, options).unflatten(0, (-1, width))
+        log_probs = _allowed(logits[:, 0], prefixes, step, options).unflatten(0, (-1, width))
         end = log_probs[..., EOS].clone()
         ended = alive.extended(step, torch.full_like(end, EOS, dtype=torch.long), end)
         log_probs[..., EOS] = -math.inf
@@ -117,28 +119,50 @@ def _continue(
 
 
 def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
-    drawn = _blank(images, options.beam, options, 0)
-    rows = torch.arange(len(images.features), device=images.features.device)
-    state = select(ensemble.start(*images), rows.repeat_interleave(options.beam))
-    ended = torch.zeros_like(drawn.scores, dtype=torch.bool)
+    """Samples with the same tokens so far share a row of the state, and ended ones have none."""
+    beam, device = options.beam, images.features.device
+    drawn = _blank(images, beam, options, 0)
+    tokens, log_probs = drawn.tokens.flatten(0, 1), drawn.log_probs.flatten(0, 1)
+    lots = _lots(options, len(drawn.tokens)).to(device)
+    alive = torch.arange(len(tokens), device=device)
+    row, state, prefixes = alive // beam, ensemble.start(*images), tokens[::beam]
+    # A seeded search reports the model's own probabilities, and fairseq's the tempered ones.
+    plain = options if options.seed is None else replace(options, temperature=1)
     for step in range(options.max_len + 1):
-        logits, state = ensemble(_last_tokens(drawn, step), state)
-        log_probs = _allowed(logits[:, 0], drawn, step, options)
-        log_probs[:, EOS].masked_fill_(ended.flatten(), 0)  # ended rows must draw something too
-        probs, order = log_probs.softmax(1).sort(descending=True)
+        logits, state = ensemble(_last_tokens(prefixes, step), state)
+        allowed = _allowed(logits[:, 0], prefixes, step, plain)
+        top, order = allowed.topk(
+            min(options.top_k, allowed.size(1)) if options.top_k > 0 else allowed.size(1)
+        )
+        probs = (top * (plain.temperature / options.temperature)).softmax(1)
         if options.top_p > 0:
             probs = probs.masked_fill(probs.cumsum(1) - probs >= options.top_p, 0)
-        if options.top_k > 0:
-            probs = probs[:, : options.top_k]
-        token = order.gather(1, probs.multinomial(1))
-        log_prob = log_probs.gather(1, token).view_as(ended).masked_fill(ended, 0)
-        token = token.view_as(ended).masked_fill(ended, PAD)
-        drawn = drawn.extended(step, token, log_prob)
-        ended = ended | token.eq(EOS)
-        if ended.all():
+        edges = probs.cumsum(1)[row]
+        choice = (edges < lots[alive, step, None] * edges[:, -1:]).sum(1)
+        tokens[alive, step], log_probs[alive, step] = order[row, choice], top[row, choice]
+
+        going = tokens[alive, step].ne(EOS).nonzero()[:, 0]
+        if not len(going):
             break
-    lengths = drawn.tokens.ne(PAD).sum(2)
-    return drawn._replace(scores=drawn.scores / lengths**options.lenpen).best(options.beam)
+        alive = alive[going]
+        paths, row = (row * top.size(1) + choice)[going].unique(return_inverse=True)
+        state = select(state, paths // top.size(1))
+        prefixes = tokens[torch.empty_like(paths).scatter_(0, row, alive)]
+    scores = drawn.log_probs.sum(2) / drawn.tokens.ne(PAD).sum(2) ** options.lenpen
+    return drawn._replace(scores=scores).best(beam)
+
+
+def _lots(options: Search, images: int) -> Tensor:
+    """A number in [0, 1) for each sample and step, [images * beam, T]. 0 draws the likeliest."""
+    beam, steps = options.beam, options.max_len + 1
+    if options.seed is None:
+        return torch.rand(images * beam, steps)
+    # Evenly spread at each step, so that a few samples stand well for the whole distribution.
+    order, offset = torch.rand(
+        2, steps, beam - 1, generator=torch.Generator().manual_seed(options.seed)
+    )
+    spread = (order.argsort(1) + offset) / max(1, beam - 1)
+    return F.pad(spread.T, (0, 0, 1, 0)).repeat(images, 1)
 
 
 def _blank(images: Images, count: int, options: Search, score: float) -> Hypotheses:
@@ -149,18 +173,17 @@ def _blank(images: Images, count: int, options: Search, score: float) -> Hypothe
     return Hypotheses(tokens, log_probs, log_probs[..., 0] + score)
 
 
-def _last_tokens(prefixes: Hypotheses, step: int) -> Tensor:
-    tokens = prefixes.tokens.flatten(0, 1)
+def _last_tokens(tokens: Tensor, step: int) -> Tensor:
     return tokens[:, step - 1 : step] if step else torch.full_like(tokens[:, :1], BOS)
 
 
-def _allowed(log_probs: Tensor, prefixes: Hypotheses, step: int, options: Search) -> Tensor:
+def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) -> Tensor:
     """Log-probabilities [B * k, V], set to -inf for the tokens that may not come next."""
     if options.temperature != 1:
         log_probs = F.log_softmax(log_probs / options.temperature, -1)
     size = options.no_repeat_ngram
     if 0 < size <= step:
-        tokens = prefixes.tokens.flatten(0, 1)[:, :step]
+        tokens = prefixes[:, :step]
         ngrams = tokens.unfold(1, size, 1)
         repeats = ngrams[..., :-1].eq(tokens[:, None, step - size + 1 :]).all(2)
         log_probs.scatter_(1, ngrams[..., -1].masked_fill(~repeats, PAD), -math.inf)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core.batches import Images, pack_beams
+from fairseq_fsic.core.batches import Images, Packed, pack_beams
 from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.core.ensemble import Ensemble, combine
 from fairseq_fsic.core.losses import chunks, logits_of
 
 NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
@@ -16,6 +17,8 @@ NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
 def member_agreement(members: Sequence[Decoder], images: Images, tokens: Tensor) -> Tensor:
     """The probability mass that all members share, averaged along each caption: [B, K]."""
     count, beam, _ = tokens.shape
+    if len(members) == 1:
+        return torch.ones(count, beam)
     captions = pack_beams(tokens)
     read = [(member.head(), member.read(images, captions)) for member in members]
     shared = torch.cat(
@@ -40,7 +43,9 @@ def most_covering(unpaired: Tensor, paired: Tensor, count: int) -> list[int]:
     pool = order[: max(NEIGHBOURHOOD, 2 * count)]
     judged = unpaired[pool[:NEIGHBOURHOOD]]
     similarity = unpaired[pool] @ judged.T
-    covered = torch.stack([(part @ judged.T).amax(0) for part in paired.split(1024)]).amax(0)
+    covered = judged.new_full((len(judged),), -1)
+    for part in paired.split(1024) if len(paired) else ():
+        covered = torch.maximum(covered, (part @ judged.T).amax(0))
     chosen: list[int] = []
     for _ in range(count):
         gains = (similarity - covered).clamp_min_(0).sum(1)
@@ -48,3 +53,14 @@ def most_covering(unpaired: Tensor, paired: Tensor, count: int) -> list[int]:
         chosen.append(int(gains.argmax()))
         covered = torch.maximum(covered, similarity[chosen[-1]])
     return pool[chosen].tolist()
+
+
+@torch.no_grad()
+def token_losses(ensemble: Ensemble, images: Images, captions: Packed) -> Tensor:
+    """The ensemble's negative log-probability of each real token, [N]."""
+    read = [(member.head(), member.read(images, captions)) for member in ensemble.members]
+    parts = []
+    for chunk in chunks(read[0][1], read[0][0]):
+        log_probs = combine([logits_of(rows[chunk], out) for out, rows in read], ensemble.geometric)
+        parts.append(-log_probs.gather(1, captions.targets[chunk, None])[:, 0])
+    return torch.cat(parts)

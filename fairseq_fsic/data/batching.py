@@ -8,7 +8,7 @@ import torch
 
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
-from fairseq_fsic.data.streams import Arrays
+from fairseq_fsic.data.streams import Arrays, unpaired_rows
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.storage.dataset import PreparedData
 
@@ -25,15 +25,18 @@ def as_images(part: dict[str, Any]) -> Images:
 
 def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
     """Samples are plain dictionaries, as fairseq would turn named tuples into bare ones."""
-    pairs, images = sample["pairs"], sample.get("images")
-    unpaired = None if images is None else as_images(images)
-    captions = sample.get("captions", {})
-    return Batch(as_images(pairs), pairs["tokens"], pairs["image"], unpaired, **captions)
+    pairs, images = sample.get("pairs"), sample.get("images")
+    paired = (
+        (None, None, None) if pairs is None else (as_images(pairs), pairs["tokens"], pairs["image"])
+    )
+    return Batch(
+        *paired, None if images is None else as_images(images), **sample.get("captions", {})
+    )
 
 
 def stored_images(data: PreparedData, rows: np.ndarray) -> Iterator[Images]:
     for start in range(0, len(rows), DECODE_BATCH):
-        yield as_images(as_tensors(data.store.batch(rows[start : start + DECODE_BATCH])))
+        yield as_images(as_tensors(data.images(rows[start : start + DECODE_BATCH])))
 
 
 def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) -> FittedParts:
@@ -44,4 +47,10 @@ def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) ->
             as_images(part), part["tokens"], part["text"], part["owners"], scored_as
         )
 
-    return FittedParts(sample, retrieve_by)
+    def lenders() -> Images:
+        rows = np.concatenate([data.split("train").rows, unpaired_rows(data, settings)])
+        return as_images(as_tensors(data.images(rows)))
+
+    return FittedParts(
+        sample, retrieve_by, lenders if data.vocabulary.kind == "pretrained" else None
+    )

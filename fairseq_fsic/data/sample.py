@@ -27,7 +27,7 @@ def draw_sample(data: PreparedData, settings: SampleSettings) -> Arrays:
 
     image_bytes = 2 * data.store.size * int(np.diff(data.store.offsets["images"]).max())
     room = max(1, MOST_IMAGE_BYTES // image_bytes)
-    share = min(1, MOST_PAIRED_CAPTIONS / data.counts["paired_captions"])
+    share = min(1, MOST_PAIRED_CAPTIONS / max(1, data.counts["paired_captions"]))
     images = data.split("train").rows
     images = some(images, min(room, max(1, int(share * len(images)))))
     captions, owners = data.captions_of(images)

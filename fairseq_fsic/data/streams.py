@@ -16,7 +16,20 @@ class StreamSettings:
     unpaired_caption_batch_size: int = setting(
         250, "unpaired captions in a batch; 0 is off", least=0
     )
+    max_unpaired_images: int = setting(
+        0, "learn from at most this many unpaired images; 0 is all", least=0
+    )
     max_caption_length: int = setting(64, "tokens at which training captions are cut", least=1)
+
+
+def spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the rows, or for 0 all. A larger count keeps those of a smaller one."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[: count or None])
+
+
+def unpaired_rows(data: PreparedData, settings: StreamSettings) -> np.ndarray:
+    rows = spread(data.unpaired_image_rows, settings.max_unpaired_images)
+    return rows if settings.unpaired_image_batch_size else rows[:0]
 
 
 class Stream:
@@ -49,19 +62,21 @@ class Streams:
         self.data, self.limit = data, settings.max_caption_length
         self.pairs = Stream(data.split("train").rows, paired_batch_size, (seed, 0))
         self.images = Stream(
-            data.unpaired_image_rows, settings.unpaired_image_batch_size, (seed, 1)
+            unpaired_rows(data, settings), settings.unpaired_image_batch_size, (seed, 1)
         )
         self.captions = Stream(
             data.unpaired_caption_rows, settings.unpaired_caption_batch_size, (seed, 2)
         )
 
     def __getitem__(self, batch: int) -> dict[str, Arrays]:
-        images = self.pairs[batch]
-        captions, owners = self.data.captions_of(images)
-        tokens = self.data.tokens(captions, self.limit)
-        parts = {"pairs": self.data.store.batch(images) | {"tokens": tokens, "image": owners}}
+        parts = {}
+        if self.pairs:
+            images = self.pairs[batch]
+            captions, owners = self.data.captions_of(images)
+            tokens = self.data.tokens(captions, self.limit)
+            parts["pairs"] = self.data.images(images) | {"tokens": tokens, "image": owners}
         if self.images:
-            parts["images"] = self.data.store.batch(self.images[batch])
+            parts["images"] = self.data.images(self.images[batch])
         if self.captions:
             rows = self.captions[batch]
             text = self.data.text_features(rows) if self.data.has_text else None

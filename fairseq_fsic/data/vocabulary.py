@@ -1,6 +1,7 @@
 """Text to token ids and back, by sentencepiece or by the paper's word list."""
 
 import io
+import json
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -116,6 +117,10 @@ class Words(Vocabulary):
 
 
 def parse_vocabulary(kind: str, serialized: bytes) -> Vocabulary:
+    if kind == "pretrained":
+        from fairseq_fsic.pretrained.vocabulary import Source, vocabulary_of
+
+        return vocabulary_of(Source(**json.loads(serialized)))
     return Words(serialized) if kind == Words.kind else Pieces(serialized)
 
 

@@ -28,6 +28,14 @@ class Layout(NamedTuple):
     unpad: Callable[[Tensor], Tensor] = lambda x: x
 
 
+def layout_of(captions: Packed) -> Layout:
+    def pad(x: Tensor) -> Tensor:
+        padded = x.new_zeros(captions.inputs.numel(), *x.shape[1:])
+        return padded.index_copy(0, captions.positions, x).unflatten(0, captions.inputs.shape)
+
+    return Layout(pad, captions.tokens_of)
+
+
 class Layer(nn.Module):
     def __init__(self, settings: TransformerSettings) -> None:
         super().__init__()
@@ -103,9 +111,5 @@ class Transformer(LayeredDecoder):
         return self.run(self.embed(tokens, state["past0"].size(1)), state, Layout())
 
     def reader(self, captions: Packed) -> Reader:
-        def pad(x: Tensor) -> Tensor:
-            padded = x.new_zeros(captions.inputs.numel(), x.size(1))
-            return padded.index_copy(0, captions.positions, x).unflatten(0, captions.inputs.shape)
-
         embedded = captions.tokens_of(self.embed(captions.inputs, 0))
-        return lambda state: self.run(embedded, state, Layout(pad, captions.tokens_of))[0]
+        return lambda state: self.run(embedded, state, layout_of(captions))[0]

@@ -1,11 +1,11 @@
-"""Pretrained networks from timm, torchvision and transformers, behind one interface."""
+"""Pretrained networks behind one interface: timm's, torchvision's, and the demo's."""
 
 import math
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,6 +16,15 @@ from fairseq_fsic.errors import InputError
 class Backbone(nn.Module):
     preprocessing: Preprocessing
     reads_text = False
+    batch_size = 8  # on a CPU, where small batches stay in the cache
+
+    def regions(self, pixels: Tensor, grid: int) -> Tensor:
+        """[B, 3, S, S] -> [B, R, D]: a grid of that side, or for 0 the pooled vector."""
+        if not grid:
+            return self.pooled(pixels)[:, None]
+        return (
+            F.adaptive_avg_pool2d(self.feature_map(pixels).float(), grid).flatten(2).transpose(1, 2)
+        )
 
     def pooled(self, pixels: Tensor) -> Tensor:
         """[B, 3, S, S] -> [B, D]"""
@@ -116,83 +125,29 @@ class Torchvision(Backbone):
         return self.before_pooling(pixels)["found"]
 
 
-class Transformers(Backbone):
-    """An image-text model of the SigLIP or CLIP family, or an image-only one such as DINOv2."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        from PIL import Image
-        from transformers import AutoImageProcessor, AutoModel, logging
-
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        self.name = name
-        self.model: Any = AutoModel.from_pretrained(name, dtype="float32", trust_remote_code=False)
-        self.reads_text = hasattr(self.model, "get_text_features")
-        self.tokenizer: Any = None
-        steps = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        size = steps(Image.new("RGB", (64, 64)), return_tensors="pt")["pixel_values"].size(-1)
-        resample = Image.Resampling(int(steps.resample)).name.lower()
-        self.preprocessing = Preprocessing(
-            size, tuple(steps.image_mean), tuple(steps.image_std), resample
-        )
-
-    def pooled(self, pixels: Tensor) -> Tensor:
-        if self.reads_text:
-            return self.model.get_image_features(pixel_values=pixels).pooler_output
-        output = self.model(pixel_values=pixels)
-        if self.model.config.model_type in ("vit", "deit"):  # their checkpoints lack the pooler
-            return output.last_hidden_state[:, 0]
-        return output.pooler_output.flatten(1)
-
-    def feature_map(self, pixels: Tensor) -> Tensor:
-        tower = self.model.vision_model if self.reads_text else self.model
-        hidden = tower(pixel_values=pixels).last_hidden_state
-        return _patch_map(hidden) if hidden.dim() == 3 else hidden
-
-    def text(self, captions: list[str]) -> Tensor:
-        from transformers import AutoTokenizer
-
-        self.tokenizer = self.tokenizer or AutoTokenizer.from_pretrained(self.name)
-        # SigLIP pools its last position, so it must see the padding that it was trained with.
-        siglip = self.model.config.model_type.startswith("siglip")
-        tokens = self.tokenizer(
-            captions,
-            padding="max_length" if siglip else True,
-            truncation=True,
-            max_length=self.model.config.text_config.max_position_embeddings,
-            return_attention_mask=not siglip,
-            return_tensors="pt",
-        )
-        return self.model.get_text_features(**tokens.to(self.model.device)).pooler_output
+def preprocessing_of(steps: dict[str, Any], size: int) -> Preprocessing:
+    """From the settings of one of transformers' image processors. Pixels start between 0 and 1."""
+    mean, std = (steps.get(f"image_{part}", (0.5,) * 3) for part in ("mean", "std"))
+    if not steps.get("do_normalize", True):
+        mean, std = (0.0,) * 3, (1.0,) * 3
+    return Preprocessing(
+        size, tuple(mean), tuple(std), Image.Resampling(int(steps["resample"])).name.lower()
+    )
 
 
-def load_backbone(name: str) -> Backbone:
-    try:
-        if name == "pixels":
-            return Pixels()
-        if name.startswith("torchvision/"):
-            return Torchvision(name.removeprefix("torchvision/"))
-        if name.startswith("timm/"):
-            return Timm(name.removeprefix("timm/"))
-        return Transformers(name)
-    except (OSError, RuntimeError, ValueError, KeyError, AttributeError) as error:
-        cause = str(error).strip().split("\n")[0]
-        raise InputError(f"cannot load the encoder {name}: {cause}") from error
+def tokenise(tokenizer: Any, captions: list[str], length: int, siglip: bool) -> Any:
+    """SigLIP was trained on lower case and pools its last position, so it must see the padding."""
+    return tokenizer(
+        [caption.lower() for caption in captions] if siglip else captions,
+        padding="max_length" if siglip else True,
+        truncation=True,
+        max_length=length,
+        return_attention_mask=not siglip,
+        return_tensors="pt",
+    )
 
 
-def full_name(name: str) -> str:
-    """One spelling for each encoder. A bare name is torchvision's if it has one, else timm's."""
-    if name != "pixels" and Path(name, "config.json").is_file():
-        return str(Path(name).resolve())
-    if name == "pixels" or "/" in name:
-        return name
-    from torchvision import models
-
-    return f"torchvision/{name}" if name in models.list_models(models) else f"timm/{name}"
-
-
-def _patch_map(tokens: Tensor) -> Tensor:
+def patch_map(tokens: Tensor) -> Tensor:
     """[B, class and register tokens + H * H, D] -> [B, D, H, H]"""
     side = math.isqrt(tokens.size(1))
     return tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

@@ -1,48 +1,65 @@
 """Raw images and captions to features."""
 
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
-from torch.nn import functional as F
 
-from fairseq_fsic.encoders.backbones import full_name, load_backbone
+from fairseq_fsic.encoders.backbones import Backbone
+from fairseq_fsic.encoders.blocks import pack_layers
+from fairseq_fsic.encoders.hub import Source
 from fairseq_fsic.encoders.identity import Identity
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.readers.images import load_image
+from fairseq_fsic.encoders.loading import find_encoder, load_backbone
+from fairseq_fsic.hardware.devices import default_device, dtype_for, in_halves
+from fairseq_fsic.hardware.products import use_fast_products
+from fairseq_fsic.readers.images import Picture, load_square
 
-Picture = str | Path | Image.Image
-
-
-def default_device(asked: str | None) -> torch.device:
-    device = torch.device(asked or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device is cuda, but torch sees no GPU")
-    return device
+T = TypeVar("T")
 
 
 class Encoder:
     """Features come back as float16, as stored, so a raw image and its stored features agree."""
 
     def __init__(
-        self, name: str, grid: int = 0, crop: bool = False, device: str | None = None
+        self,
+        name: str | Source,
+        grid: int = 0,
+        crop: bool = False,
+        device: str | None = None,
+        precision: str = "auto",
+        load: Callable[[Source, torch.dtype], Backbone] = load_backbone,
     ) -> None:
-        name = full_name(name)
+        source = find_encoder(name) if isinstance(name, str) else name
         self.device = default_device(device)
-        self.backbone = load_backbone(name).eval().requires_grad_(False).to(self.device)
-        self.identity = Identity(name, grid, replace(self.backbone.preprocessing, crop=crop))
-        self.batch_size = 8 if self.device.type == "cpu" else 128  # small ones stay in the cache
+        self.dtype = torch.float32 if source.name == "pixels" else dtype_for(precision, self.device)
+        self.backbone = load(source, self.dtype).eval().requires_grad_(False).to(self.device)
+        use_fast_products(self.backbone)
+        pack_layers(self.backbone)
+        steps = replace(self.backbone.preprocessing, crop=crop)
+        self.identity = Identity(source.name, grid, steps, source.revision)
+        small = self.device.type == "cpu" or self.backbone.batch_size == 1
+        self.batch_size = self.backbone.batch_size if small else 128
 
     @classmethod
-    def restore(cls, identity: Identity, device: str | None = None) -> "Encoder":
-        """The recorded preprocessing holds, whatever the model's publisher has changed since."""
-        encoder = cls(identity.name, device=device)
+    def restore(
+        cls,
+        identity: Identity,
+        device: str | None = None,
+        precision: str = "auto",
+        moved_to: str | None = None,
+    ) -> "Encoder":
+        """The recorded revision and preprocessing hold, whatever has been published since."""
+        source = (
+            find_encoder(moved_to) if moved_to else find_encoder(identity.name, identity.revision)
+        )
+        encoder = cls(source, device=device, precision=precision)
         encoder.identity = identity
         return encoder
 
@@ -51,41 +68,44 @@ class Encoder:
         """Whether captions can be embedded in the images' space, which a grid is not in."""
         return self.backbone.reads_text and not self.identity.grid
 
-    def images(self, pictures: Sequence[Picture]) -> Iterator[np.ndarray]:
-        """Features [R, D] for each picture. Threads decode a batch ahead of the backbone."""
-        size = self.batch_size
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            decoding = pool.map(self._pixels, pictures[:size])
-            for following in range(size, len(pictures) + size, size):
-                pixels = np.stack(list(decoding))
-                decoding = pool.map(self._pixels, pictures[following : following + size])
-                yield from _stored(self._features(torch.from_numpy(pixels)))
+    def images(self, pictures: Iterable[Picture]) -> Iterator[np.ndarray]:
+        """Features [R, D] for each picture."""
+        return self.encode(ahead(self._pixels, pictures, self.batch_size))
+
+    def encode(self, squares: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The same for pixels [S, S, 3] of the right size."""
+        rest = iter(squares)
+        while batch := list(islice(rest, self.batch_size)):
+            yield from in_halves(self._features, batch)
 
     def texts(self, captions: Sequence[str]) -> Iterator[np.ndarray]:
         """Features [1, D] for each caption."""
-        for start in range(0, len(captions), 4 * self.batch_size):
-            batch = list(captions[start : start + 4 * self.batch_size])
-            yield from _stored(self.backbone.text(batch)[:, None])
+        for start in range(0, len(captions), 2 * self.batch_size):
+            batch = list(captions[start : start + 2 * self.batch_size])
+            yield from in_halves(lambda some: _stored(self.backbone.text(some)[:, None]), batch)
 
     def _pixels(self, picture: Picture) -> np.ndarray:
-        steps = self.identity.preprocessing
-        image, size = load_image(picture, steps.size), (steps.size, steps.size)
-        method = Image.Resampling[steps.interpolation.upper()]
-        return np.asarray(
-            ImageOps.fit(image, size, method) if steps.crop else image.resize(size, method)
-        )
+        return load_square(picture, self.identity.preprocessing)
 
-    @torch.inference_mode()
-    def _features(self, pixels: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _features(self, squares: list[np.ndarray]) -> list[np.ndarray]:
         steps = self.identity.preprocessing
-        pixels = pixels.to(self.device) / 255
+        pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255
         pixels = (pixels - pixels.new_tensor(steps.mean)) / pixels.new_tensor(steps.std)
-        pixels = pixels.permute(0, 3, 1, 2)  # stays channels-last, the faster layout
-        if not self.identity.grid:
-            return self.backbone.pooled(pixels)[:, None]
-        grid = F.adaptive_avg_pool2d(self.backbone.feature_map(pixels), self.identity.grid)
-        return grid.flatten(2).transpose(1, 2)
+        pixels = pixels.to(self.dtype).permute(0, 3, 1, 2)  # stays channels-last, the faster layout
+        return _stored(self.backbone.regions(pixels, self.identity.grid))
 
 
-def _stored(features: Tensor) -> np.ndarray:
-    return features.half().cpu().numpy()
+def ahead(work: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:
+    """`map`, with threads that stay `count` items ahead: they decode beside the backbone."""
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        begun: deque[Future[T]] = deque()
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > count:
+                yield begun.popleft().result()
+        yield from (future.result() for future in begun)
+
+
+def _stored(features: Tensor) -> list[np.ndarray]:
+    return list(features.half().cpu().numpy())

@@ -1,6 +1,6 @@
 """What a feature store, a checkpoint and an export record of their encoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
@@ -20,6 +20,8 @@ class Identity:
     name: str
     grid: int  # regions along each side; 0 for the pooled vector
     preprocessing: Preprocessing
+    # The commit on the hub. Stored digests hash the `repr`, and earlier releases recorded none.
+    revision: str | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def parse(cls, record: dict[str, Any] | None) -> "Identity | None":
@@ -27,7 +29,7 @@ class Identity:
             return None
         steps = record["preprocessing"]
         steps = steps | {"mean": tuple(steps["mean"]), "std": tuple(steps["std"])}
-        return cls(record["name"], record["grid"], Preprocessing(**steps))
+        return cls(record["name"], record["grid"], Preprocessing(**steps), record.get("revision"))
 
 
 def describe(identity: Identity | None) -> str:

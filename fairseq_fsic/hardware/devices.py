@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable
 from functools import cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from fairseq_fsic.hardware.products import linear
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 BF16_GAIN = 1.3  # for less, exact float32 is the better deal
 
 
@@ -54,6 +56,19 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:
     named = {"float32": torch.float32, "bf16": torch.bfloat16}
     return fastest_dtype(device) if precision == "auto" else named[precision]
+
+
+def in_halves(work: Callable[[list[Any]], list[T]], batch: list[Any]) -> list[T]:
+    """`work(batch)`, or of its halves in turn where the GPU's memory is too small for it."""
+    try:
+        return work(batch)
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise InputError(
+                "one item is too much for the GPU's memory. Use --device cpu"
+            ) from None
+    middle = len(batch) // 2  # outside the handler, whose traceback holds on to the tensors
+    return in_halves(work, batch[:middle]) + in_halves(work, batch[middle:])
 
 
 def describe(device: torch.device, dtype: torch.dtype) -> str:

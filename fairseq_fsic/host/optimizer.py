@@ -9,6 +9,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from omegaconf import II
 
+from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import read_settings, setting
 
 
@@ -50,6 +51,13 @@ class FsicAdam(FairseqOptimizer):
     @property
     def supports_flat_params(self) -> bool:
         return True
+
+    @property
+    def supports_memory_efficient_fp16(self) -> bool:
+        raise InputError(
+            "--memory-efficient-fp16 would keep Adam's averages in half precision, where they "
+            "round to zero. Use --amp or --fp16"
+        )
 
     def step(self, closure: Any = None, scale: float = 1.0, groups: Any = None) -> None:
         self.multiply_grads(1 / scale)

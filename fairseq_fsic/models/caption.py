@@ -1,6 +1,7 @@
 """The fairseq model, registered once for each decoder."""
 
 from dataclasses import make_dataclass
+from pathlib import Path
 from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from fairseq_fsic.assembly.building import build_model
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.algorithm import WeightedSum
 from fairseq_fsic.core.batches import Batch
 from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
@@ -24,6 +26,13 @@ class FewShotCaptionModel(BaseFairseqModel):
     @classmethod
     def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":
         return cls(build_model({str(key): value for key, value in cfg.items()}, task.interface))
+
+    @classmethod
+    def from_pretrained(
+        cls, model_name_or_path: str, checkpoint_file: str = "", *data: Any, **unused: Any
+    ) -> Captioner:
+        """fairseq's own hub interface takes text, so this gives ours, which takes images."""
+        return Captioner.load(Path(model_name_or_path, checkpoint_file))
 
     def forward(
         self, objective: WeightedSum, batch: Batch, update: int

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.symbols import EOS, PAD
+from fairseq_fsic.core.symbols import PAD
 
 ORDERS = 4
 LENGTH_SIGMA = 6.0
@@ -15,8 +15,11 @@ _PRIME, _BASE = 2**40 - 87, 1_000_003  # small enough that hashing never overflo
 
 
 def ngrams(tokens: Tensor) -> Tensor:
-    """[..., T] -> [..., 4, T]: a hash of the n-gram at each position, or -1 if there is none."""
-    words = tokens.long().masked_fill(tokens.eq(PAD) | tokens.eq(EOS), -1)
+    """[..., T] -> [..., 4, T]: a hash of the n-gram at each position, or -1 if there is none.
+
+    The end token counts as a word, so that stopping where no reference stops has a price.
+    """
+    words = tokens.long().masked_fill(tokens.eq(PAD), -1)
     hashes = [words]
     for n in range(1, ORDERS):
         following = F.pad(words, (0, n), value=-1)[..., n:]

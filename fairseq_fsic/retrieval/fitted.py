@@ -18,10 +18,12 @@ from fairseq_fsic.retrieval.space import FeatureSpace
 log = logging.getLogger(__name__)
 
 LEAST_COSINE, MOST_COSINE = 0.1, 0.9  # a handful of pairs can measure anything
+USUAL_COSINE = 0.45  # without pairs to measure it on
 NO_TEXT = (
     "this data set has no text embeddings. Prepare it with an image-text --encoder that "
     "understands its captions, or train with --recipe fast"
 )
+NO_PAIRS = "without pairs, only a text side can link captions to images: use --recipe aligned"
 
 
 class TrainingSample(NamedTuple):
@@ -35,7 +37,14 @@ class TrainingSample(NamedTuple):
 
 
 class FittedParts:
-    def __init__(self, sample: Callable[[], TrainingSample], retrieve_by: str) -> None:
+    def __init__(
+        self,
+        sample: Callable[[], TrainingSample],
+        retrieve_by: str,
+        lenders: Callable[[], Images] | None = None,
+    ) -> None:
+        """`lenders` gives the images that captions may borrow, if not the sample's."""
+        self._lenders = lenders
         self._draw, self.retrieve_by = sample, retrieve_by
         self._embedders: dict[str, Embedder] = {}
         self._memories: dict[Embedder, CaptionMemory] = {}
@@ -57,9 +66,18 @@ class FittedParts:
     @cached_property
     def signal(self) -> float:
         """If captions and images are one signal plus noise, their cosine is its share squared."""
+        if not len(self.sample.owners):
+            return USUAL_COSINE**0.5
         return (
             min(max(self.embedder(self.retrieve_by).pair_cosine, LEAST_COSINE), MOST_COSINE) ** 0.5
         )
+
+    def lenders(self) -> tuple[Images, Tensor]:
+        """The images that captions may borrow, and their directions."""
+        if self._lenders is None:
+            return self.sample.images, self.directions
+        images = self._lenders()
+        return images, self.space.directions(images)
 
     def embedder(self, kind: str) -> Embedder:
         if kind not in self._embedders:
@@ -82,8 +100,10 @@ class FittedParts:
 
     def _fit_embedder(self, kind: str) -> Embedder:
         _, tokens, text, owners, scored_as = self.sample
-        paired = self.directions[: int(owners.max()) + 1]
+        paired = self.directions[: len(owners.unique())]
         if kind == "predicted":
+            if not len(owners):
+                raise InputError(NO_PAIRS)
             return Predictor(tokens, tokens[: len(owners)], owners, paired, len(scored_as))
         if kind == "adapted":
             plain = self.embedder("text")

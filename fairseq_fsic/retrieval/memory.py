@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core.symbols import PAD
+from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 
@@ -82,6 +82,6 @@ class CaptionMemory(FullPrecision):
 
     def _as_scored(self, tokens: Tensor) -> Tensor:
         """Without letter case, punctuation or spare padding."""
-        scored_as = self.folded[tokens]
-        scored_as = scored_as.gather(-1, scored_as.eq(PAD).byte().argsort(stable=True))
-        return scored_as[..., : max(1, int(scored_as.ne(PAD).sum(-1).max()))]
+        kept = self.folded[tokens].masked_fill(tokens.eq(EOS), EOS)
+        kept = kept.gather(-1, kept.eq(PAD).byte().argsort(stable=True))
+        return kept[..., : max(1, int(kept.ne(PAD).sum(-1).max()))]

@@ -97,9 +97,10 @@ class Borrowed(Source):
     def __init__(self, fitted: FittedParts, neighbours: int) -> None:
         super().__init__()
         self.embedder, self.neighbours = fitted.embedder(fitted.retrieve_by), neighbours
-        self.register_buffer("keys", fitted.directions @ self.embedder.basis)
-        self.register_buffer("features", fitted.sample.images.features)
-        self.register_buffer("mask", fitted.sample.images.mask)
+        images, directions = fitted.lenders()
+        self.register_buffer("keys", directions @ self.embedder.basis)
+        self.register_buffer("features", images.features)
+        self.register_buffer("mask", images.mask)
 
     def forward(
         self, tokens: Tensor, text: Tensor | None, space: FeatureSpace, shape: tuple[int, int]

@@ -45,8 +45,9 @@ class FeatureSpace(FullPrecision):
         return self.scale == other.scale and all(map(torch.equal, self.buffers(), other.buffers()))
 
     def directions(self, images: Images) -> Tensor:
-        """[B, D]"""
-        return unit(Images(self._centre(images.features), images.mask).pooled())
+        """[B, D]. Whatever follows the encoder's D features is for a pretrained decoder."""
+        features = images.features[..., : len(self.mean)]
+        return unit(Images(self._centre(features), images.mask).pooled())
 
     def for_decoding(self, images: Images) -> Images:
         features = widen(images.features)

@@ -8,10 +8,12 @@ offsets.npy     where each caption starts in them
 text_rows.npy   each caption's row among the store's text embeddings, if it has any
 text_keys.txt   the caption of each of those rows
 features.h5     the feature store
+tokens-1/       the token store, once a pretrained decoder has used the data
 """
 
 import json
 import random
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ from fairseq_fsic.storage.versions import check_version
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
+ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
 
 
 class Split(NamedTuple):
@@ -42,12 +45,22 @@ class PreparedData:
         self.manifest = self._json("dataset.json")
         check_version("data set", self.manifest.get("format_version"), self.path)
         self.counts: dict[str, int] = self.manifest["counts"]
-        self.vocabulary = load_vocabulary(self.path, self.manifest["vocabulary"])
+        self.vocabulary = self._own_vocabulary = load_vocabulary(
+            self.path, self.manifest["vocabulary"]
+        )
         self.store = FeatureStore(self.path / "features.h5")
         self.has_text = "captions" in self.store.offsets
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return PreparedData, (self.path,)  # spawned workers map the arrays themselves
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned workers map the arrays themselves."""
+        return {
+            name: value for name, value in vars(self).items() if not isinstance(value, np.memmap)
+        }
+
+    @property
+    def unseen_images(self) -> int:
+        """How many validation images training does not learn from."""
+        return self.counts["valid_images"] or len(self.held_out)
 
     @cached_property
     def parts(self) -> dict[str, Split]:
@@ -61,11 +74,11 @@ class PreparedData:
 
     @cached_property
     def held_out(self) -> list[int]:
-        """The paired images that stand in for a missing validation set."""
+        """The paired images that stand in for a missing validation set, if enough can be spared."""
         pairs = self.counts["paired_images"]
-        if self.counts["valid_images"] or pairs < 4:
+        count = min(round(HELD_OUT_SHARE * pairs), HELD_OUT_MOST)
+        if self.counts["valid_images"] or count < ENOUGH_IMAGES:
             return []
-        count = min(max(2, round(HELD_OUT_SHARE * pairs)), HELD_OUT_MOST)  # CIDEr needs two
         return sorted(random.Random(0).sample(range(pairs), count))
 
     def split(self, name: str) -> Split:
@@ -75,7 +88,7 @@ class PreparedData:
         if name == "train":
             rows = np.setdiff1d(pairs.rows, self.held_out)
         elif name == "valid" and not self.counts["valid_images"]:
-            rows = np.array(self.held_out or pairs.rows)
+            rows = np.array(self.held_out or pairs.rows, dtype=int)
         elif self.parts[name].entries:
             return self.parts[name]
         else:
@@ -96,7 +109,17 @@ class PreparedData:
         """The captions of some paired images: their rows, and which of `images` each is for."""
         starts = self._first_caption
         rows = [np.arange(starts[image], starts[image + 1]) for image in images]
-        return np.concatenate(rows), np.repeat(np.arange(len(images)), list(map(len, rows)))
+        owners = np.repeat(np.arange(len(images)), np.array(list(map(len, rows)), dtype=int))
+        return np.concatenate([*rows, owners[:0]]), owners
+
+    def images(self, rows: Sequence[int] | np.ndarray) -> dict[str, np.ndarray | None]:
+        """What a model takes of these images."""
+        return self.store.batch(rows)
+
+    def caption(self, row: int) -> str:
+        return self._own_vocabulary.decode(
+            self._tokens[self._offsets[row] : self._offsets[row + 1]].tolist()
+        )
 
     def tokens(self, rows: np.ndarray, limit: int) -> np.ndarray:
         """Captions [B, T], cut at `limit` tokens, then ended and padded."""

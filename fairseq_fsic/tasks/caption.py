@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +11,39 @@ from fairseq import checkpoint_utils
 from fairseq.data import Dictionary, FairseqDataset
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
-from fairseq.optim import AMPOptimizer
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.data.batching import DECODE_BATCH, fit_parts
-from fairseq_fsic.data.streams import Streams
+from fairseq_fsic.data.streams import Streams, unpaired_rows
+from fairseq_fsic.data.vocabulary import Vocabulary
+from fairseq_fsic.decoders.pretrained import PretrainedSettings
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.allocator import keep_freed_memory
 from fairseq_fsic.host.records import TRAINING, record
+from fairseq_fsic.host.steps import autocast_for, take_step
+from fairseq_fsic.metrics.image_use import shuffle_gaps
 from fairseq_fsic.models.caption import FewShotCaptionModel
+from fairseq_fsic.pretrained.data import PretrainedData, seen_by
+from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
+from fairseq_fsic.pretrained.vocabulary import vocabulary_of
 from fairseq_fsic.settings import flag, read_settings
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.storage.versions import VERSIONS, check_version
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
-from fairseq_fsic.tasks.datasets import ImagesToCaption, TextDictionary, TrainingBatches
+from fairseq_fsic.tasks.datasets import (
+    ImagesToCaption,
+    TextDictionary,
+    TrainingBatches,
+    TypedImages,
+)
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
-from fairseq_fsic.tasks.resume import check_resume
-from fairseq_fsic.tasks.validation import Validation
+from fairseq_fsic.tasks.resume import check_resume, source_to_continue
+from fairseq_fsic.tasks.validation import Validation, validation_split
 
 log = logging.getLogger(__name__)
 Step = tuple[Tensor, int, dict[str, Any]]
@@ -43,10 +56,19 @@ class FewShotCaptionTask(FairseqTask):
         keep_freed_memory()
         self.settings = read_settings(TaskSettings, cfg)
         self.data = PreparedData(cfg.data)
-        self.interface = ModelIO.of(self.data)
         self.dictionary = TextDictionary(self.data.vocabulary)
-        self.validation = Validation(self.data)
-        self.begun = False
+        self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
+        self.validation = Validation()
+        self.trains = self.begun = False
+
+    @property
+    def interface(self) -> ModelIO:
+        return ModelIO.of(self.data)
+
+    def use_vocabulary(self, vocabulary: Vocabulary, precision: str = "auto") -> None:
+        """A pretrained decoder brings its own. fairseq-generate holds the dictionary already."""
+        self.data = seen_by(vocabulary, self.data, self.device, precision)
+        self.dictionary.vocabulary = self.data.vocabulary
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -69,16 +91,22 @@ class FewShotCaptionTask(FairseqTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
-        ModelIO.parse(state_dict).require(self.data)
+        saved = ModelIO.parse(state_dict)
+        self.use_vocabulary(saved.vocabulary)
+        saved.require(self.data)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
+        self.model_config, self.trains = dict(cfg), not from_checkpoint
+        if self.trains and cfg._name == PRETRAINED:
+            own = read_settings(PretrainedSettings, cfg)
+            self.use_vocabulary(
+                vocabulary_of(source_to_continue(self.cfg, own)), own.pretrained_precision
+            )
         model = super().build_model(cfg, from_checkpoint)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
-        self.model_config = dict(cfg)
-        if not from_checkpoint:
-            shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-            check_resume(self.cfg, self.data, shapes)
+        if self.trains:
+            check_resume(self.cfg, self.data, model)
             model.core.members(self.settings.members)  # a wrong list should not wait for validation
             model.core.fit(fit_parts(self.data, self.settings, model.core.settings.retrieve_by))
             limit = self.settings.max_caption_length
@@ -87,7 +115,7 @@ class FewShotCaptionTask(FairseqTask):
 
     def build_criterion(self, cfg: DictConfig) -> Any:
         """The last part to be built, so the first place that knows all the settings."""
-        run = Run({**self.cfg, **self.model_config, **cfg}, self.data)
+        run = Run({**self.cfg, **cfg, **self.model_config}, self.data)
         refuse_conflicts(run)
         defaults = Run({}, self.data)
         for name, reason in idle_settings(run).items():
@@ -96,7 +124,39 @@ class FewShotCaptionTask(FairseqTask):
         return super().build_criterion(cfg)
 
     def load_dataset(self, split: str, **options: Any) -> None:
-        self.datasets[split] = ImagesToCaption(self.data, split)
+        validates = self.trains and split == "valid"
+        images = (
+            validation_split(self.data, self.settings.max_valid_images)
+            if validates
+            else self.data.split(split)
+        )
+        self.datasets[split] = ImagesToCaption(self.data, split, images)
+        if isinstance(self.data, PretrainedData):
+            rows = [
+                *images.rows,
+                *(unpaired_rows(self.data, self.settings) if split == "train" else ()),
+            ]
+            total = len(self.data.missing(rows))
+            for done, _ in enumerate(self.data.extract(rows), 1):
+                record(
+                    "progress", job=f"Encoding {split} images", unit="image", done=done, total=total
+                )
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Any
+    ) -> tuple[list[Tensor], list[int]]:
+        """Each line is the path of an image."""
+        batches = self.raw_images.read([line.strip() for line in lines], DECODE_BATCH)
+        return [row for images in batches for row in images.features], [1] * len(lines)
+
+    @cached_property
+    def raw_images(self) -> RawImages:
+        return RawImages(self.interface, self.device)
+
+    def build_dataset_for_inference(
+        self, features: list[Tensor], *rest: Any, **more: Any
+    ) -> TypedImages:
+        return TypedImages(features)
 
     def get_batch_iterator(
         self, dataset: FairseqDataset, max_sentences: int | None = None, **options: Any
@@ -144,13 +204,8 @@ class FewShotCaptionTask(FairseqTask):
             )
             self.begun = True
         model.train()
-        weight = next(model.parameters())
-        half = isinstance(optimizer, AMPOptimizer) or weight.dtype == torch.float16
-        dtype = torch.float16 if half else torch.bfloat16
         try:
-            with torch.autocast(
-                weight.device.type, dtype, half or self.settings.autocast == "bf16"
-            ):
+            with autocast_for(model, optimizer, self.settings.autocast == "bf16"):
                 loss, size, logs = criterion(model, sample, update_num)
             optimizer.backward(loss * 0 if ignore_grad else loss)
         except torch.OutOfMemoryError as error:  # fairseq would skip batch after batch for ever
@@ -158,10 +213,7 @@ class FewShotCaptionTask(FairseqTask):
         return loss, size, logs
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
-        scale = optimizer.scaler.get_scale if isinstance(optimizer, AMPOptimizer) else lambda: 1
-        before = scale()
-        optimizer.step()
-        if scale() >= before:  # --amp lowers its scale when it skips a step that overflowed
+        if take_step(optimizer):
             model.core.update_teachers()
 
     def build_generator(self, models: list[Any], args: DictConfig, **options: Any) -> Generator:
@@ -175,7 +227,11 @@ class FewShotCaptionTask(FairseqTask):
         best = [found[0] for found in generator.generate(None, sample)]
         captions = [self.dictionary.string(hypothesis["tokens"]) for hypothesis in best]
         loss = -torch.cat([hypothesis["positional_scores"] for hypothesis in best]).mean()
-        self.validation.add(sample, captions)
+        if not sample.get("dummy"):
+            split, ids = self.dataset(sample["split"]).split, sample["id"].tolist()
+            self.validation.add(
+                split, ids, captions, shuffle_gaps(model.core, self.data, split, ids)
+            )
         return loss, 1, {"valid_loss": float(loss), "batches": 1}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
@@ -183,7 +239,9 @@ class FewShotCaptionTask(FairseqTask):
             return super().reduce_metrics(logging_outputs, criterion)
         for logs in logging_outputs:
             metrics.log_scalar("loss", float(logs["valid_loss"] / logs["batches"]), round=3)
-        metrics.log_scalar("cider", 0.0)  # fairseq reads it before `post_validate` has run
+        # Training reads it before `post_validate` has run, which fairseq-validate never calls.
+        for name, value in ({"cider": 0.0} if self.trains else self.validation.finish()).items():
+            metrics.log_scalar(name, value, round=3)
 
     def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
         stats.update(self.validation.finish())

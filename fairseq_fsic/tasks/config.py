@@ -3,6 +3,7 @@
 import math
 from argparse import ArgumentParser
 from dataclasses import dataclass, field
+from typing import Optional
 
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II, MISSING
@@ -12,6 +13,7 @@ from fairseq_fsic.settings import setting
 
 _DEFAULTS = {
     "batch_size": 50,
+    "batch_size_valid": 50,  # fairseq's default is --batch-size, which here counts only the pairs
     "num_workers": 0,
     "best_checkpoint_metric": "cider",
     "maximize_best_checkpoint_metric": True,
@@ -19,7 +21,8 @@ _DEFAULTS = {
     "load_checkpoint_on_all_dp_ranks": True,  # broadcasting one fails under weights_only
 }
 # These stand for "as the model was trained to decode", which only the checkpoint knows.
-_GENERATION_DEFAULTS = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
+_GENERATION_DEFAULTS: dict[str, object] = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
+_GENERATION_DEFAULTS |= {"post_process": "none"}  # given any, fairseq's BLEU counts words
 
 
 @dataclass
@@ -28,6 +31,7 @@ class TaskSettings(SampleSettings):
     best_after_updates: int = setting(
         0, "a checkpoint of fewer updates does not stay the best", least=0
     )
+    max_valid_images: int = setting(0, "validate on at most this many images; 0 is all", least=0)
     autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting(
@@ -44,6 +48,8 @@ class FewShotCaptionConfig(TaskSettings, FairseqDataclass):
     update_freq: list[int] = field(default=II("optimization.update_freq"))
     save_dir: str = field(default=II("checkpoint.save_dir"))
     restore_file: str = field(default=II("checkpoint.restore_file"))
+    finetune_from_model: Optional[str] = field(default=II("checkpoint.finetune_from_model"))  # noqa: UP045 (fairseq reads the type's text)
+    cpu: bool = field(default=II("common.cpu"))
     reset_optimizer: bool = field(default=II("checkpoint.reset_optimizer"))
 
 
@@ -51,3 +57,5 @@ def set_defaults(parser: ArgumentParser) -> None:
     parser.set_defaults(**_DEFAULTS)
     if parser.get_default("beam") is not None:
         parser.set_defaults(**_GENERATION_DEFAULTS)
+    if parser.get_default("buffer_size") is not None:  # fairseq-interactive
+        parser.set_defaults(batch_size=None)

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from fairseq.data import Dictionary, FairseqDataset
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_fsic.core.symbols import EOS, PAD, SPECIALS
+from fairseq_fsic.core.symbols import SPECIALS
 from fairseq_fsic.data.batching import as_tensors
 from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.data.vocabulary import Vocabulary
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.words import words
+from fairseq_fsic.metrics.image_use import first_references
+from fairseq_fsic.storage.dataset import PreparedData, Split
 
 
 class TrainingBatches(FairseqDataset):
@@ -31,12 +32,11 @@ class TrainingBatches(FairseqDataset):
 class ImagesToCaption(FairseqDataset):
     """A split's images. An id is a position in the split; the target is the first reference."""
 
-    def __init__(self, data: PreparedData, split: str) -> None:
-        self.data, self.name = data, split
-        self.entries, self.rows = data.split(split)
+    def __init__(self, data: PreparedData, name: str, split: Split) -> None:
+        self.data, self.name, self.split = data, name, split
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.split.rows)
 
     def __getitem__(self, index: int) -> int:
         return index
@@ -44,18 +44,36 @@ class ImagesToCaption(FairseqDataset):
     def collater(self, samples: list[int]) -> dict[str, Any]:
         if not samples:  # a rank with no batch left; fairseq's own dummy would count twice
             return self.collater([0]) | {"dummy": True}
-        firsts = [text for i in samples for text in self.entries[i].captions[:1]]
-        targets = [torch.tensor([*self.data.vocabulary.encode(text), EOS]) for text in firsts]
         return {
             "id": torch.tensor(samples),
             "split": self.name,
-            "net_input": as_tensors(self.data.store.batch(self.rows[samples])),
-            "target": pad_sequence(targets, True, PAD) if targets else None,
+            "net_input": as_tensors(self.data.images(self.split.rows[samples])),
+            "target": first_references(self.data, self.split, samples),
         }
 
 
+class TypedImages(FairseqDataset):
+    """Features of the paths given to `fairseq-interactive`, under the names that it insists on."""
+
+    name = "typed"
+
+    def __init__(self, features: list[Tensor]) -> None:
+        self.features = features
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def collater(self, samples: list[int]) -> dict[str, Any]:
+        features = torch.stack([self.features[i] for i in samples])
+        inputs = {"src_tokens": features, "src_lengths": torch.ones(len(samples))}
+        return {"id": torch.tensor(samples), "net_input": inputs}
+
+
 class TextDictionary(Dictionary):
-    """Prints finished text, with or without `--post-process`."""
+    """Prints finished text, and gives fairseq's BLEU the words that our scores count."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -65,3 +83,6 @@ class TextDictionary(Dictionary):
 
     def string(self, tensor: Tensor | Sequence[int], *options: Any, **more: Any) -> str:
         return self.vocabulary.decode([int(token) for token in tensor])
+
+    def encode_line(self, line: str, **options: Any) -> Tensor:
+        return super().encode_line(line, words, **options)

@@ -8,6 +8,8 @@ import torch
 from omegaconf import DictConfig
 
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.search import Search
 from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.data.batching import as_images
@@ -26,18 +28,27 @@ def search_from_flags(default: Search, cfg: DictConfig) -> Search:
         if cfg[name] and cfg[name] != -1:
             raise InputError(f"the task few_shot_caption does not support {flag(name)}")
     lenpen = default.lenpen if math.isnan(cfg.lenpen) else cfg.lenpen
+    check_search(cfg.beam, lenpen)
+    if not 0 < cfg.temperature < math.inf or not math.isfinite(cfg.sampling_topp):
+        raise InputError("--temperature must be above 0, and it and --sampling-topp finite")
     cfg.beam = cfg.beam or max(default.beam, cfg.nbest)  # fairseq prints it at the end
-    return replace(
+    options = replace(
         default,
         beam=cfg.beam,
         max_len=cfg.max_len_b or default.max_len,
         min_len=cfg.min_len,
         lenpen=0 if cfg.unnormalized else lenpen,
         no_repeat_ngram=cfg.no_repeat_ngram_size,
+    )
+    if default.sampling and not cfg.sampling:  # the model's own seeded candidates
+        return options
+    return replace(
+        options,
         temperature=cfg.temperature,
         sampling=cfg.sampling,
         top_k=cfg.sampling_topk,
         top_p=cfg.sampling_topp,
+        seed=None,
     )
 
 
@@ -52,7 +63,8 @@ class Generator:
         self.members = [m for model in models for m in model.members(settings.members, students)]
 
     def generate(self, models: Any, sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
-        images = as_images(sample["net_input"])
+        inputs = sample["net_input"]
+        images = Images(inputs["src_tokens"]) if "src_tokens" in inputs else as_images(inputs)
         half = next(self.members[0].parameters()).dtype == torch.float16  # students under --fp16
         with torch.autocast(images.features.device.type, torch.float16, enabled=half):
             found = self.model.caption(images, self.options, self.members, self.rerank)

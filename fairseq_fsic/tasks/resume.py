@@ -1,38 +1,107 @@
 """What fairseq does not check before it resumes."""
 
+import json
 from pathlib import Path
 
+from torch import distributed, nn
+
+from fairseq_fsic.decoders.pretrained import PretrainedSettings
+from fairseq_fsic.encoders.hub import Source
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.host.records import record
+from fairseq_fsic.pretrained.vocabulary import PretrainedVocabulary
+from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.storage.checkpoints import read_checkpoint, updates_done
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.tasks.config import FewShotCaptionConfig
 
+DATA_RECORD = "trained-on.json"
+_SIZED_BY_DATA = (".memory.", ".familiarity.")
 
-def check_resume(
-    cfg: FewShotCaptionConfig, data: PreparedData, shapes: dict[str, tuple[int, ...]]
-) -> None:
-    """`shapes` are those of the parameters of the model that is about to be trained."""
-    default = cfg.restore_file == "checkpoint_last.pt"
-    path = Path(cfg.save_dir, cfg.restore_file) if default else Path(cfg.restore_file)
-    if not path.is_file():
-        if not default:
-            raise InputError(f"{path}: there is no such checkpoint to resume from")
+
+def restore_path(cfg: FewShotCaptionConfig) -> Path | None:
+    if cfg.restore_file == "checkpoint_last.pt":
+        return path if (path := Path(cfg.save_dir, cfg.restore_file)).is_file() else None
+    if not Path(cfg.restore_file).is_file():
+        raise InputError(f"{cfg.restore_file}: there is no such checkpoint to resume from")
+    return Path(cfg.restore_file)
+
+
+def source_to_continue(cfg: FewShotCaptionConfig, settings: PretrainedSettings) -> Source:
+    """A run stays with the revision that it began on, though the publisher has moved on."""
+    if (path := restore_path(cfg)) and not settings.pretrained_revision:
+        saved = ModelIO.parse(read_checkpoint(path)["task_state"]).vocabulary
+        if (
+            isinstance(saved, PretrainedVocabulary)
+            and saved.source.name == settings.pretrained_model
+        ):
+            return saved.source
+    return settings.source
+
+
+def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module) -> None:
+    path = restore_path(cfg)
+    if path is None:
+        _record_data(cfg, data)
         return
     state = read_checkpoint(path)
     try:
         ModelIO.parse(state["task_state"]).require(data)
     except InputError as error:
-        raise InputError(f"cannot resume from {path}. {error}") from None
-    saved = {name: tuple(tensor.shape) for name, tensor in state["model"].items()}
-    if saved.keys() != shapes.keys() or any(
-        saved[name] != shape for name, shape in shapes.items() if ".memory." not in name
-    ):
+        raise InputError(f"cannot resume from {path}. {error}. {_advice(path)}") from None
+    saved, built = (
+        {name: w.shape for name, w in weights.items() if not any(s in name for s in _SIZED_BY_DATA)}
+        | {"reranks": "core.memory.keys" in weights}
+        for weights in (state["model"], model.state_dict())
+    )
+    if saved != built:
         raise InputError(
             f"cannot resume from {path}: it holds another model (--recipe, --arch or their sizes). "
             "Use a new --save-dir"
         )
-    if 0 < cfg.max_update <= updates_done(state) and not cfg.reset_optimizer:
+    finished = 0 < cfg.max_update <= updates_done(state) and not cfg.reset_optimizer
+    if differences := _differences(path, state["cfg"]["task"]["data"], data):
+        found = f"{path} was trained on other data than {data.path} ({differences})"
+        if finished:
+            raise InputError(f"{found}, and has no updates left to make. {_advice(path)}")
+        record("note", text=f"{found}. It continues on the new data.")
+    if finished:
         record("note", text=f"{path} already has {updates_done(state)} updates.")
         raise SystemExit(0)  # fairseq would take one more step before it looks
+    _record_data(cfg, data)
+
+
+def _advice(path: Path) -> str:
+    return (
+        f"To learn the new data, use a new --save-dir, with or without --finetune-from-model {path}"
+    )
+
+
+def _summary(data: PreparedData) -> dict[str, object]:
+    digests = {
+        kind: data.manifest["inputs"][kind]
+        for kind in ("images or captions", "corpus or vocabulary")
+    }
+    return digests | data.counts
+
+
+def _record_data(cfg: FewShotCaptionConfig, data: PreparedData) -> None:
+    if not distributed.is_initialized() or distributed.get_rank() == 0:
+        write_json(Path(cfg.save_dir, DATA_RECORD), _summary(data))
+
+
+def _differences(checkpoint: Path, old_place: str, data: PreparedData) -> str:
+    if (kept := checkpoint.with_name(DATA_RECORD)).exists():
+        before = json.loads(kept.read_bytes())
+    elif Path(old_place, "dataset.json").exists():  # earlier releases kept no record
+        before = _summary(PreparedData(old_place))
+    else:
+        return ""
+    changed = {kind: now for kind, now in _summary(data).items() if before.get(kind) != now}
+    counts = [
+        f"{before[k]} {k.replace('_', ' ')}, not {now}"
+        for k, now in changed.items()
+        if k in data.counts
+    ]
+    return "; ".join(counts or [f"other {kind}" for kind in changed])

@@ -1,32 +1,47 @@
 """Corpus CIDEr over the captions of all batches and all ranks."""
 
-from typing import Any
+from statistics import fmean
 
 from torch import distributed
 
+from fairseq_fsic.data.streams import spread
+from fairseq_fsic.metrics.intervals import bootstrap
 from fairseq_fsic.metrics.scores import cider_by_image
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData, Split
+
+STAND_INS = 16  # images that are captioned although training has seen them
+
+
+def validation_split(data: PreparedData, most: int) -> Split:
+    """fairseq writes checkpoint_best.pt only after a validation, so there is always one."""
+    split = data.split(
+        "valid" if data.counts["paired_images"] or data.unseen_images else "unpaired"
+    )
+    chosen = spread(split.rows, most if data.unseen_images else STAND_INS)
+    return Split([split.entries[i] for i in split.rows.searchsorted(chosen)], chosen)
 
 
 class Validation:
-    def __init__(self, data: PreparedData) -> None:
-        self.data = data
-        self.captions: dict[tuple[str, int], str] = {}
+    def __init__(self) -> None:
+        self.images: dict[int, tuple[str, list[str]]] = {}
+        self.gaps: list[float] = []
 
-    def add(self, sample: dict[str, Any], captions: list[str]) -> None:
-        if not sample.get("dummy"):
-            ids = ((sample["split"], i) for i in sample["id"].tolist())
-            self.captions.update(zip(ids, captions, strict=True))
+    def add(self, split: Split, ids: list[int], captions: list[str], gaps: list[float]) -> None:
+        self.images |= {
+            i: (text, split.entries[i].captions) for i, text in zip(ids, captions, strict=True)
+        }
+        self.gaps += gaps
 
     def finish(self) -> dict[str, float]:
-        ranks = [self.captions]
+        ranks = [(self.images, self.gaps)]
         if distributed.is_initialized():
             ranks *= distributed.get_world_size()
-            distributed.all_gather_object(ranks, self.captions)
-        self.captions = {}
-        found = sorted(item for captions in ranks for item in captions.items())
-        entries = self.data.split(found[0][0][0]).entries
-        references = [entries[i].captions for (_, i), _ in found]
-        scores = cider_by_image([text for _, text in found], references)
-        # A plain float, since torch's weights_only refuses numpy's in a checkpoint.
-        return {"cider": round(float(scores.mean()), 3), "images": len(found)}
+            distributed.all_gather_object(ranks, (self.images, self.gaps))
+        self.images, self.gaps = {}, []
+        found = [one for _, one in sorted(item for images, _ in ranks for item in images.items())]
+        cider = bootstrap(cider_by_image(*zip(*found, strict=True))[None])
+        stats = {"cider": cider.mean, "cider_low": cider.low, "cider_high": cider.high}
+        if gaps := [gap for _, own in ranks for gap in own]:
+            stats["shuffle_gap"] = fmean(gaps)
+        # Plain floats, since torch's weights_only refuses numpy's in a checkpoint.
+        return {name: round(value, 3) for name, value in stats.items()} | {"images": len(found)}

@@ -125,7 +125,8 @@ def test_the_losses_and_the_inner_loop_go_through_the_real_head(monkeypatch):
 def test_the_paper_needs_nothing_that_we_added():
     code = (
         "import sys, pkgutil, importlib, fairseq_fsic.core as core;"
-        "[importlib.import_module(m.name) for m in pkgutil.walk_packages(core.__path__, core.__name__ + '.')];"
+        "[importlib.import_module(m.name) for m in "
+        "pkgutil.walk_packages(core.__path__, core.__name__ + '.')];"
         "print([name for name in sys.modules if '.retrieval' in name or name == 'fairseq'])"
     )
     assert call(sys.executable, "-c", code).out == "[]\n"
