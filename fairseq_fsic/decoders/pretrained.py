@@ -70,7 +70,7 @@ class Pretrained(Decoder):
             state[f"past{layer}"] = kept[..., :0, :]
             return over_prefix(query, memory, real)
 
-        frozen.run(list(self.adapter), prefix, real.cumsum(1) - 1, attend)
+        frozen.run(list(self.adapter.parameters()), prefix, real.cumsum(1) - 1, attend)
         return state
 
     def hidden(self, tokens: Tensor, state: State, layout: Layout) -> tuple[Tensor, State]:
@@ -88,7 +88,9 @@ class Pretrained(Decoder):
             return layout.unpad(mixed)[None]
 
         embedded = frozen.embed(frozen.reads[layout.unpad(tokens)])
-        rows = frozen.run(list(self.adapter), embedded[None], layout.unpad(positions)[None], attend)
+        rows = frozen.run(
+            list(self.adapter.parameters()), embedded[None], layout.unpad(positions)[None], attend
+        )
         return rows[0], after
 
     def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:

@@ -10,4 +10,4 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
-        libc.mallopt(_TRIM_THRESHOLD, 2**29)
+        libc.mallopt(_TRIM_THRESHOLD, 2**30)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairseq_fsic.encoders.hub import Source, quiet_transformers
 from fairseq_fsic.hardware.devices import dtype_for
@@ -24,6 +25,21 @@ def lora_config(rank: int, **more: Any) -> Any:
     )
 
 
+class _Adapted(nn.Module):
+    """Stands in for one of peft's layers, and computes the same in half the operations."""
+
+    def __init__(self, base: nn.Module, adapter: list[Tensor], place: int) -> None:
+        super().__init__()
+        self.base, self.adapter, self.place = base, adapter, place
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        y = self.base(rows)
+        down, up = self.adapter[self.place], self.adapter[self.place + 1]
+        y.addmm_(F.linear(rows, down), up.T.to(y.dtype), alpha=LORA_SCALE)
+        return y.unflatten(0, x.shape[:-1])
+
+
 class FrozenModel:
     """Not a module, so that no member saves, copies or averages it."""
 
@@ -39,6 +55,12 @@ class FrozenModel:
         with torch.random.fork_rng(devices=[]):  # a cached model must leave the same random state
             inject_adapter_in_model(lora_config(rank), self.body)
         self.shapes = {name: p.shape for name, p in self.body.named_parameters() if "lora_" in name}
+        self.adapter: list[Tensor] = []  # that of the member who is running
+        for place, name in list(enumerate(self.shapes))[::2]:  # each layer has an A and a B
+            path = name.partition(".lora_A")[0]
+            self.body.set_submodule(
+                path, _Adapted(self.body.get_submodule(path).base_layer, self.adapter, place)
+            )
         use_fast_products(self.body.requires_grad_(False))
 
         output = whole.get_output_embeddings().weight[vocabulary.writes]
@@ -69,15 +91,9 @@ class FrozenModel:
         self, adapter: list[Tensor], embedded: Tensor, positions: Tensor, attend: attention.Attend
     ) -> Tensor:
         """The last hidden states, [B, T, D] like `embedded`. `adapter` follows `shapes`."""
-        weights = {name: w.to(self.dtype) for name, w in zip(self.shapes, adapter, strict=True)}
-        inputs = {
-            "inputs_embeds": embedded,
-            "position_ids": positions,
-            "use_cache": False,
-            "attend": attend,
-        }
-        return torch.func.functional_call(
-            self.body, weights, kwargs=inputs, tie_weights=False
+        self.adapter[:] = (weight.to(self.dtype) for weight in adapter)
+        return self.body(
+            inputs_embeds=embedded, position_ids=positions, use_cache=False, attend=attend
         ).last_hidden_state
 
 

@@ -1,0 +1,111 @@
+"""The rival: LoRA on the pairs and greedy decoding, with transformers and peft at their defaults.
+
+It prints the scores on a split, and the seconds that training and captioning took. Each image is
+one tile, and goes through the vision tower once.
+"""
+
+import argparse
+import json
+import random
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from fairseq_fsic.data.entries import Entry
+from fairseq_fsic.encoders.hub import Source
+from fairseq_fsic.pretrained.families import DEFAULT_MODEL, blank_request
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.tokens import TokenStore
+from fairseq_fsic.studies.evaluation import assess
+
+PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
+
+
+class Rival:
+    def __init__(self, stored: TokenStore | None) -> None:
+        self.processor = AutoProcessor.from_pretrained(DEFAULT_MODEL, do_image_splitting=False)
+        config = LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
+        self.model: Any = get_peft_model(
+            AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL), config
+        )
+        self.prompt, self.stored = blank_request(self.processor)["input_ids"][0], stored
+        self.features: Callable[[str, str], Tensor] = cache(self._features)
+
+    @torch.no_grad()
+    def _features(self, path: str, digest: str) -> Tensor:
+        if self.stored and digest in self.stored:
+            return torch.from_numpy(self.stored.read(digest))
+        pixels = self.processor.image_processor([Image.open(path)], return_tensors="pt")
+        return self.model.get_image_features(pixels["pixel_values"]).pooler_output[0]
+
+    def embed(self, ids: Tensor, entries: list[Entry]) -> Tensor:
+        embedded = self.model.get_input_embeddings()(ids)
+        features = torch.cat([self.features(str(e.path), str(e.digest)) for e in entries])
+        embedded[ids == self.model.config.image_token_id] = features.to(embedded.dtype)
+        return embedded
+
+    def train(self, pairs: list[Entry], seed: int) -> None:
+        order = [
+            e for i in range(PASSES) for e in random.Random(seed + i / 10).sample(pairs, len(pairs))
+        ]
+        steps = [order[i : i + IMAGES_A_STEP] for i in range(0, len(order), IMAGES_A_STEP)]
+        optimizer = torch.optim.AdamW([p for p in self.model.parameters() if p.requires_grad], RATE)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(steps))
+        tokenizer, end = self.processor.tokenizer, self.model.generation_config.eos_token_id
+        for entries in steps:
+            owners, texts = zip(*((e, text) for e in entries for text in e.captions), strict=True)
+            answers = [
+                torch.tensor([*tokenizer.encode(f" {text}", add_special_tokens=False), end])
+                for text in texts
+            ]
+            labels, prompts = (
+                pad_sequence(answers, True, -100),
+                self.prompt.expand(len(answers), -1),
+            )
+            embedded = self.embed(torch.cat([prompts, labels.clamp_min(0)], 1), list(owners))
+            labels = torch.cat([torch.full_like(prompts, -100), labels], 1)
+            self.model(inputs_embeds=embedded, labels=labels).loss.backward()
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+
+    @torch.no_grad()
+    def caption(self, entries: list[Entry]) -> list[str]:
+        captions = []
+        for some in (entries[i : i + BATCH] for i in range(0, len(entries), BATCH)):
+            embedded = self.embed(self.prompt.expand(len(some), -1), some)
+            ids = self.model.generate(inputs_embeds=embedded, max_new_tokens=32)
+            captions += self.processor.batch_decode(ids, skip_special_tokens=True)
+        return captions
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=PreparedData)
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--images", type=int, help="caption only so many")
+    parser.add_argument(
+        "--stored", action="store_true", help="take vision tokens from the data set"
+    )
+    args = parser.parse_args()
+    torch.manual_seed(args.seed)
+    rival = Rival(TokenStore(args.data.path, Source.find(DEFAULT_MODEL)) if args.stored else None)
+    entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
+    rival.train(args.data.split("train").entries, args.seed)
+    trained = time.perf_counter()
+    captions = rival.caption(entries)
+    times = {"training_s": trained - start, "captioning_s": time.perf_counter() - trained}
+    print(json.dumps(assess(captions, [entry.captions for entry in entries]) | times))
+
+
+if __name__ == "__main__":
+    main()
