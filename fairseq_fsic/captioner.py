@@ -3,26 +3,30 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
 from tqdm import tqdm
 
-from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.building import restore_model
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.members import check_search
+from fairseq_fsic.core.symbols import PAD
 from fairseq_fsic.core.uncertainty import member_agreement
-from fairseq_fsic.data.batching import DECODE_BATCH, stored_images
-from fairseq_fsic.encoders.encoder import Encoder, Picture, default_device
+from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.pretrained.data import seen_by
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.hardware.devices import default_device, in_halves
+from fairseq_fsic.readers.images import Picture
+from fairseq_fsic.settings import DECODE_BATCH, MOST_BEAM
 from fairseq_fsic.storage.exports import read_model
 from fairseq_fsic.storage.model_io import ModelIO
+
+if TYPE_CHECKING:
+    from fairseq_fsic.storage.dataset import PreparedData
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Caption:
     text: str
     log_probability: float  # natural, under the ensemble, with the end token
     agreement: float | None  # 1 if the members predict alike along it; None if not asked for
+    confidence: float | None = None  # ranks one model's captions by their likely quality
+    unfamiliar: bool | None = None  # the image is unlike the training images; None if unknown
 
 
 class Captioner:
@@ -42,76 +48,112 @@ class Captioner:
         lenpen: float | None = None,
         rerank: bool = True,
         members: str = "",
+        precision: str = "auto",
+        encoder: str | None = None,
     ) -> None:
-        """Decoding is as the model was validated, unless an argument says otherwise."""
+        """Decoding is as the model was validated, unless an argument says otherwise.
+
+        `encoder` is the new place of an encoder whose folder has moved.
+        """
         self.model, self.interface, self.rerank = model, interface, rerank
         self.members = model.members(members)
         search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
+        check_search(beam, lenpen)
         self.search = replace(search, beam=beam or search.beam, lenpen=lenpen)
+        self.raw_images = RawImages(interface, str(model.device), precision, encoder)
 
     @classmethod
-    def load(cls, path: str | Path, device: str | None = None, **decoding: object) -> "Captioner":
+    def load(
+        cls,
+        path: str | Path,
+        device: str | None = None,
+        *,
+        pretrained_model: str | None = None,
+        **decoding: Any,
+    ) -> "Captioner":
         """Open an export, a run's folder or a checkpoint."""
-        saved = read_model(Path(path))
-        model = build_model(saved.settings, saved.interface)
-        model.students = nn.ModuleList()
+        saved = read_model(Path(path), pretrained_model)
+        saved.settings["pretrained_precision"] = decoding.get("precision", "auto")
         try:
-            model.load_state_dict(saved.weights)
-        except (RuntimeError, KeyError) as error:
-            raise InputError(f"{path}: the weights do not fit {saved.settings['_name']}") from error
-        return cls(model.to(default_device(device)), saved.interface, **decoding)  # type: ignore[arg-type]
+            model = restore_model(saved)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        return cls(model.to(default_device(device)), saved.interface, **decoding)
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder:
-        if self.interface.encoder is None:
-            raise InputError(
-                "this model was trained on given features whose encoder is unknown, so it cannot "
-                "caption raw images. Use `fsic evaluate` on prepared features, or name the "
-                "encoder with `fsic prepare --encoder` and train again"
-            )
-        return Encoder.restore(self.interface.encoder, str(self.model.space.mean.device))
+        return self.raw_images.encoder
 
     def caption(self, images: Sequence[Picture] | Picture) -> list[str]:
         """The best caption for each path or PIL image."""
-        return [found[0].text for found in self._decode(self._encode(images), 1, False)]
+        return [found[0].text for found in self._of_pictures(images, 1, False)]
 
     def candidates(self, images: Sequence[Picture] | Picture, n: int = 1) -> list[list[Caption]]:
         """The n best captions for each image, with their scores."""
-        return list(self._decode(self._encode(images), n, True))
+        return self._of_pictures(images, n, True)
+
+    def stream(
+        self, images: Iterable[Picture], n: int = 1, agreement: bool = True
+    ) -> Iterator[list[Caption] | InputError]:
+        """As `candidates`, as they come. An image that cannot be read gives its error."""
+        for errors, batch in self.raw_images.batches(images, DECODE_BATCH):
+            found = iter(self._decode(batch, n, agreement) if batch else ())
+            yield from (error or next(found) for error in errors)
 
     def stored(
-        self, data: PreparedData, rows: np.ndarray, n: int = 1, agreement: bool = False
+        self, data: "PreparedData", rows: np.ndarray, n: int = 1, agreement: bool = False
     ) -> list[list[Caption]]:
         """As `candidates`, for rows of a data set's feature store."""
-        self.interface.require_features(data)
-        found = self._decode(
-            stored_images(seen_by(self.interface.vocabulary, data), rows), n, agreement
-        )
+        from fairseq_fsic.data.batching import stored_images
+
+        batches = stored_images(self.view_of(data), rows)
+        found = (one for images in batches for one in self._decode(images, n, agreement))
         return list(tqdm(found, "Captioning", len(rows), delay=2))
 
-    def _encode(self, images: Sequence[Picture] | Picture) -> Iterator[Images]:
-        pictures = [images] if isinstance(images, Picture) else list(images)
-        features = iter(tqdm(self.encoder.images(pictures), "Captioning", len(pictures), delay=5))
-        while batch := list(islice(features, DECODE_BATCH)):
-            yield Images(torch.from_numpy(np.stack(batch)))
+    def view_of(self, data: "PreparedData") -> "PreparedData":
+        """The data set with the features and the vocabulary that this model takes."""
+        from fairseq_fsic.pretrained.data import seen_by
 
-    def _decode(self, batches: Iterable[Images], n: int, agree: bool) -> Iterator[list[Caption]]:
+        self.interface.require_features(data)
+        raw = self.raw_images
+        return seen_by(self.interface.vocabulary, data, raw.device, raw.precision)
+
+    def _of_pictures(
+        self, images: Sequence[Picture] | Picture, n: int, agreement: bool
+    ) -> list[list[Caption]]:
+        pictures, results = [images] if isinstance(images, Picture) else list(images), []
+        for found in tqdm(self.stream(pictures, n, agreement), "Captioning", len(pictures), delay=5):
+            if isinstance(found, InputError):
+                raise found
+            results.append(found)
+        return results
+
+    def _decode(self, images: Images, n: int, agreement: bool) -> list[list[Caption]]:
+        if not 1 <= n <= MOST_BEAM:
+            raise InputError(f"--nbest must be from 1 to {MOST_BEAM}, not {n}")
+
+        def of_rows(rows: list[int]) -> list[list[Caption]]:
+            some = images.select(slice(rows[0], rows[-1] + 1)).to(self.model.device)
+            return self._captions(some, n, agreement)
+
+        return in_halves(of_rows, list(range(len(images.features))))
+
+    def _captions(self, images: Images, n: int, agree: bool) -> list[list[Caption]]:
         search = replace(self.search, beam=max(n, self.search.beam))
-        decode, device = self.interface.vocabulary.decode, self.model.space.mean.device
-        for batch in batches:
-            images = batch.to(device)
-            found = self.model.caption(images, search, self.members, self.rerank)
-            tokens, totals = found.tokens[:, :n], found.log_probs[:, :n].sum(2)
-            agreement = torch.full_like(totals, math.nan)
-            if agree:
-                agreement = member_agreement(
-                    self.members, self.model.space.for_decoding(images), tokens
-                )
-            columns = (part.tolist() for part in (tokens, totals, agreement, found.scores[:, :n]))
-            for image in zip(*columns, strict=True):
-                yield [
-                    Caption(decode(ids), total, value if agree else None)
-                    for ids, total, value, score in zip(*image, strict=True)
-                    if score > -math.inf
-                ]
+        found, merit = self.model.ranked(images, search, self.members, self.rerank)
+        tokens, totals = found.tokens[:, :n], found.log_probs[:, :n].sum(2)
+        confidence = (totals / tokens.ne(PAD).sum(2)).exp() if merit is None else merit[:, :n]
+        agreement = torch.full_like(totals, math.nan)
+        if agree:
+            agreement = member_agreement(self.members, self.model.for_decoding(images), tokens)
+        columns = (p.tolist() for p in (tokens, totals, agreement, confidence, found.scores[:, :n]))
+        decode, unfamiliar = self.interface.vocabulary.decode, self.model.familiarity.unfamiliar
+        return [
+            [
+                Caption(decode(ids), total, value if agree else None, sure, odd)
+                for ids, total, value, sure, score in zip(*image, strict=True)
+                if score > -math.inf
+            ]
+            for odd, *image in zip(unfamiliar(images), *columns, strict=True)
+        ]

@@ -8,6 +8,7 @@ from fairseq_fsic.errors import InputError
 
 T = TypeVar("T")
 MOST_BEAM = 1024
+DECODE_BATCH = 50  # images
 PRECISIONS = ("auto", "float32", "bf16")  # of frozen models
 
 

@@ -108,6 +108,7 @@ def test_the_objective_still_takes_the_fitted_parts():
     from fairseq_fsic.core.objective import Objective, ObjectiveSettings
 
     model, batch, found = tiny.model(dtype=torch.float32), tiny.batch(torch.float32), []
+    batch = batch._replace(text=torch.randn(4, tiny.FEATURES))
     settings = {"inner_steps": 1, "lambda_retrieved": 1.0, "pseudo_features": "text"}
     released = Objective(ObjectiveSettings(**settings), bridge=tiny.fitted(), seed=0)
     for forward in (released, tiny.objective(**settings).forward):

@@ -3,6 +3,7 @@
 Each setting's own range stands beside its declaration.
 """
 
+from fairseq_fsic.decoders.lookup import ARCH as LOOKUP
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -36,7 +37,7 @@ class Run(SimpleNamespace):
     """All the settings of a run, and what follows from them on some data."""
 
     def __init__(self, given: Mapping[str, Any], data: PreparedData) -> None:
-        super().__init__(**given)
+        super().__init__(**{"arch": None, "_name": None, **given})
         for group in GROUPS:
             vars(self).update(asdict(read_settings(group, given)))
         self.has_text, self.has_pairs = data.has_text, data.counts["paired_images"] > 0
@@ -44,7 +45,7 @@ class Run(SimpleNamespace):
         self.has_captions = (
             min(data.counts["unpaired_captions"], self.unpaired_caption_batch_size) > 0
         )
-        self.pretrained = PRETRAINED in (given.get("_name"), given.get("arch"))
+        self.pretrained = PRETRAINED in (self.arch, self._name)
         self.distils = self.has_images and self.lambda_images > 0
         self.retrieves = self.has_images and self.lambda_retrieved > 0
         self.critical = self.distils and self.distillation == "self-critical"
@@ -78,6 +79,10 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
     yield (
         not (run.has_pairs or (run.has_images and run.has_captions)),
         "without pairs, training needs both unpaired images and unpaired captions",
+    )
+    yield (
+        LOOKUP in (run.arch, run._name) and run.rerank == "none",
+        f"{LOOKUP} needs --rerank retrieved. Start from --recipe lookup",
     )
     if run.pretrained:
         yield (
@@ -129,7 +134,7 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
         "rerank_neighbours",
     )
     yield run.rerank != "retrieved", "--rerank is not retrieved", "rerank_consensus"
-    yield run.rerank == "none", "--rerank is none", "decode_search decode_temperature"
+    yield run.rerank == "none", "--rerank is none", "decode_search decode_temperature second_decoder"
     yield run.decode_search == "beam", "--decode-search is beam", "decode_temperature"
     yield run.pretrained, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
     yield run.ensemble_size == 1, "--ensemble-size is 1", "ensemble_mean deal"

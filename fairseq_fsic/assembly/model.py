@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder
@@ -56,6 +56,9 @@ class ModelSettings(MemberSettings):
         choices=("beam", "sampling"),
     )
     decode_temperature: float = setting(0.7, "temperature of sampled candidates", least=0.01)
+    second_decoder: str = setting(
+        "", "a finished run, whose captions join the candidates for reranking; it is copied in"
+    )
     plain_beam: int = setting(
         0, "beam size without reranking; 0 is --decode-beam", least=0, most=MOST_BEAM
     )
@@ -74,6 +77,7 @@ class CaptionModel(Members):
         self.memory = None if settings.rerank == "none" else CaptionMemory()
         self.familiarity = Familiarity()
         self.vocabulary_size = 1
+        self.second: nn.Module | None = None  # proposes more candidates
 
     @property
     def device(self) -> torch.device:
@@ -138,11 +142,18 @@ class CaptionModel(Members):
         rerank: bool = True,
     ) -> Hypotheses:
         """Captions for features as the store holds them, the best first."""
-        options = options or self.default_search(rerank)
+        return self.ranked(images, options or self.default_search(rerank), members, rerank)[0]
+
+    def ranked(
+        self, images: Images, options: Search, members: Iterable[Decoder] | None, rerank: bool
+    ) -> tuple[Hypotheses, Tensor | None]:
+        """The same, and the captions' merits if they were reranked."""
         found = self.propose(images, options, members)
         if self.memory is None or not rerank or (options.sampling and options.seed is None):
-            return found
-        return best_first(found, self.merit(found.tokens, images))[0]
+            return found, None
+        if self.second is not None:
+            found = found.join(self.second(images, found.tokens.size(2)))
+        return best_first(found, self.merit(found.tokens, images))
 
     @torch.no_grad()
     def propose(

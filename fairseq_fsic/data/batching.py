@@ -1,5 +1,6 @@
 """From the prepared data's arrays to what the method takes."""
 
+from fairseq_fsic.settings import DECODE_BATCH
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,6 @@ from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.storage.dataset import PreparedData
-
-DECODE_BATCH = 50
 
 
 def as_tensors(arrays: Arrays) -> dict[str, Any]:

@@ -15,6 +15,9 @@ from fairseq_fsic.data.words import clean, words
 from fairseq_fsic.errors import InputError
 
 SAMPLE = 300_000  # captions that sentencepiece learns from, at most
+# sentencepiece reserves these two block characters, so noncharacters stand in for them.
+_ESCAPE = str.maketrans("\u2581\u2585", "\ufdd0\ufdd1")
+_UNESCAPE = str.maketrans("\ufdd0\ufdd1", "\u2581\u2585")
 
 
 class Vocabulary:
@@ -59,6 +62,7 @@ class Pieces(Vocabulary):
 
     @classmethod
     def learn(cls, captions: list[str], size: int) -> "Pieces":
+        captions = [caption.translate(_ESCAPE) for caption in captions] or ["a"]  # it needs some
         characters = set("".join(captions)) - {" "}
         sample = random.Random(0).sample(captions, min(SAMPLE, len(captions)))
         text = "".join(sample[:1000])
@@ -85,10 +89,10 @@ class Pieces(Vocabulary):
         return cls(model.getvalue())
 
     def encode(self, text: str) -> list[int]:
-        return self.model.encode(clean(text))
+        return self.model.encode(clean(text).translate(_ESCAPE))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return clean(self.model.decode([i for i in ids if i > UNK]))
+        return clean(self.model.decode([i for i in ids if i > UNK]).translate(_UNESCAPE))
 
 
 class Words(Vocabulary):
@@ -116,17 +120,17 @@ class Words(Vocabulary):
         return " ".join(self.symbols[i] for i in ids if i > UNK)
 
 
-def parse_vocabulary(kind: str, serialized: bytes) -> Vocabulary:
+def parse_vocabulary(kind: str, serialized: bytes, moved_to: str | None = None) -> Vocabulary:
     if kind == "pretrained":
         from fairseq_fsic.pretrained.vocabulary import Source, vocabulary_of
 
-        return vocabulary_of(Source(**json.loads(serialized)))
+        return vocabulary_of(Source.find(moved_to) if moved_to else Source(**json.loads(serialized)))
     return Words(serialized) if kind == Words.kind else Pieces(serialized)
 
 
-def load_vocabulary(folder: Path, kind: str) -> Vocabulary:
+def load_vocabulary(folder: Path, kind: str, moved_to: str | None = None) -> Vocabulary:
     path = folder / f"vocabulary.{kind}"
     try:
-        return parse_vocabulary(kind, path.read_bytes())
+        return parse_vocabulary(kind, path.read_bytes(), moved_to)
     except (OSError, RuntimeError, UnicodeError) as error:
         raise InputError(f"{path}: the vocabulary is missing or damaged") from error

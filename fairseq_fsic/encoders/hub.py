@@ -16,16 +16,16 @@ class Source(NamedTuple):
         """A folder by its full path, or a name at the commit that it stands for today."""
         if Path(name, "config.json").is_file():
             return cls(str(Path(name).resolve()))
-        if Path(name).is_absolute():
-            raise InputError(
-                f"{name}: there is no model in this folder. If it has moved, name its new place "
-                "with --encoder, or --pretrained-model"
-            )
         return cls(name, cls(name, revision).file("config.json").parent.name)
 
     def file(self, name: str) -> Path:
         """Downloaded if need be. A file of a known commit that is cached needs no network."""
         if Path(self.name).is_absolute():
+            if not Path(self.name, "config.json").is_file():
+                raise InputError(
+                    f"{self.name}: there is no model in this folder. If it has moved, name its "
+                    "new place with --encoder or --pretrained-model"
+                )
             return Path(self.name, name)
         from huggingface_hub import hf_hub_download
 

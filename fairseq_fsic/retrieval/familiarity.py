@@ -14,7 +14,7 @@ FALSE_ALARMS = 0.02
 
 
 class Familiarity(FullPrecision):
-    """An image is strange if it lies farther from the training images than nearly all those do."""
+    """An image is unfamiliar if it lies farther from the training images than nearly all those do."""
 
     known: Tensor  # [N, D]
     least_cosine: Tensor
@@ -34,7 +34,7 @@ class Familiarity(FullPrecision):
                 cosines.masked_fill(cosines > 0.9999, 0).amax(1).quantile(FALSE_ALARMS)
             )
 
-    def strange(self, images: Images) -> list[bool | None]:
+    def unfamiliar(self, images: Images) -> list[bool | None]:
         """None where too few images were seen to tell."""
         if not len(self.known):
             return [None] * len(images.features)

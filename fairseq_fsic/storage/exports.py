@@ -28,20 +28,21 @@ class Saved(NamedTuple):
     weights: dict[str, Tensor]
 
 
-def read_model(path: Path) -> Saved:
-    """From an export, a run or a checkpoint."""
+def read_model(path: Path, moved_to: str | None = None) -> Saved:
+    """From an export, a run or a checkpoint. `moved_to` is its pretrained model's new place."""
     if (path / CONFIG).is_file():
-        return _read_export(path)
+        return _read_export(path, moved_to)
     state = read_checkpoint(find_checkpoint(path))
     weights = {
         name.removeprefix("core."): tensor
         for name, tensor in state["model"].items()
         if not name.startswith("core.students.")
     }
-    return Saved(state["cfg"]["model"], ModelIO.parse(state["task_state"]), weights)
+    return Saved(state["cfg"]["model"], ModelIO.parse(state["task_state"], moved_to), weights)
 
 
-def write_export(saved: Saved, out: Path) -> None:
+def write_export(saved: Saved, out: Path, more: dict[str, bytes] | None = None) -> None:
+    """`more` are further files, by name."""
     interface = saved.interface
     config = {
         "format_version": VERSIONS["export"],
@@ -49,6 +50,7 @@ def write_export(saved: Saved, out: Path) -> None:
         "vocabulary": interface.vocabulary.kind,
         "encoder": interface.encoder and asdict(interface.encoder),
         "feature_size": interface.feature_size,
+        "second": interface.second,
     }
     files = {
         CONFIG: json.dumps(config, indent=1).encode(),
@@ -56,7 +58,7 @@ def write_export(saved: Saved, out: Path) -> None:
             {name: tensor.contiguous().clone() for name, tensor in saved.weights.items()}
         ),
         interface.vocabulary.file_name: interface.vocabulary.serialized,
-    }
+    } | (more or {})
     if out.exists() and any(out.iterdir()):
         if all(
             (out / name).is_file() and (out / name).read_bytes() == files[name] for name in files
@@ -71,12 +73,13 @@ def write_export(saved: Saved, out: Path) -> None:
             (draft / name).write_bytes(content)
 
 
-def _read_export(path: Path) -> Saved:
+def _read_export(path: Path, moved_to: str | None) -> Saved:
     try:
         config = json.loads((path / CONFIG).read_bytes())
         check_version("export", config.get("format_version"), path)
-        vocabulary = load_vocabulary(path, config["vocabulary"])
-        interface = ModelIO(vocabulary, Identity.parse(config["encoder"]), config["feature_size"])
+        vocabulary = load_vocabulary(path, config["vocabulary"], moved_to)
+        encoder = Identity.parse(config["encoder"])
+        interface = ModelIO(vocabulary, encoder, config["feature_size"], config.get("second"))
         return Saved(config["model"], interface, load_file(path / WEIGHTS))
-    except (json.JSONDecodeError, KeyError, OSError, SafetensorError) as error:
+    except (json.JSONDecodeError, UnicodeError, AttributeError, TypeError, KeyError, OSError, SafetensorError) as error:
         raise InputError(f"{path}: the export is incomplete or damaged: {error}") from error

@@ -1,5 +1,7 @@
 """The task `few_shot_caption`."""
 
+from dataclasses import replace
+from fairseq_fsic.storage.exports import Saved, read_model
 import logging
 from argparse import ArgumentParser
 from functools import cached_property
@@ -17,7 +19,7 @@ from torch import Tensor
 
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.assembly.raw_images import RawImages
-from fairseq_fsic.data.batching import DECODE_BATCH, fit_parts
+from fairseq_fsic.data.batching import fit_parts
 from fairseq_fsic.data.streams import Streams, unpaired_rows
 from fairseq_fsic.data.vocabulary import Vocabulary
 from fairseq_fsic.decoders.pretrained import PretrainedSettings
@@ -30,7 +32,7 @@ from fairseq_fsic.models.caption import FewShotCaptionModel
 from fairseq_fsic.pretrained.data import PretrainedData, seen_by
 from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
 from fairseq_fsic.pretrained.vocabulary import vocabulary_of
-from fairseq_fsic.settings import flag, read_settings
+from fairseq_fsic.settings import DECODE_BATCH, flag, read_settings
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.storage.versions import VERSIONS, check_version
@@ -60,10 +62,11 @@ class FewShotCaptionTask(FairseqTask):
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.validation = Validation()
         self.trains = self.begun = False
+        self.second: dict[str, Any] | None = None
 
     @property
     def interface(self) -> ModelIO:
-        return ModelIO.of(self.data)
+        return replace(ModelIO.of(self.data), second=self.second)
 
     def use_vocabulary(self, vocabulary: Vocabulary, precision: str = "auto") -> None:
         """A pretrained decoder brings its own. fairseq-generate holds the dictionary already."""
@@ -93,6 +96,7 @@ class FewShotCaptionTask(FairseqTask):
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
         saved = ModelIO.parse(state_dict)
         self.use_vocabulary(saved.vocabulary)
+        self.second = saved.second
         saved.require(self.data)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
@@ -102,9 +106,12 @@ class FewShotCaptionTask(FairseqTask):
             self.use_vocabulary(
                 vocabulary_of(source_to_continue(self.cfg, own)), own.pretrained_precision
             )
+        second = self._read_second(cfg.get("second_decoder")) if self.trains else None
         model = super().build_model(cfg, from_checkpoint)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
+        if second:
+            model.core.get_submodule("second.model").load_state_dict(second.weights)
         if self.trains:
             check_resume(self.cfg, self.data, model)
             model.core.members(self.settings.members)  # a wrong list should not wait for validation
@@ -112,6 +119,16 @@ class FewShotCaptionTask(FairseqTask):
             limit = self.settings.max_caption_length
             log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
         return model
+
+    def _read_second(self, path: str | None) -> Saved | None:
+        if not path:
+            return None
+        saved = read_model(Path(path))
+        saved.interface.require_features(self.data)
+        if saved.interface.vocabulary.kind == "pretrained":
+            raise InputError(f"--second-decoder {path} is pretrained, but must be a small decoder")
+        self.second = saved.interface.record() | {"model": saved.settings}
+        return saved
 
     def build_criterion(self, cfg: DictConfig) -> Any:
         """The last part to be built, so the first place that knows all the settings."""

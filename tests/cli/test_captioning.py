@@ -77,8 +77,8 @@ def test_damaged_and_newer_models_are_refused(export, tmp_path):
     os.truncate(copy / "model.safetensors", 100)
     with pytest.raises(InputError, match="damaged"):
         Captioner.load(copy)
-    (copy / "model.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format 2"):
+    (copy / "model.json").write_text('{"format_version": 3}')
+    with pytest.raises(InputError, match="format 3"):
         Captioner.load(copy)
 
 

@@ -19,7 +19,7 @@ from tests import oracle, tiny
 
 def plain_cider(candidate, reference, corpus):
     def grams(tokens, n):
-        words = oracle.unpad(tokens)[:-1]
+        words = oracle.unpad(tokens)  # the end counts as a word
         return Counter(tuple(words[i : i + n]) for i in range(len(words) - n + 1))
 
     def vector(tokens, n):

@@ -151,6 +151,7 @@ def test_two_processes_train_validate_and_resume(data, tmp_path):
 
     def launch(run, updates):
         flags = ["--max-update", updates, "--distributed-backend", "gloo", "--dry-run"]
+        flags += ["--batch-size-valid", 3]
         command = shlex.split(train(data, run, *flags).out)
         command = command[command.index(str(data)) :]
         return call(*torchrun, "--local-addr", "127.0.0.1", script, tmp_path, *command).out
