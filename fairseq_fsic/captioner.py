@@ -123,7 +123,9 @@ class Captioner:
         self, images: Sequence[Picture] | Picture, n: int, agreement: bool
     ) -> list[list[Caption]]:
         pictures, results = [images] if isinstance(images, Picture) else list(images), []
-        for found in tqdm(self.stream(pictures, n, agreement), "Captioning", len(pictures), delay=5):
+        for found in tqdm(
+            self.stream(pictures, n, agreement), "Captioning", len(pictures), delay=5
+        ):
             if isinstance(found, InputError):
                 raise found
             results.append(found)

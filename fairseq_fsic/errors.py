@@ -1,5 +1,9 @@
 """Failures that get one message and no traceback."""
 
+import re
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
 
 class InputError(ValueError):
     """Bad input. The message names the file or the setting, and the cause."""
@@ -7,3 +11,8 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """fairseq stopped for a reason other than bad input."""
+
+
+def printable(text: str, keep: str = "\n\t") -> str:
+    """Without what a terminal would obey or UTF-8 cannot hold. The escapes are JSON's."""
+    return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else f"\\u{ord(c[0]):04x}", text)

@@ -35,5 +35,6 @@ def run(data, tmp_path_factory):
     """A model that has learned something, and reranks."""
     out = tmp_path_factory.mktemp("trained") / "run"
     flags = "--ensemble-size 2 --width 32 --scale 0.1 --lr 0.02 --decode-beam 4 --teacher-alpha 0.8"
+    flags += " --best-after-updates 0"
     fsic("train", data, "--recipe", "fast", "--save-dir", out, "--cpu", *flags.split())
     return out

@@ -52,7 +52,7 @@ def test_commands_keep_their_flags_and_defaults():
     for command, flags in FLAGS["fsic"].items():
         options = {o: p for p in group.commands[command].params for o in p.opts + p.secondary_opts}
         for flag, default in flags.items():
-            assert default is None or options[flag].default == default, flag
+            assert default is None or options[flag].default in (default, [default]), flag
         assert flags.keys() <= options.keys()
 
 

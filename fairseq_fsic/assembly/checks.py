@@ -3,7 +3,6 @@
 Each setting's own range stands beside its declaration.
 """
 
-from fairseq_fsic.decoders.lookup import ARCH as LOOKUP
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ from typing import Any
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.decoders.lookup import ARCH as LOOKUP
 from fairseq_fsic.decoders.registry import DecoderSettings
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
@@ -134,7 +134,11 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
         "rerank_neighbours",
     )
     yield run.rerank != "retrieved", "--rerank is not retrieved", "rerank_consensus"
-    yield run.rerank == "none", "--rerank is none", "decode_search decode_temperature second_decoder"
+    yield (
+        run.rerank == "none",
+        "--rerank is none",
+        "decode_search decode_temperature second_decoder",
+    )
     yield run.decode_search == "beam", "--decode-search is beam", "decode_temperature"
     yield run.pretrained, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
     yield run.ensemble_size == 1, "--ensemble-size is 1", "ensemble_mean deal"

@@ -19,6 +19,7 @@ from fairseq_fsic.studies.variants import VARIANTS
 @click.option("--split", type=click.Choice(["valid", "test"]), help="By default test, if any.")
 @click.option("--jobs", type=options.POSITIVE, default=1, help="Runs at the same time.")
 @options.recipe
+@options.force
 @options.as_json
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def compare(
@@ -27,16 +28,21 @@ def compare(
     variants: str,
     split: str | None,
     as_json: bool,
+    force: bool,
     flags: tuple[str, ...],
     **given: Any,
 ) -> None:
     """Did the unpaired data help? Train variants over several seeds, or continue doing so."""
+    from fairseq_fsic.storage import outputs
     from fairseq_fsic.storage.atomic import write_bytes, write_json, write_text
     from fairseq_fsic.storage.dataset import PreparedData
+    from fairseq_fsic.storage.locks import locked
     from fairseq_fsic.studies import comparison, plots
     from fairseq_fsic.studies.evaluation import references_of
     from fairseq_fsic.training.plan import parse_flags
 
+    for kind in ("md", "json", "png"):
+        outputs.claim(out / f"comparison.{kind}", outputs.COMPARISON, force)
     prepared = PreparedData(data)
     if split is None and not prepared.counts["test_images"]:
         click.echo("With no test set, this scores the images that chose the checkpoints.", err=True)
@@ -51,7 +57,8 @@ def compare(
         for name, twin in twins.items()
     )
     click.echo(skipped, err=True, nl=False)
-    found = comparison.outcomes(study.captions(kept), references)
+    with locked(out / ".lock", out):
+        found = comparison.outcomes(study.captions(kept), references)
 
     table = comparison.as_markdown(found, len(references)) + skipped
     records = [one._asdict() | {"verdict": comparison.verdict(one.gain)} for one in found]
@@ -65,4 +72,4 @@ def compare(
     if as_json:
         options.print_json(records)
     else:
-        click.echo(f"{table}\nThe table and the plot are in {out}.")
+        options.echo(f"{table}\nThe table and the plot are in {out}.")

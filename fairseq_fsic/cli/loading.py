@@ -14,5 +14,7 @@ def take_captioner(model: Path, given: dict[str, Any]) -> "Captioner":
     from fairseq_fsic.captioner import Captioner
 
     import_user_dir(given.pop("user_dir"))
-    decoding = take(given, "device", "beam", "lenpen", "members")
+    decoding = take(
+        given, "device", "beam", "lenpen", "members", "precision", "encoder", "pretrained_model"
+    )
     return Captioner.load(model, rerank=not given.pop("no_rerank"), **decoding)

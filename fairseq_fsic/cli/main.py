@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from fairseq_fsic.errors import InputError, TrainingError
+from fairseq_fsic.errors import InputError, TrainingError, printable
 from fairseq_fsic.hardware.allocator import keep_freed_memory
 
 COMMANDS = (
@@ -33,14 +33,19 @@ for _name in COMMANDS:
     fsic.add_command(getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
 
 
+class _Printable(logging.StreamHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def main() -> None:
     log = logging.getLogger("fairseq_fsic")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers, log.propagate = [_Printable()], False
     log.setLevel(logging.INFO)
     keep_freed_memory()
     try:
         fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(printable(f"Error: {error}"), err=True)
         paths = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
         sys.exit(2 if isinstance(error, InputError | PermissionError | paths) else 1)

@@ -2,22 +2,38 @@
 
 import io
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fairseq_fsic.readers.tables import ReadOptions
+from fairseq_fsic.errors import printable
+from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.recipes import NAMES
+from fairseq_fsic.settings import PRECISIONS
+
+
+class Range(click.FloatRange):
+    """From above 0 to a limit. Unlike click's, it does not take NaN."""
+
+    def __init__(self, most: float) -> None:
+        super().__init__(0, most, min_open=True)
+
+    def convert(self, value: Any, option: Any, context: Any) -> float:
+        if math.isnan(number := super().convert(value, option, context)):
+            self.fail("nan is not a number.", option, context)
+        return number
+
 
 EXISTING = click.Path(exists=True, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
-POSITIVE = click.IntRange(min=1)
-ABOVE_ZERO = click.FloatRange(0, min_open=True)
+POSITIVE = click.IntRange(1, 10**8)
+ABOVE_ZERO = Range(10**6)
 PASS_FLAGS = {"ignore_unknown_options": True}
 
 Command = Callable[..., None]
@@ -32,20 +48,41 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
-def _check_encoding(context: click.Context, option: click.Parameter, name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
-        raise click.BadParameter(f"{name!r} is not a text encoding") from None
-    return name
+def _check_encodings(
+    context: click.Context, option: click.Parameter, given: list[str]
+) -> list[str]:
+    for file, _, name in (one.rpartition("=") for one in given):
+        try:
+            io.TextIOWrapper(io.BytesIO(), name)
+        except LookupError:
+            raise click.BadParameter(f"{name!r} is not a text encoding") from None
+        if file and not Path(file).expanduser().exists():
+            raise click.BadParameter(f"{file!r} does not exist")
+    return given
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 device = click.option(
-    "--device", type=click.Choice(["cpu", "cuda"]), help="By default a GPU, if there is one."
+    "--device", type=click.Choice(["cpu", "cuda", "mps"]), help="By default a GPU, if there is one."
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    help="Of frozen models. auto is bf16 on CPUs that are faster in it.",
+)
+force = click.option(
+    "--force", is_flag=True, help="Replace a file that this command did not write."
 )
 reading = together(
-    click.option("--encoding", default="utf-8", callback=_check_encoding, help="Of text files."),
+    click.option(
+        "--encoding",
+        default=["utf-8"],
+        multiple=True,
+        callback=_check_encodings,
+        metavar="[FILE=]NAME",
+        help="Of all text files, or of one file or folder; may be repeated.",
+    ),
     click.option("--image-column", help="The column that holds the file names."),
     click.option("--caption-column", multiple=True, help="A column of captions; may be repeated."),
 )
@@ -61,14 +98,19 @@ decoding = together(
     click.option("--no-rerank", is_flag=True, help="Use plain beam search."),
     click.option("--members", default="", help="Members to decode with, such as 0,2."),
     click.option("--user-dir", type=FOLDER, help="A package that registers the model's decoder."),
+    click.option("--encoder", help="The new place of the model's encoder, if it has moved."),
+    click.option("--pretrained-model", help="The same for its pretrained model."),
     device,
+    precision,
 )
 scoring = together(
     click.option("--tokenizer", type=click.Choice(["words", "ptb"]), default="words"),
     click.option("--meteor", is_flag=True, help="Add METEOR (needs Java)."),
     click.option("--spice", is_flag=True, help="Add SPICE (needs Java and a download)."),
     click.option("--word-vectors", type=FILE, help="Add WMD, from this word2vec file."),
-    click.option("--java-timeout", default=600.0, help="Seconds allowed for each Java step."),
+    click.option(
+        "--java-timeout", type=ABOVE_ZERO, default=600.0, help="Seconds allowed for each Java step."
+    ),
 )
 
 
@@ -77,11 +119,24 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def take_reading(options: dict[str, Any]) -> ReadOptions:
-    return ReadOptions(*take(options, "encoding", "image_column", "caption_column").values())
+    named = {
+        file: name for file, _, name in (one.rpartition("=") for one in options.pop("encoding"))
+    }
+    return ReadOptions(
+        named.pop("", "utf-8"),
+        options.pop("image_column"),
+        options.pop("caption_column"),
+        tuple((Path(file).expanduser(), name) for file, name in named.items()),
+    )
+
+
+def echo(text: str, err: bool = False) -> None:
+    """For whatever may hold a user's text."""
+    click.echo(printable(text), err=err)
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(value, ensure_ascii=False, indent=1))
+    echo(json.dumps(value, ensure_ascii=False, indent=1))
 
 
 def print_scores(scores: dict[str, Any], beside: dict[str, dict[str, Any]] | None = None) -> None:

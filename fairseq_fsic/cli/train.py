@@ -1,4 +1,5 @@
 import shlex
+import time
 from pathlib import Path
 
 import click
@@ -11,8 +12,9 @@ from fairseq_fsic.cli import options
 @click.option("--save-dir", type=options.NEW_FOLDER, required=True, help="The run's folder.")
 @options.recipe
 @click.option(
-    "--time-budget", type=options.ABOVE_ZERO, metavar="MINUTES", help="Shorten it to fit."
+    "--time-budget", type=options.ABOVE_ZERO, metavar="MINUTES", help="Choose and shorten to fit."
 )
+@click.option("--gpus", type=options.POSITIVE, help="Train on so many GPUs.  [default: 1]")
 @click.option("--dry-run", is_flag=True, help="Only print the fairseq-train command.")
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def train(
@@ -23,23 +25,34 @@ def train(
     time_budget: float | None,
     dry_run: bool,
     flags: tuple[str, ...],
+    gpus: int | None = None,
 ) -> None:
     """Train through fairseq-train, or continue a run. FLAGS go to it and override the recipe."""
+    deadline = time_budget and time.monotonic() + 60 * time_budget
+    from fairseq_fsic.hardware.devices import require_gpus
     from fairseq_fsic.storage.dataset import PreparedData
-    from fairseq_fsic.training.budget import fit_budget
-    from fairseq_fsic.training.logs import read_history
-    from fairseq_fsic.training.plan import make_plan, parse_flags
-    from fairseq_fsic.training.process import run_plan
+    from fairseq_fsic.training.jobs import STAGES, Job
+    from fairseq_fsic.training.logs import cider_of, kept_validation
+    from fairseq_fsic.training.plan import parse_flags
+    from fairseq_fsic.training.runs import settled, train_run
 
-    plan = make_plan(PreparedData(data), save_dir, recipe, parse_flags(flags), scale)
+    overrides = parse_flags(flags)
+    if gpus:
+        require_gpus(gpus, "cpu" in overrides)
+        overrides["distributed-world-size"] = gpus
+    job = Job(PreparedData(data), save_dir, save_dir / STAGES, overrides, scale, deadline)
     if dry_run:
-        click.echo(shlex.join(plan.command()))
+        job, recipe = settled(job, recipe)
+        for name in job.helpers(recipe).values():
+            options.echo(f"A real run trains {name} first, in {job.stage(name).run}.", err=True)
+        options.echo(shlex.join(job.plan(recipe, advise=True).command()))
         return
-    run_plan(fit_budget(plan, time_budget) if time_budget else plan)
-    validations = read_history(save_dir)["valid"]
-    if records := [stats for stats in validations if stats["cider"] >= stats.get("best_cider", 0)]:
-        best = records[-1]
+    train_run(job, recipe)
+    if not job.data.unseen_images:
+        click.echo("The finished model is kept. It has no score, as it learned from all the pairs.")
+    elif kept := kept_validation(save_dir):
         click.echo(
-            f"Best validation CIDEr {best['cider']:.1f}, at update {best['num_updates']:.0f}."
+            f"Best validation CIDEr {cider_of(kept)} on {kept['images']:.0f} images, "
+            f"at update {kept['num_updates']:.0f}."
         )
-    click.echo(f"Next: fsic caption {save_dir} IMAGE_OR_FOLDER")
+    options.echo(f"Next: fsic caption {shlex.quote(str(save_dir))} IMAGE_OR_FOLDER")

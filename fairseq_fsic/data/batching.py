@@ -1,6 +1,5 @@
 """From the prepared data's arrays to what the method takes."""
 
-from fairseq_fsic.settings import DECODE_BATCH
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.settings import DECODE_BATCH
 from fairseq_fsic.storage.dataset import PreparedData
 
 

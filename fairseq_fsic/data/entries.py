@@ -1,9 +1,11 @@
 """An image with what is known about it."""
 
 import posixpath
+import re
 import unicodedata
 from dataclasses import dataclass, field
 
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as we write one that is not UTF-8
 SPLITS = {
     "train": "train",
     "training": "train",
@@ -13,6 +15,7 @@ SPLITS = {
     "validation": "valid",
     "dev": "valid",
     "test": "test",
+    "testing": "test",
 }
 
 
@@ -24,8 +27,10 @@ class Entry:
     split: str | None = None  # if the user's file assigns one
     path: str | None = None  # where the image is, if anywhere
     digest: str | None = None  # of the file's bytes
+    alias: int | str | None = None  # an id beside its name, by which results may call it
 
 
 def file_key(name: str) -> str:
     """One spelling of a file name, for comparing names."""
-    return posixpath.normpath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/"))
+    name = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), name.strip())
+    return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))

@@ -39,6 +39,6 @@ def draw_sample(data: PreparedData, settings: SampleSettings) -> Arrays:
         captions = np.concatenate([captions, unpaired])
     return data.store.batch(images) | {
         "tokens": data.tokens(captions, settings.max_caption_length),
-        "text": data.text_features(captions) if data.has_text else None,
+        "text": data.text_features(captions) if data.has_text and len(captions) else None,
         "owners": owners,
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairseq_fsic.settings import setting
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData, Split
 
 Arrays = dict[str, np.ndarray | None]
 
@@ -25,6 +25,11 @@ class StreamSettings:
 def spread(rows: np.ndarray, count: int) -> np.ndarray:
     """`count` of the rows, or for 0 all. A larger count keeps those of a smaller one."""
     return np.sort(np.random.default_rng(0).permutation(rows)[: count or None])
+
+
+def some_of(split: Split, count: int) -> Split:
+    chosen = spread(split.rows, count)
+    return Split([split.entries[i] for i in split.rows.searchsorted(chosen)], chosen)
 
 
 def unpaired_rows(data: PreparedData, settings: StreamSettings) -> np.ndarray:
@@ -48,6 +53,10 @@ class Stream:
         if len(rows) < self.batch_size:
             rows = np.concatenate([rows, self._order(turn + 1)[: self.batch_size - len(rows)]])
         return rows
+
+    def first(self, batches: int) -> np.ndarray:
+        """The distinct rows of so many batches, or for 0 of all."""
+        return self._order(0)[: batches * self.batch_size or None] if self else self.rows[:0]
 
     def _order(self, turn: int) -> np.ndarray:
         if turn not in self._orders:

@@ -124,7 +124,9 @@ def parse_vocabulary(kind: str, serialized: bytes, moved_to: str | None = None) 
     if kind == "pretrained":
         from fairseq_fsic.pretrained.vocabulary import Source, vocabulary_of
 
-        return vocabulary_of(Source.find(moved_to) if moved_to else Source(**json.loads(serialized)))
+        return vocabulary_of(
+            Source.find(moved_to) if moved_to else Source(**json.loads(serialized))
+        )
     return Words(serialized) if kind == Words.kind else Pieces(serialized)
 
 

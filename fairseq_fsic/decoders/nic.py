@@ -69,7 +69,6 @@ class Nic(RecurrentDecoder):
     def step(self, embedded: Tensor, state: State) -> tuple[Tensor, State]:
         if self.keeps_image:
             embedded = embedded + state["image"]
-        gates = embedded.addmm(state["hidden"], self.from_hidden.weight.T)
-        hidden, cell = lstm_cell(gates, state["cell"])
+        hidden, cell = lstm_cell(embedded + self.from_hidden(state["hidden"]), state["cell"])
         output = hidden + state["shortcut"] if self.shortcut else hidden
         return output, state | {"hidden": hidden, "cell": cell}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.settings import read_settings, setting
 
 D = TypeVar("D", bound=type[Decoder])
@@ -26,7 +27,9 @@ class Architecture(NamedTuple):
     settings: type
 
     def build(self, values: Mapping[str, Any], vocabulary_size: int, feature_size: int) -> Decoder:
-        return self.decoder(read_settings(self.settings, values), vocabulary_size, feature_size)
+        decoder = self.decoder(read_settings(self.settings, values), vocabulary_size, feature_size)
+        use_fast_products(decoder)
+        return decoder
 
 
 ARCHITECTURES: dict[str, Architecture] = {}

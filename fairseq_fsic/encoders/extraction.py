@@ -1,8 +1,10 @@
 """Running an encoder over many items, in blocks that survive an interruption."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -53,3 +55,12 @@ class Extraction:
 
 
 NOTHING = Extraction(Path(), "", (), (), lambda items: iter(()))
+
+
+def discard_blocks(folder: Path) -> None:
+    """Only our own files, as a user may have a folder of the same name."""
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if re.fullmatch(r"\.?[0-9a-f]{64}\.npy(\.draft\w*)?", path.name):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -30,6 +30,13 @@ def default_device(asked: str | None) -> torch.device:
     return device
 
 
+def require_gpus(count: int, cpu: bool) -> None:
+    if count > (present := 0 if cpu else torch.cuda.device_count()):
+        raise InputError(
+            f"--gpus is {count}, but {'--cpu allows' if cpu else 'torch sees'} {present}"
+        )
+
+
 @cache
 def warn_of_idle_card() -> None:
     if not torch.cuda.is_available() and shutil.which("nvidia-smi"):
@@ -47,10 +54,15 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where it is measured to be clearly faster. GPUs stay in float32."""
     if device.type != "cpu":
         return torch.float32
-    x, weight = torch.ones(128, 768), torch.ones(768, 768)
-    half = x.bfloat16(), weight.bfloat16()
-    gain = _seconds(lambda: linear(x, weight)) / _seconds(lambda: linear(*half))
+    gain = product_rate(torch.bfloat16) / product_rate(torch.float32)
     return torch.bfloat16 if gain > BF16_GAIN else torch.float32
+
+
+@cache
+def product_rate(dtype: torch.dtype) -> float:
+    """Operations a second in a matrix product on the CPU."""
+    x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
+    return 2 * x.numel() * len(weight) / _seconds(lambda: linear(x, weight))
 
 
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:

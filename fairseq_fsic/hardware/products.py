@@ -56,7 +56,7 @@ class Linear(nn.Linear):
 
 
 def use_fast_products(model: nn.Module) -> None:
-    """In place, for the plain linear layers of a model that we did not write."""
+    """In place, for all the plain linear layers of a model."""
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear

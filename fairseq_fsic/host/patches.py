@@ -10,7 +10,7 @@ import torch
 from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.errors import InputError, printable
 from fairseq_fsic.host.records import record
 from fairseq_fsic.storage.atomic import replacing
 
@@ -43,7 +43,7 @@ def _report_briefly(
     if not isinstance(error, InputError):
         return _report(kind, error, trace)
     record("error", text=str(error))
-    print(f"Error: {error}", file=sys.stderr)
+    print(printable(f"Error: {error}"), file=sys.stderr)
     sys.exit(2)
 
 

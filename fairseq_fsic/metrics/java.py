@@ -40,10 +40,19 @@ def run(job: str, payload: Any, timeout: float) -> Any:
         except subprocess.TimeoutExpired:
             raise JavaError(f"Java gave no answer in {timeout:g} s (--java-timeout)") from None
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+            _stop_with_children(child)
         if status:
-            last = log.read_text(errors="replace").strip().split("\n")[-1]
+            lines = map(str.strip, log.read_text(errors="replace").split("\n"))
+            told = [line for line in lines if line and not line.startswith(("Picked up", "at "))]
+            last = "; ".join(told[-4:])
             raise JavaError(f"the Java step failed: {last or f'exit status {status}'}")
         return json.loads(exchange.read_text())
+
+
+def _stop_with_children(child: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True)
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+    child.wait()

@@ -40,7 +40,15 @@ def meteor(corpora: list[Corpus]) -> dict[str, float]:
         {image: [text.replace("|", " ") for text in texts] for image, texts in corpus.items()}
         for corpus in corpora
     )
-    return {"METEOR": 100 * Meteor().compute_score(theirs, ours)[0]}
+    scorer = Meteor()
+    try:
+        return {"METEOR": 100 * scorer.compute_score(theirs, ours)[0]}
+    except (OSError, ValueError):  # its wrapper keeps Java's own message to itself
+        scorer.meteor_p.kill()
+        print(
+            (scorer.meteor_p.stdout.read() + scorer.meteor_p.stderr.read()).decode(errors="replace")
+        )
+        raise
 
 
 def spice(corpora: list[Corpus]) -> dict[str, float]:
@@ -64,6 +72,7 @@ def main(job: str, exchange: Path) -> None:
     try:
         exchange.write_text(json.dumps(jobs[job](json.loads(exchange.read_text()))))
     except Exception as error:
+        print((getattr(error, "output", None) or b"").decode(errors="replace"))
         print(f"\n{type(error).__name__}: {error}", flush=True)
         os._exit(1)  # METEOR's destructor would wait for its lock for ever
 

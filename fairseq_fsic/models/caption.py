@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.continuing import Adopt
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.algorithm import WeightedSum
@@ -22,6 +23,12 @@ class FewShotCaptionModel(BaseFairseqModel):
     def __init__(self, core: CaptionModel) -> None:
         super().__init__()
         self.core = core
+        self.adopt: Adopt | None = None  # under --finetune-from-model
+
+    def load_state_dict(self, state_dict: dict[str, Tensor], *rest: Any, **more: Any) -> Any:
+        if self.adopt:
+            state_dict = self.adopt(state_dict, self.state_dict())
+        return super().load_state_dict(state_dict, *rest, **more)
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":

@@ -43,13 +43,13 @@ def text_is_useful(data: PreparedData) -> bool:
 
 def measure_alignment(images: np.ndarray, texts: np.ndarray, owners: np.ndarray) -> Alignment:
     """Caption `texts[i]` was written for `images[owners[i]]`."""
-    similarity = _centred(texts) @ _centred(images).T
+    similarity = centred(texts) @ centred(images).T
     own = similarity[np.arange(len(texts)), owners][:, None]
     wins = (own > similarity).sum(1) + ((own == similarity).sum(1) - 1) / 2
     return Alignment(float(wins.mean() / max(1, len(images) - 1)), len(images))
 
 
-def _centred(vectors: np.ndarray) -> np.ndarray:
+def centred(vectors: np.ndarray) -> np.ndarray:
     def unit(x: np.ndarray) -> np.ndarray:
         return x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-9)
 

@@ -1,6 +1,5 @@
 """Reading the inputs and dealing them into the parts of a data set."""
 
-import os
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,10 +7,11 @@ from pathlib import Path
 from fairseq_fsic.data.entries import Entry, file_key
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.request import Request
-from fairseq_fsic.readers.captions import read_captions, read_corpus
+from fairseq_fsic.readers.captions import METADATA, read_captions
+from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.folders import list_images, locate
-from fairseq_fsic.readers.text import read_lines
+from fairseq_fsic.readers.folders import list_images
+from fairseq_fsic.readers.matching import find_files
 from fairseq_fsic.storage.dataset import PARTS
 
 
@@ -66,8 +66,11 @@ def collect(request: Request, findings: Findings) -> Collection:
     training = _merged(parts["train"])
     parts["train"] = [entry for entry in training if entry.captions]
     parts["unpaired"] = [entry for entry in training if not entry.captions]
-    encoding = request.reading.encoding
-    corpus = [line for path in request.unpaired_captions for line in read_corpus(path, encoding)]
+    corpus = [
+        caption
+        for path in request.unpaired_captions
+        for caption in read_corpus(path, request.reading, findings)
+    ]
     if request.paired_fraction is not None:
         everything = parts["train"]
         drawn = draw_paired(len(everything), request.paired_fraction)
@@ -81,7 +84,7 @@ def collect(request: Request, findings: Findings) -> Collection:
         # An outside corpus takes the place of the other images' captions, as in Table 2.
         corpus = corpus or [caption for entry in rest for caption in entry.captions]
     for path in request.unpaired_images:
-        parts["unpaired"] += _unpaired(path, request)
+        parts["unpaired"] += _unpaired(path, request, findings)
     # A folder of unpaired images usually holds the captioned ones too.
     paired = {place(entry) for entry in parts["train"]}
     parts["unpaired"] = [e for e in _merged(parts["unpaired"]) if place(e) not in paired]
@@ -94,30 +97,30 @@ def place(entry: Entry) -> str:
 
 
 def _read(path: Path, request: Request, findings: Findings) -> list[Entry]:
-    entries = read_captions(path, request.reading, findings)
+    unpacked = request.out.resolve().with_name(f"{request.out.resolve().name}.images")
+    entries = read_captions(path, replace(request.reading, unpack_to=unpacked), findings)
     if not any(entry.captions for entry in entries):
         raise InputError("; ".join([f"{path}: has no captions", *findings.summary()]))
-    return _located(entries, [request.images, path if path.is_dir() else path.parent])
+    if path.is_dir() or path.name.lower() in METADATA:  # its captions are for its own images
+        find_files(entries, [path if path.is_dir() else path.parent], findings)
+    return _located(entries, [request.images, None if path.is_dir() else path.parent], findings)
 
 
-def _unpaired(path: Path, request: Request) -> list[Entry]:
+def _unpaired(path: Path, request: Request, findings: Findings) -> list[Entry]:
     if not path.is_dir():
-        lines = read_lines(path, request.reading.encoding)
-        names = [name for line in lines if (name := line.strip())]
+        names = [name for line in request.reading.open(path).lines if (name := line.strip())]
         if not names:
             raise InputError(f"{path}: lists no images")
-        return _located([Entry(file_key(n), n) for n in names], [request.images, path.parent])
+        entries = [Entry(file_key(name), name) for name in names]
+        return _located(entries, [request.images, path.parent], findings)
     folder, images = path.resolve(), request.images and request.images.resolve()
     root = images if images and folder.is_relative_to(images) else folder
     names = [file.relative_to(root).as_posix() for file in list_images(folder)]
-    return _located([Entry(file_key(name), name) for name in names], [root])
+    return _located([Entry(file_key(name), name) for name in names], [root], findings)
 
 
-def _located(entries: list[Entry], folders: list[Path | None]) -> list[Entry]:
-    for entry in entries:
-        found = (locate(folder, entry.name) for folder in folders if folder)
-        if path := next(filter(None, found), None):
-            entry.path = os.path.join(os.path.realpath(path.parent), path.name)
+def _located(entries: list[Entry], folders: list[Path | None], findings: Findings) -> list[Entry]:
+    find_files(entries, [folder for folder in folders if folder], findings)
     return entries
 
 

@@ -28,15 +28,15 @@ class Features:
         self.encoder: Encoder | None = None
         self.images: Precomputed | None = None
         self.texts: Precomputed | None = None
-        encoding = request.reading.encoding
+        self.known: dict[tuple[str, str], np.ndarray] = {}  # so that nothing is encoded twice
         if request.features and sources.is_data_set(request.features):
             self.earlier = PreparedData(request.features)
             self.images = sources.earlier_images(self.earlier)
             self.texts = sources.earlier_texts(self.earlier)
         elif request.features:
-            self.images = sources.open_given(request.features, encoding)
+            self.images = sources.open_given(request.features, request.reading)
         if request.text_features:
-            self.texts = sources.open_given(request.text_features, encoding, text=True)
+            self.texts = sources.open_given(request.text_features, request.reading, text=True)
         self.keys = sources.match_images(entries, self.images) if self.images else {}
         if self.images and not (self.earlier and self.earlier.store.encoder):
             # Only an image that does not exist either may lack features: the check reports it.
@@ -59,11 +59,13 @@ class Features:
         recorded = self.earlier.store.encoder if self.earlier else None
         if request.encoder or not request.features:
             name = request.encoder or DEFAULT_ENCODER
-            self.encoder = Encoder(name, request.grid, request.crop, request.device)
+            self.encoder = Encoder(
+                name, request.grid, request.crop, request.device, request.precision
+            )
         elif request.grid or request.crop:
             raise InputError("--grid and --crop need --encoder: given features stay as they are")
         elif recorded:
-            self.encoder = Encoder.restore(recorded, request.device)
+            self.encoder = Encoder.restore(recorded, request.device, request.precision)
         if recorded and recorded != self.identity:
             raise InputError(
                 f"{request.features}: its features come from {describe(recorded)}, "
@@ -77,6 +79,8 @@ class Features:
         for entry in entries:
             if self.images and self.has(entry):
                 yield entry.name, self.images.read(self.keys[place(entry)])
+            elif ("image", place(entry)) in self.known:
+                yield entry.name, self.known["image", place(entry)]
             else:
                 yield entry.name, next(extracted)
 
@@ -85,8 +89,27 @@ class Features:
         for caption in captions:
             if self.texts and caption in self.texts.index:
                 yield repr(caption), sources.pooled(self.texts.read(caption))[None]
+            elif ("text", caption) in self.known:
+                yield repr(caption), self.known["text", caption]
             else:
                 yield repr(caption), next(extracted)
+
+    def image_vectors(self, entries: list[Entry]) -> np.ndarray:
+        """[B, D] for a few images, ahead of the rest."""
+        self.extract(entries, [], (0, 1))
+        found = [values for _, values in self.of_images(entries)]
+        self.known |= {
+            ("image", place(e)): v for e, v in zip(entries, found, strict=True) if not self.has(e)
+        }
+        return np.stack(list(map(sources.pooled, found)))
+
+    def text_vectors(self, captions: list[str]) -> np.ndarray:
+        """[B, D] for a few captions, ahead of the rest."""
+        distinct = list(dict.fromkeys(captions))
+        self.extract([], distinct, (0, 1))
+        found = zip(distinct, list(self.of_captions(distinct)), strict=True)
+        self.known |= {("text", text): values for text, (_, values) in found}
+        return np.concatenate([self.known["text", text] for text in captions])
 
     def extract(self, entries: list[Entry], captions: list[str], shard: tuple[int, int]) -> None:
         """Run the encoder on this shard of whatever was not given."""
@@ -95,6 +118,7 @@ class Features:
 
     def _extract_images(self, entries: list[Entry]) -> Extraction:
         todo = [entry for entry in entries if not self.has(entry)]
+        todo = [entry for entry in todo if ("image", place(entry)) not in self.known]
         if not self.encoder:
             return NOTHING
         paths, digests = [place(entry) for entry in todo], [str(entry.digest) for entry in todo]
@@ -102,6 +126,7 @@ class Features:
 
     def _extract_captions(self, captions: list[str]) -> Extraction:
         todo = [text for text in captions if not (self.texts and text in self.texts.index)]
+        todo = [text for text in todo if ("text", text) not in self.known]
         if self.encoder and self.encoder.reads_text:
             return Extraction(self.folder, f"{self.identity} text", todo, todo, self.encoder.texts)
         if self.texts:

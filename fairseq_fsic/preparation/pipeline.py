@@ -1,10 +1,12 @@
 """The steps of `prepare`, in order."""
 
+import glob
 import hashlib
 import json
 import logging
-import shutil
 from array import array
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ import numpy as np
 from tqdm import tqdm
 
 from fairseq_fsic.data.vocabulary import Pieces, Vocabulary, Words
+from fairseq_fsic.encoders.extraction import discard_blocks
 from fairseq_fsic.encoders.identity import describe
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.preparation import alignment, check, sources
+from fairseq_fsic.preparation import alignment, check, selection, sources
 from fairseq_fsic.preparation.collect import Collection, collect
 from fairseq_fsic.preparation.features import Features
 from fairseq_fsic.preparation.request import Request
@@ -22,6 +25,8 @@ from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.storage.atomic import replacing
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.features import write_store
+from fairseq_fsic.storage.locks import lock_beside, locked
+from fairseq_fsic.storage.tokens import share_tokens
 from fairseq_fsic.storage.versions import VERSIONS
 
 log = logging.getLogger(__name__)
@@ -32,25 +37,32 @@ def prepare(request: Request) -> dict[str, Any]:
     out = request.out.resolve()
     if out.exists() and not sources.is_data_set(out) and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{request.out}: exists and is not a prepared data set. Use another --out")
-    work = out.with_name(f"{out.name}.partial")
-    findings = Findings()
-    collection = collect(request, findings)
-    problems = check.check_files(collection)
-    features = Features(request, collection.entries(), work)
-    check.drop_unusable(collection, features.has, problems, findings)
-    check.check_overlap(collection, findings)
-    if not collection.parts["train"]:
-        hint = "" if request.images else ". Give the images' folder with --images"
-        causes = "; ".join(findings.summary()) or "it has none in a training split"
-        raise InputError(f"{request.pairs[0]}: no captioned image to train on: {causes}{hint}")
+    with _alone(request):
+        findings = Findings()
+        collection = collect(request, findings)
+        problems = check.check_files(collection)
+        features = Features(request, collection.entries(), work_folder(out))
+        check.drop_unusable(collection, features.has, problems, findings)
+        check.check_overlap(collection, findings)
+        if not collection.parts["train" if request.pairs else "unpaired"]:
+            hint = "" if request.images else ". Give the images' folder with --images"
+            causes = "; ".join(findings.summary()) or "it has none in a training split"
+            first, kind = (
+                [*request.pairs, *request.unpaired_images][0],
+                "captioned " * bool(request.pairs),
+            )
+            raise InputError(f"{first}: no {kind}image to train on: {causes}{hint}")
+        return write_data_set(request, collection, features, findings)
 
-    captions = collection.paired_captions() + collection.corpus
-    vocabulary: Vocabulary = (
-        Words.learn(captions, request.min_count)
-        if request.vocabulary == "words"
-        else Pieces.learn(captions, request.vocabulary_size)
-    )
-    arrays = _tokenise(captions, vocabulary, request.max_tokens, findings)
+
+def work_folder(out: Path) -> Path:
+    return out.with_name(f"{out.name}.partial")
+
+
+def write_data_set(
+    request: Request, collection: Collection, features: Features, findings: Findings
+) -> dict[str, Any]:
+    vocabulary, arrays = _tokenise(request, collection, findings)
     if request.strict and findings.items:
         raise InputError("\n  ".join(["--strict: the data check found", *findings.summary()]))
     for line in findings.summary():
@@ -68,18 +80,63 @@ def prepare(request: Request) -> dict[str, Any]:
         "alignment": None,
         "findings": findings.items,
     }
-    if sources.is_data_set(out):
+    if sources.is_data_set(request.out):
         manifest = _unchanged(request, manifest)
     else:
         try:
-            _build(request, collection, features, vocabulary, arrays, manifest)
+            embeds = _embeds_text(request, collection, features, manifest)
+            if embeds and _narrow_corpus(request, collection, features):
+                vocabulary, arrays = _tokenise(request, collection, Findings())
+                manifest |= {"counts": collection.counts(), "vocabulary_size": len(vocabulary)}
+            _build(request, collection, features, vocabulary, arrays, manifest, embeds)
         except InputError:
             if not request.shard:  # after bad input there is nothing to continue
-                shutil.rmtree(work, ignore_errors=True)
+                discard_blocks(features.folder)
             raise
     if not request.shard:
-        shutil.rmtree(work, ignore_errors=True)
+        discard_blocks(features.folder)
     return manifest
+
+
+@contextmanager
+def _alone(request: Request) -> Iterator[None]:
+    """Shards may run beside each other, but not beside the command that joins them."""
+    whole = lock_beside(request.out)
+    with ExitStack() as held:
+        if request.shard:
+            locks = [lock_beside(request.out, f"-{request.shard[0]}")]
+        else:
+            locks = [whole, *whole.parent.glob(f"{glob.escape(whole.name)}-*")]
+        for lock in locks:
+            held.enter_context(locked(lock, request.out))
+        yield
+
+
+def _embeds_text(
+    request: Request, collection: Collection, features: Features, manifest: dict[str, Any]
+) -> bool:
+    if not features.has_text or not (collection.parts["train"] or collection.corpus):
+        return False
+    measured = _alignment(collection, features)
+    manifest["alignment"] = measured._asdict()
+    log.log(logging.WARNING if measured.poor else logging.INFO, measured.verdict())
+    return not measured.poor or bool(request.text_features)
+
+
+def _narrow_corpus(request: Request, collection: Collection, features: Features) -> bool:
+    distinct = list(dict.fromkeys(collection.corpus))
+    if not 0 < request.max_corpus < len(distinct):
+        return False
+    entries = collection.parts["train"] + collection.parts["unpaired"]
+    images = features.image_vectors(entries[:: -(-len(entries) // selection.MOST_IMAGES)])
+    kept = selection.most_relevant(distinct, request.max_corpus, images, features.text_vectors)
+    collection.corpus = [caption for caption in collection.corpus if caption in kept]
+    log.warning(
+        "Of %d distinct unpaired captions, the %d nearest to your images are kept (--max-corpus).",
+        len(distinct),
+        len(kept),
+    )
+    return True
 
 
 def _build(
@@ -89,15 +146,12 @@ def _build(
     vocabulary: Vocabulary,
     arrays: dict[str, np.ndarray],
     manifest: dict[str, Any],
+    embeds: bool,
 ) -> None:
     rows: dict[str, int] = {}
-    if features.has_text:
-        measured = _alignment(collection, features)
-        manifest["alignment"] = measured._asdict()
-        log.log(logging.WARNING if measured.poor else logging.INFO, measured.verdict())
-        if not measured.poor or request.text_features:  # or the corpus is not worth embedding
-            captions = collection.paired_captions() + collection.corpus
-            arrays["text_rows"] = np.array([rows.setdefault(text, len(rows)) for text in captions])
+    if embeds:
+        captions = collection.paired_captions() + collection.corpus
+        arrays["text_rows"] = np.array([rows.setdefault(text, len(rows)) for text in captions])
     entries = collection.entries()
     features.extract(entries, list(rows), request.shard or (0, 1))
     if request.shard:
@@ -114,13 +168,21 @@ def _build(
             np.save(draft / f"{name}.npy", values)
         if rows:
             (draft / "text_keys.txt").write_text("\n".join(rows), "utf-8")
+        if features.earlier:
+            share_tokens(features.earlier.path, draft)
         (draft / "images.json").write_text(json.dumps(listed), "utf-8")
         (draft / "dataset.json").write_text(json.dumps(manifest, indent=1), "utf-8")
 
 
 def _tokenise(
-    captions: list[str], vocabulary: Vocabulary, limit: int, findings: Findings
-) -> dict[str, np.ndarray]:
+    request: Request, collection: Collection, findings: Findings
+) -> tuple[Vocabulary, dict[str, np.ndarray]]:
+    captions, limit = collection.paired_captions() + collection.corpus, request.max_tokens
+    vocabulary: Vocabulary = (
+        Words.learn(captions, request.min_count)
+        if request.vocabulary == "words"
+        else Pieces.learn(captions, request.vocabulary_size)
+    )
     tokens, offsets = array("i"), array("q", [0])
     for caption in tqdm(captions, "Tokenising", delay=2):
         ids = vocabulary.encode(caption)
@@ -128,16 +190,16 @@ def _tokenise(
             findings.add(f"captions cut at {limit} tokens (--max-tokens)", repr(caption[:60]))
         tokens.extend(ids[:limit])
         offsets.append(len(tokens))
-    return {"tokens": np.asarray(tokens), "offsets": np.asarray(offsets)}
+    return vocabulary, {"tokens": np.asarray(tokens), "offsets": np.asarray(offsets)}
 
 
 def _alignment(collection: Collection, features: Features) -> alignment.Alignment:
     pairs = collection.parts["train"]
+    if not pairs:
+        return alignment.Alignment(0.5, 0)
     pairs = pairs[:: -(-len(pairs) // alignment.MOST_IMAGES)]
     captions = [caption for entry in pairs for caption in entry.captions]
-    features.extract(pairs, captions, (0, 1))
-    images = np.stack([sources.pooled(values) for _, values in features.of_images(pairs)])
-    texts = np.concatenate([values for _, values in features.of_captions(captions)])
+    images, texts = features.image_vectors(pairs), features.text_vectors(captions)
     if images.shape[1] != texts.shape[1]:
         raise InputError(
             f"the text features are {texts.shape[1]} wide and the images' {images.shape[1]}, "

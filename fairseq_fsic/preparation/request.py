@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_fsic.readers.tables import ReadOptions
+from fairseq_fsic.readers.rows import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -29,3 +29,5 @@ class Request:
     shard: tuple[int, int] | None = None  # counted from 0, and their number
     device: str | None = None
     reading: ReadOptions = ReadOptions()  # noqa: RUF009 (it is frozen)
+    precision: str = "auto"
+    max_corpus: int = 0

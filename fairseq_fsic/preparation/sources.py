@@ -11,14 +11,14 @@ from fairseq_fsic.data.words import clean
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.collect import place
 from fairseq_fsic.readers.features import Precomputed, open_precomputed
-from fairseq_fsic.readers.text import read_lines
+from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.storage.dataset import PreparedData
 
 
-def open_given(path: Path, encoding: str, text: bool = False) -> Precomputed:
+def open_given(path: Path, options: ReadOptions, text: bool = False) -> Precomputed:
     spell = clean if text else file_key
     return open_precomputed(
-        path, lambda keys: [spell(key) for key in read_lines(keys, encoding) if key.strip()]
+        path, lambda keys: [spell(key) for key in options.open(keys).lines if key.strip()]
     )
 
 

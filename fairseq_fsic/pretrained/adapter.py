@@ -49,7 +49,7 @@ print(processor.decode(ids, skip_special_tokens=True).strip())
 
 
 def adapter_files(saved: Saved) -> dict[str, bytes]:
-    """None for other decoders. Several teachers become one adapter with the mean of their changes."""
+    """None for other decoders. Several teachers become one adapter, the mean of their changes."""
     vocabulary = saved.interface.vocabulary
     if not isinstance(vocabulary, PretrainedVocabulary):
         return {}

@@ -47,6 +47,18 @@ def family_of(source: Source) -> Family:
     return FAMILIES[configuration(source)["model_type"]]
 
 
+def fetch_weights(source: Source) -> None:
+    """Now, so that a model that cannot be had is known before any plan rests on it."""
+    configuration(source)
+    if source.revision:
+        from huggingface_hub import snapshot_download
+
+        try:
+            snapshot_download(source.name, revision=source.revision, allow_patterns="*.safetensors")
+        except Exception as error:  # its HTTP library's errors share no class with its own
+            raise InputError(f"cannot fetch {source.name}: {str(error).splitlines()[0]}") from error
+
+
 def load_model(source: Source, dtype: torch.dtype) -> Any:
     configuration(source)
     with _loading(source):

@@ -1,17 +1,20 @@
 """Features that users already own, read one item at a time."""
 
 import base64
+import logging
 import re
 import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from fairseq_fsic.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _TSV = re.compile(r"\.tsv(\.\d+)?$")
 
@@ -93,20 +96,39 @@ def _hdf5(path: Path) -> Precomputed:
 
 
 def _bottom_up(path: Path, tables: list[Path]) -> Precomputed:
-    index = {}  # the public files repeat some images, and any of their rows will do
+    index: dict[str, _Line] = {}
     for table in tables:
         with table.open("rb") as file:
             offset = 0
-            for line in file:
+            for number, line in enumerate(file, 1):
                 if not offset and line.count(b"\t") != 5:
                     raise InputError(f"{table}: not a .npy matrix, HDF5 or a bottom-up TSV file")
-                index[line[:256].split(b"\t")[0].decode().strip()] = (table, offset)
+                key, place = (
+                    line[:256].split(b"\t")[0].decode().strip(),
+                    _Line(table, offset, number),
+                )
                 offset += len(line)
+                # The public files repeat some images, and any sound row will do.
+                rows = [index[key], place] if key and key in index else []
+                index[key] = ([row for row in rows if row.is_sound()] or [place])[-1]
+    index.pop("", None)
+    return Precomputed(path, _unique(path, index.items()), _Line.load)
 
-    def load(place: tuple[Path, int]) -> np.ndarray:
-        with place[0].open("rb") as file:
-            file.seek(place[1])
+
+class _Line(NamedTuple):
+    table: Path
+    offset: int
+    number: int
+
+    def load(self) -> np.ndarray:
+        with self.table.open("rb") as file:
+            file.seek(self.offset)
             _, _, _, boxes, _, encoded = file.readline().rstrip().split(b"\t")
         return np.frombuffer(base64.b64decode(encoded), np.float32).reshape(int(boxes), -1)
 
-    return Precomputed(path, _unique(path, index.items()), load)
+    def is_sound(self) -> bool:
+        try:
+            return self.load().size > 0
+        except ValueError:
+            log.warning("%s, line %d: a broken duplicate, left out", self.table, self.number)
+            return False

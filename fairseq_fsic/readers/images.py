@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fairseq_fsic.encoders.identity import Preprocessing
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.folders import ARCHIVES
 
 Picture = str | Path | Image.Image
 MAX_PIXELS = 80_000_000
@@ -75,7 +76,8 @@ def _opened(path: Path, side: int) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
-        raise InputError(f"{path}: not an image that Pillow can read") from None
+        advice = ". Unpack the archive, and give its folder" * (path.suffix.lower() in ARCHIVES)
+        raise InputError(f"{path}: not an image that Pillow can read{advice}") from None
     except Exception as error:  # on a damaged file, Pillow's decoders raise all kinds
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 

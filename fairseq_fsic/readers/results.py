@@ -1,11 +1,14 @@
-"""COCO results files."""
+"""Results: COCO's format, what `fsic caption` writes, or any other with one caption an image."""
 
 import logging
-from pathlib import Path
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
 
 from fairseq_fsic.data.entries import Entry, file_key
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.readers.text import read_json
+from fairseq_fsic.readers.captions import structured_rows
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.rows import ReadOptions, Row, no_columns
 
 log = logging.getLogger(__name__)
 
@@ -18,27 +21,68 @@ def read_results(
     path: Path, references: list[Entry], encoding: str = "utf-8"
 ) -> tuple[list[str], list[list[str]]]:
     """Each result's caption and its references."""
-
-    def key(identifier: int | str) -> int | str:
-        return file_key(identifier) if isinstance(identifier, str) else identifier
-
-    values = read_json(path, encoding)
-    records = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    known = {key(entry.id): entry.captions for entry in references if entry.captions}
-    captions: dict[int | str, str] = {}
-    for number, record in enumerate(records, 1):
-        where, fields = f"{path}, result {number}", record if isinstance(record, dict) else {}
-        image, caption = fields.get("image_id"), fields.get("caption")
-        if not isinstance(image, int | str) or not isinstance(caption, str):
-            raise InputError(f'{where}: not of the form {{"image_id": ..., "caption": "..."}}')
-        if key(image) not in known:
-            example = f", whose ids look like {next(iter(known))!r}" if known else ""
-            raise InputError(f"{where}: image {image!r} has no caption in the references{example}")
-        if key(image) in captions:
-            raise InputError(f"{where}: a second caption for image {image!r}")
-        captions[key(image)] = caption
-    if not captions:
+    options, findings = ReadOptions(encoding), Findings()
+    file = options.open(path)
+    rows = structured_rows(file, options, findings)
+    if rows is None:
+        raise no_columns(str(path), file.lines[0], options)
+    index, captions = _Index(references), dict[int, str]()
+    ranked = file.content.startswith(b"image,caption,log_probability")  # --nbest: the best is first
+    for row in rows:
+        texts = [c for cell in row.captions for c in (cell if isinstance(cell, list) else [cell])]
+        if not isinstance(row.image, int | str) or [*map(type, texts)] != [str]:
+            raise InputError(f'{row.where}: not of the form {{"image_id": ..., "caption": "..."}}')
+        if (found := index.find(row)) in captions and not ranked:
+            raise InputError(f"{row.where}: a second caption for image {row.image!r}")
+        captions.setdefault(found, texts[0])
+    for line in findings.summary():
+        log.warning(line)
+    if bare := [i for i in captions if not references[i].captions]:
+        log.warning("%d results are not scored, as their images have no reference.", len(bare))
+    scored = [i for i in captions if references[i].captions]
+    if not scored:
         raise InputError(f"{path}: has no results")
-    if len(captions) < len(known):
-        log.warning("Scoring the %d images that have a result, of %d.", len(captions), len(known))
-    return list(captions.values()), [known[image] for image in captions]
+    if len(scored) < (known := sum(bool(entry.captions) for entry in references)):
+        log.warning("Scoring the %d images that have a result, of %d.", len(scored), known)
+    return [captions[i] for i in scored], [references[i].captions for i in scored]
+
+
+class _Index:
+    """References by their id as given; else by its text or their name; else by a name's end."""
+
+    def __init__(self, references: list[Entry]) -> None:
+        self.example = next((entry.id for entry in references), None)
+        self.places: dict[tuple[int, object], set[int]] = defaultdict(set)
+        for i, entry in enumerate(references):
+            spellings = [
+                (0, entry.id),
+                (1, _text(entry.id)),
+                (1, _text(entry.alias)),
+                (1, entry.name),
+            ]
+            ends = [(2, end) for end in _ends(entry.name)] + [(3, PurePosixPath(entry.name).stem)]
+            for key in spellings + ends:
+                self.places[key].add(i)
+
+    def find(self, row: Row) -> int:
+        name = _text(row.image)
+        ids = [one for one in (row.alias, row.image) if isinstance(one, int | str) and one != ""]
+        keys = [(0, one) for one in ids] + [(1, _text(one)) for one in ids]
+        keys += [(1, end) for end in _ends(name)]
+        keys += [(2, name), (3, name), (1, PurePosixPath(name).stem)]
+        found = next(filter(None, map(self.places.get, keys)), ())
+        if len(found) != 1:
+            cause = "fits several references" if found else "has no caption in the references"
+            raise InputError(
+                f"{row.where}: image {row.image!r} {cause}, whose ids look like {self.example!r}"
+            )
+        return min(found)
+
+
+def _text(identifier: object) -> str:
+    return "" if identifier is None else file_key(str(identifier))
+
+
+def _ends(name: str) -> list[str]:
+    parts = name.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

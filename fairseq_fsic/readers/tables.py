@@ -3,87 +3,96 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice
 from typing import NamedTuple
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.text import read_lines
+from fairseq_fsic.readers.folders import SUFFIXES, is_image_name
+from fairseq_fsic.readers.rows import Columns, ReadOptions, Row, find_columns
+from fairseq_fsic.readers.text import UserFile
 
 HEADER_WITHIN = 50  # lines
-_IMAGE = re.compile(r"(image|img|photo|picture|file|imagefile)(name|path)?|path")
-_CAPTION = re.compile(r"(caption|text|comment|description|sentence)s?\d*")
+ONE_COLUMN = "\x1f"  # a separator that no text has
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SUFFIX = "|".join(map(re.escape, SUFFIXES))
+
+Line = tuple[str, list[str]]  # where it stands, and its cells
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    encoding: str = "utf-8"
-    image_column: str | None = None
-    caption_columns: tuple[str, ...] = ()
+class Layout(NamedTuple):
+    start: int  # the first line below the header
+    header: list[str]
+    columns: Columns
 
 
-class Columns(NamedTuple):
-    image: int
-    captions: list[int]
-    split: int | None
-
-
-class Row(NamedTuple):
-    where: str
-    image: object
-    captions: list[object]
-    split: object
-
-
-def find_columns(header: Sequence[str], options: ReadOptions, where: str) -> Columns | None:
-    """Which cells hold what, or None if this is not a header."""
-    names = [_simple(name) for name in header]
-    if options.image_column:
-        images = [i for i, name in enumerate(names) if name == _simple(options.image_column)]
-    else:
-        images = [i for i, name in enumerate(names) if _IMAGE.fullmatch(name)]
-        images = images or [i for i, name in enumerate(names) if name == "imageid"]
-    wanted = set(map(_simple, options.caption_columns))
-    matches = wanted.__contains__ if wanted else _CAPTION.fullmatch
-    captions = [i for i, name in enumerate(names) if matches(name)]
-    if not images or not captions or not wanted <= set(names):
+def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list[Row] | None:
+    """None if the text is no table."""
+    tops = {
+        delimiter: [_cells(line, delimiter) for line in file.lines[: HEADER_WITHIN + 1]]
+        for delimiter in "\t|;," + ONE_COLUMN * options.text_only
+    }
+    found = [(with_header(top, options, f"{file.path}, line"), d) for d, top in tops.items()]
+    if not any(layout for layout, _ in found):
+        found = [(without_header(top, options), d) for d, top in tops.items()]
+    layouts = [(layout, delimiter) for layout, delimiter in found if layout]
+    if not layouts and options.text_only and file.path.suffix.lower() == ".csv":
+        layouts = [(Layout(0, ["caption"], Columns(None, [0], {})), ONE_COLUMN)]
+    if not layouts:
         return None
-    for found, kind, unclear in (
-        (images, "image", len(images) > 1),
-        (captions, "caption", not wanted and len({names[i][:4] for i in captions}) > 1),
-    ):
-        if unclear:
-            listed = " and ".join(repr(header[i]) for i in found)
-            raise InputError(
-                f"{where}: {listed} could hold the {kind}. Choose with --{kind}-column"
-            )
-    return Columns(images[0], captions, names.index("split") if "split" in names else None)
+    layout, delimiter = min(layouts, key=lambda one: (one[0].start, -len(one[0].header)))
+    lines = list(_split(file, layout.start, delimiter, findings))
+    if delimiter == "," and layout.start and ", " not in file.lines[layout.start - 1]:
+        _report_cut_captions(file, layout, findings)
+    return list(rows_of(lines, layout, findings))
 
 
-def no_columns(where: str, first: str) -> InputError:
-    return InputError(
-        f"{where}: found no image column and caption column in {first[:120]!r}. Name them "
-        "'image' and 'caption' in a header, or give --image-column and --caption-column"
-    )
-
-
-def read_table(path: Path, options: ReadOptions, findings: Findings) -> Iterator[Row]:
-    lines = list(read_lines(path, options.encoding))
-    start, delimiter, header, columns = _find_header(path, lines, options)
-    for number, cells in _split(path, lines, start + 1, delimiter):
-        where, filled = f"{path}, line {number}", [cell for cell in cells if cell.strip()]
+def rows_of(lines: Iterable[Line], layout: Layout, findings: Findings) -> Iterator[Row]:
+    _, header, columns = layout
+    # Text under no heading right after a caption is its rest, cut off by a bare separator.
+    named = max(i for i, name in enumerate(header) if name.strip()) + 1
+    width = named if named - 1 in columns.captions else len(header)
+    for where, cells in lines:
+        filled = [cell for cell in cells if cell.strip()]
         if not filled or cells == header:
             continue
-        too_long = any(cell.strip() for cell in cells[_width(header, columns) :])
+        too_long = any(cell.strip() for cell in cells[width:])
         if too_long or (len(cells) <= min(columns.captions) and len(filled) > 1):
             findings.add("rows that do not fit the header, left out", where)
+        else:
+            yield columns.row(where, [*map(_from_cell, cells), *[""] * len(header)])
+
+
+def with_header(top: list[list[str]], options: ReadOptions, where: str) -> Layout | None:
+    for index, header in enumerate(top[:HEADER_WITHIN]):
+        below = [cells for cells in top[index + 1 :] if any(cells)]
+        if options.text_only and not _heads(header, top[:index], below):
             continue
-        cells = [_from_cell(cell) for cell in cells] + [""] * len(header)
-        split = None if columns.split is None else cells[columns.split]
-        yield Row(where, cells[columns.image], [cells[i] for i in columns.captions], split)
+        if columns := find_columns(header, options, f"{where} {index + 1}", *below[:1]):
+            return Layout(index + 1, header, columns)
+    return None
+
+
+def without_header(top: list[list[str]], options: ReadOptions) -> Layout | None:
+    """Only if the cells leave no doubt: a column of file names or ids, and one of text."""
+    rows = [cells for cells in top[:HEADER_WITHIN] if any(cells)]
+    if not rows or min(map(len, rows)) < 2:
+        return None
+    width = min(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
+    columns = list(zip(*(cells[:width] for cells in rows if len(cells) >= width), strict=True))
+    names = [i for i, cells in enumerate(columns) if all(map(_names_a_file, cells))]
+    if not names and all(re.fullmatch(r"[!-~]*\d[!-~]*", cell) for cell in columns[0]):
+        names = [0]
+    texts = [
+        i
+        for i, cells in enumerate(columns)
+        if i not in names and any(re.search(r"[^\W\d]", cell) for cell in cells)
+    ]
+    if len(names) != 1 or len(texts) != 1:
+        return None
+    return Layout(0, ["unnamed"] * width, Columns(names[0], texts, {}))
 
 
 def format_table(rows: Iterable[Sequence[object]]) -> str:
@@ -100,38 +109,54 @@ def _from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _simple(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+def _names_a_file(cell: str) -> bool:
+    return is_image_name(cell) or bool(re.fullmatch(r"https?://\S+", cell))
 
 
-def _width(header: list[str], columns: Columns) -> int:
-    """Text under no heading right after a caption is its rest, cut off by a bare separator."""
-    named = max(i for i, name in enumerate(header) if name.strip()) + 1
-    return named if named - 1 in columns.captions else len(header)
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(
-    path: Path, lines: list[str], options: ReadOptions
-) -> tuple[int, str, list[str], Columns]:
-    for index, line in enumerate(lines[:HEADER_WITHIN]):
-        for delimiter in ",\t;|":
-            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if columns := find_columns(header, options, f"{path}, line {index + 1}"):
-                return index, delimiter, header, columns
-    raise no_columns(str(path), next(line.strip() for line in lines if line.strip()))
+def _heads(header: list[str], above: list[list[str]], below: list[list[str]]) -> bool:
+    """A corpus of sentences has commas too, and may have a line that says "text"."""
+    if len(header) == 1:
+        return sum(map(any, above)) < 2
+    return 2 * sum(len(cells) == len(header) for cells in below) > len(below)
 
 
-def _split(path: Path, lines: list[str], start: int, delimiter: str) -> list[tuple[int, list[str]]]:
-    body = [line.rstrip(" \n") + "\n" for line in lines[start:]]
+def _split(file: UserFile, start: int, delimiter: str, findings: Findings) -> Iterator[Line]:
+    body = [line.rstrip(" ") + "\n" for line in islice(file.lines, start, None)]
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, number = [], start + 1
+    # A stray quote and a later one enclose whole rows.
+    rows_inside = rf"({_SUFFIX})\s*{delimiter}|{delimiter}\S+({_SUFFIX})\n"
+    fused = re.compile(rows_inside if delimiter in ",;" else re.escape(delimiter), re.IGNORECASE)
+    lines, number = [], start + 1
     try:
         for cells in reader:
-            rows.append((number, cells))
+            lines.append((f"{file.path}, line {number}", cells))
+            if any("\n" in cell and fused.search(cell) for cell in cells):
+                raise csv.Error
+            if delimiter == ONE_COLUMN and cells and "\n" in cells[0]:
+                findings.add("quoted captions that span several lines, kept as one", lines[-1][0])
             number = start + reader.line_num + 1
     except csv.Error as error:
         if delimiter in ",;":
-            raise InputError(f"{path}, line {number}: a quote is not closed properly") from error
+            raise InputError(
+                f"{file.path}, line {number}: a quote is not closed properly. Put the cell in "
+                "quotes, and double each quote within it"
+            ) from error
         # Programs that write tabs or pipes often quote nothing, so their quotes are plain text.
-        return [(n, line.rstrip("\n").split(delimiter)) for n, line in enumerate(body, start + 1)]
-    return rows
+        numbered = enumerate(body, start + 1)
+        lines = [(f"{file.path}, line {n}", line[:-1].split(delimiter)) for n, line in numbered]
+    yield from lines
+
+
+def _report_cut_captions(file: UserFile, layout: Layout, findings: Findings) -> None:
+    """A space follows the comma in a sentence, but not the one that a program puts after a cell."""
+    followed = [i + 1 for i in layout.columns.captions if i + 1 < len(layout.header)]
+    for number, line in enumerate(file.lines, 1) if followed else ():
+        cells = next(csv.reader([line]), [])
+        if '"' not in line and any(re.match(r" \S", "".join(cells[i : i + 1])) for i in followed):
+            findings.add(
+                "captions that a bare comma may have cut, kept", f"{file.path}, line {number}"
+            )

@@ -1,7 +1,8 @@
 """Named settings for fairseq-train.
 
 A YAML file has `flags`, and may change them under an architecture's name, and under
-`without-images` and `without-captions`, which hold when there are no unpaired ones.
+`without-images` and `without-captions` (unpaired ones), `without-pairs` and `without-text`
+(embeddings). Under `stages` it may name the recipes of a `second-decoder` and of a `teacher`.
 """
 
 from pathlib import Path
@@ -15,15 +16,29 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
 
 
 def recipe_flags(
-    name: str, arch: str | None = None, captions: bool = True, images: bool = True
+    name: str,
+    arch: str | None = None,
+    captions: bool = True,
+    images: bool = True,
+    pairs: bool = True,
+    text: bool = True,
 ) -> Flags:
     """`name` is one of `NAMES`, or a YAML file of the user's own."""
     recipe = _load(name)
     flags = recipe.get("flags", {})
     flags |= recipe.get(arch or flags.get("arch"), {})
-    if not images:
-        flags |= recipe.get("without-images", {})
-    return flags if captions else flags | recipe.get("without-captions", {})
+    for kind, present in {
+        "images": images,
+        "captions": captions,
+        "pairs": pairs,
+        "text": text,
+    }.items():
+        flags |= {} if present else recipe.get(f"without-{kind}", {})
+    return flags
+
+
+def recipe_stages(name: str) -> dict[str, Any]:
+    return _load(name).get("stages", {})
 
 
 def _load(name: str, within: tuple[str, ...] = ()) -> dict[str, Any]:

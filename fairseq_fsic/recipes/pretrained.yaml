@@ -3,22 +3,37 @@ flags:
   arch: fsic_pretrained
   ensemble-size: 1
   teacher-alpha: 0.9
-  retrieve-by: text
+  retrieve-by: adapted
   batch-size: 2
-  unpaired-image-batch-size: 0
-  unpaired-caption-batch-size: 0
+  # The unpaired data serves reranking. No term of the loss reads it, unless given a weight.
+  unpaired-image-batch-size: 2
+  unpaired-caption-batch-size: 2
+  max-unpaired-images: 300
   lambda-images: 0
   lambda-captions: 0
   lambda-ramp-updates: 0
+  pseudo-features: borrowed
+  retrieved-neighbours: 3
   inner-steps: 0
   lr: 0.0005
   lr-scheduler: cosine
+  # Three passes over 60 images. `fsic train` fits these to the number of pairs.
   warmup-updates: 4
   lr-period-updates: 86
   max-update: 90
   updates-per-epoch: 90
+  max-valid-images: 100
   decode-search: sampling
-  decode-beam: 32
+  decode-beam: 24
   decode-max-len: 48
   plain-beam: 1
+  rerank: retrieved
+  rerank-neighbours: 32
+  rerank-consensus: 0.25
+without-captions:
   rerank: candidates
+without-pairs:
+  unpaired-image-batch-size: 4
+  lambda-retrieved: 1.0
+without-text:
+  retrieve-by: predicted

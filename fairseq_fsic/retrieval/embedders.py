@@ -9,6 +9,7 @@ from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.retrieval.space import unit
 
 EMBEDDERS = ("predicted", "text", "adapted")
+AT_ONCE = 512  # captions, as each bag of words is as long as the vocabulary
 RIDGE = 1.0  # the bags of words have length 1, so this weighs as much as one caption
 
 
@@ -68,9 +69,9 @@ class Predictor(Embedder):
     def __init__(self, corpus: Tensor, paired: Tensor, owners: Tensor, images: Tensor, size: int):
         """Caption `paired[i]` describes `images[owners[i]]`; the vocabulary has `size` tokens."""
         super().__init__()
-        present = sum(_bags(part, torch.ones(size)).gt(0).sum(0) for part in corpus.split(4096))
+        present = sum(_bags(part, torch.ones(size)).gt(0).sum(0) for part in corpus.split(AT_ONCE))
         rarity = ((1 + len(corpus)) / torch.as_tensor(present).clamp_min(1)).log().sqrt()
-        mean = sum(_bags(part, rarity).sum(0) for part in corpus.split(4096)) / len(corpus)
+        mean = sum(_bags(part, rarity).sum(0) for part in corpus.split(AT_ONCE)) / len(corpus)
         basis = torch.linalg.qr(images.T).Q
         inputs, targets = _bags(paired, rarity) - mean, (images @ basis)[owners]
         inverse = torch.linalg.inv(inputs @ inputs.T + RIDGE * torch.eye(len(inputs)))

@@ -14,7 +14,7 @@ FALSE_ALARMS = 0.02
 
 
 class Familiarity(FullPrecision):
-    """An image is unfamiliar if it lies farther from the training images than nearly all those do."""
+    """An image is unfamiliar if it lies farther from the training images than nearly all do."""
 
     known: Tensor  # [N, D]
     least_cosine: Tensor

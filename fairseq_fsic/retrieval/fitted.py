@@ -11,7 +11,7 @@ from torch import Tensor
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.adaptation import fit_correction
-from fairseq_fsic.retrieval.embedders import Adapted, Embedder, Predictor, TextEmbedder
+from fairseq_fsic.retrieval.embedders import AT_ONCE, Adapted, Embedder, Predictor, TextEmbedder
 from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.space import FeatureSpace
 
@@ -93,7 +93,7 @@ class FittedParts:
             return self._memories[embedder]
         _, tokens, text, *_ = self.sample
         memory = self._memories[embedder] = CaptionMemory()
-        parts = (slice(start, start + 4096) for start in range(0, len(tokens), 4096))
+        parts = (slice(start, start + AT_ONCE) for start in range(0, len(tokens), AT_ONCE))
         keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
         memory.fill(tokens, torch.cat(keys), embedder.basis, self.sample.scored_as)
         return memory

@@ -30,16 +30,29 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    if is_stream(path):
+        path.write_bytes(content)
+        return
     with replacing(path) as draft:
         draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """A file name that is not UTF-8 is written with escapes, which `file_key` reads back."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, ensure_ascii=False, indent=1) + "\n")
+    write_text(path, format_json(value))
+
+
+def format_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=1) + "\n"
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe or a device, which must be written to and not replaced."""
+    return path.exists() and not (path.is_file() or path.is_dir())
 
 
 def _remove(path: Path) -> None:

@@ -29,6 +29,7 @@ from fairseq_fsic.storage.versions import check_version
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
+FOLDS = 3
 ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
 
 
@@ -38,8 +39,9 @@ class Split(NamedTuple):
 
 
 class PreparedData:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | Path, fold: int = 0) -> None:
+        """With a `fold` from 1, that part of the pairs is the validation set."""
+        self.path, self.fold = Path(path), fold
         if not (self.path / "dataset.json").is_file():
             raise InputError(f"{path}: not a prepared data set. Make one with `fsic prepare`")
         self.manifest = self._json("dataset.json")
@@ -60,7 +62,7 @@ class PreparedData:
     @property
     def unseen_images(self) -> int:
         """How many validation images training does not learn from."""
-        return self.counts["valid_images"] or len(self.held_out)
+        return len(self.held_out) or self.counts["valid_images"]
 
     @cached_property
     def parts(self) -> dict[str, Split]:
@@ -76,6 +78,8 @@ class PreparedData:
     def held_out(self) -> list[int]:
         """The paired images that stand in for a missing validation set, if enough can be spared."""
         pairs = self.counts["paired_images"]
+        if self.fold:
+            return sorted(random.Random(0).sample(range(pairs), pairs)[self.fold - 1 :: FOLDS])
         count = min(round(HELD_OUT_SHARE * pairs), HELD_OUT_MOST)
         if self.counts["valid_images"] or count < ENOUGH_IMAGES:
             return []
@@ -87,7 +91,7 @@ class PreparedData:
         pairs = self.parts["train"]
         if name == "train":
             rows = np.setdiff1d(pairs.rows, self.held_out)
-        elif name == "valid" and not self.counts["valid_images"]:
+        elif name == "valid" and (self.fold or not self.counts["valid_images"]):
             rows = np.array(self.held_out or pairs.rows, dtype=int)
         elif self.parts[name].entries:
             return self.parts[name]
@@ -125,7 +129,7 @@ class PreparedData:
         """Captions [B, T], cut at `limit` tokens, then ended and padded."""
         starts = self._offsets[rows]
         lengths = np.minimum(self._offsets[rows + 1] - starts, limit)
-        steps = np.arange(lengths.max() + 1)
+        steps = np.arange(lengths.max(initial=0) + 1)
         batch = np.where(steps == lengths[:, None], EOS, PAD)
         real = steps < lengths[:, None]
         batch[real] = self._tokens[(starts[:, None] + steps)[real]]

@@ -81,5 +81,13 @@ def _read_export(path: Path, moved_to: str | None) -> Saved:
         encoder = Identity.parse(config["encoder"])
         interface = ModelIO(vocabulary, encoder, config["feature_size"], config.get("second"))
         return Saved(config["model"], interface, load_file(path / WEIGHTS))
-    except (json.JSONDecodeError, UnicodeError, AttributeError, TypeError, KeyError, OSError, SafetensorError) as error:
+    except (
+        json.JSONDecodeError,
+        UnicodeError,
+        AttributeError,
+        TypeError,
+        KeyError,
+        OSError,
+        SafetensorError,
+    ) as error:
         raise InputError(f"{path}: the export is incomplete or damaged: {error}") from error

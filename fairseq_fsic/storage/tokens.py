@@ -6,6 +6,7 @@ version, MODEL a digest of the model's name and revision, and DIGEST that of the
 
 import hashlib
 import json
+import shutil
 import uuid
 from pathlib import Path
 
@@ -41,3 +42,11 @@ class TokenStore:
             draft.open("wb") as file,
         ):
             np.save(file, tokens)
+
+
+def share_tokens(earlier: Path, data: Path) -> None:
+    """Give a new data set the tokens of the one that it grew from."""
+    for file in (earlier / FOLDER).glob("*/*.npy"):
+        twin = data / file.relative_to(earlier)
+        twin.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, twin)

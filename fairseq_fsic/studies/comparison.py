@@ -13,12 +13,13 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
-from fairseq_fsic.recipes import Flags
+from fairseq_fsic.recipes import Flags, recipe_stages
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import references_of
 from fairseq_fsic.studies.trials import effective_flags, run_folder, run_trial
 from fairseq_fsic.studies.variants import variant_flags
-from fairseq_fsic.training.plan import Plan, make_plan
+from fairseq_fsic.training.fitting import make_plan
+from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,10 @@ class Study:
     jobs: int = 1
 
     def plan(self, variant: str, seed: int, advise: bool = False) -> Plan:
+        if self.recipe and recipe_stages(self.recipe):
+            raise InputError(
+                f"{self.recipe} trains several models, so compare takes only its parts"
+            )
         flags = self.flags | variant_flags(variant) | {"seed": seed}
         run = run_folder(self.out, variant, seed)
         return make_plan(self.data, run, self.recipe, flags, self.scale, advise)

@@ -5,7 +5,8 @@ from typing import Any
 
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.metrics.diagnostics import diagnose, warnings_about
-from fairseq_fsic.metrics.scores import ScoreOptions, score
+from fairseq_fsic.metrics.intervals import bootstrap
+from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
 from fairseq_fsic.storage.dataset import PreparedData, Split
 
 log = logging.getLogger(__name__)
@@ -27,3 +28,20 @@ def assess(
     for warning in warnings_about(measures, len(captions)):
         log.warning(warning)
     return score(captions, references, options) | measures | {"images": len(captions)}
+
+
+def standing(
+    captions: list[str], baselines: dict[str, list[str]], references: list[list[str]]
+) -> list[str]:
+    """In words: how sure the CIDEr is, and whether a baseline does better."""
+    if len(captions) < 2:
+        return []
+    ours = cider_by_image(captions, references)
+    lines = [f"CIDEr is {bootstrap(ours[None])}, with its 95% interval over {len(ours)} images."]
+    leads = {name: cider_by_image(texts, references) - ours for name, texts in baselines.items()}
+    if leads and leads[name := max(leads, key=lambda name: leads[name].mean())].mean() > 0:
+        lines.append(
+            f"The baseline '{name}', which needs no training, beats this model by "
+            f"{bootstrap(leads[name][None])}. Try `fsic train` without --recipe, or with lookup."
+        )
+    return lines

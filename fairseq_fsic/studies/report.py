@@ -1,14 +1,13 @@
 """One self-contained HTML page about a run."""
 
-import base64
-import io
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import jinja2
 import numpy as np
 import torch
 
+from fairseq_fsic.assembly.lookup import LookupModel
 from fairseq_fsic.assembly.objective import TERMS
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.terms.images import DistillationSettings, pseudo_captions
@@ -17,16 +16,17 @@ from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.identity import describe
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import warnings_about
+from fairseq_fsic.metrics.image_use import LEAST_GAP, shuffle_gaps
 from fairseq_fsic.metrics.scores import cider_by_image
-from fairseq_fsic.readers.images import load_image
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.baselines import baseline_captions
 from fairseq_fsic.studies.comparison import outcomes
-from fairseq_fsic.studies.evaluation import caption_split, references_of
+from fairseq_fsic.studies.evaluation import caption_split, references_of, standing
+from fairseq_fsic.studies.pages import inline, render, thumbnail
 from fairseq_fsic.training.logs import read_history
 
-SHOWN = 6
+SHOWN, SHUFFLED = 6, 100
 THUMBNAIL = 224
 
 
@@ -36,7 +36,8 @@ def render_report(captioner: Captioner, run: Path, data: PreparedData, split_nam
     if not all(references):
         raise InputError(f"the {split_name} split has no captions to score against")
     captions = caption_split(captioner, data, split)
-    looked_up = {f"No training: {k}": [v] for k, v in baseline_captions(data, split).items()}
+    baselines = baseline_captions(data, split)
+    looked_up = {f"No training: {name}": [texts] for name, texts in baselines.items()}
     results = outcomes({"This model": [captions]} | looked_up, references)
     ciders = cider_by_image(captions, references)
     order = np.argsort(-ciders, kind="stable")
@@ -46,15 +47,18 @@ def render_report(captioner: Captioner, run: Path, data: PreparedData, split_nam
             _card(split.entries[i]) | {"caption": captions[i], "cider": ciders[i]} for i in indices
         ]
 
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    return templates.get_template("report.html").render(
+    return render(
+        "report.html",
         run=run.resolve().name,
         split=split_name,
         images=len(captions),
         counts=data.counts,
         encoder=describe(data.store.encoder),
         results=results,
-        warnings=warnings_about(results[0].scores, len(captions)),
+        warnings=standing(captions, baselines, references)[1:]
+        + warnings_about(results[0].scores, len(captions)),
+        gap=_shuffle_gap(captioner, data, split),
+        least_gap=LEAST_GAP,
         figures=_figures(run if run.is_dir() else run.parent),
         galleries={"Best": cards(order[:SHOWN]), "Worst": cards(order[SHOWN:][::-1][:SHOWN])},
         pseudo=_pseudo_cards(captioner, data),
@@ -71,17 +75,26 @@ def _figures(run: Path) -> dict[str, str]:
     if losses := {
         term: line for term in TERMS if (line := curve("train_inner", f"loss_{term}"))[0]
     }:
-        figures["Training losses"] = _inline(plots.curves(losses, "update", "loss"), "png")
+        figures["Training losses"] = inline(plots.curves(losses, "update", "loss"), "png")
     if history["valid"]:
         image = plots.curves({"CIDEr": curve("valid", "cider")}, "update", "validation CIDEr", "o")
-        figures["Validation CIDEr"] = _inline(image, "png")
+        figures["Validation CIDEr"] = inline(image, "png")
     return figures
 
 
+def _shuffle_gap(captioner: Captioner, data: PreparedData, split: Split) -> float | None:
+    if isinstance(captioner.model, LookupModel) or len(split.rows) < 2:
+        return None
+    ids = list(range(min(len(split.rows), SHUFFLED)))
+    return fmean(shuffle_gaps(captioner.model, captioner.view_of(data), split, ids))
+
+
 def _pseudo_cards(captioner: Captioner, data: PreparedData) -> list[dict[str, Any]]:
+    if isinstance(captioner.model, LookupModel):
+        return []
     entries, rows = (column[:SHOWN] for column in data.parts["unpaired"])
     cards = []
-    for images in stored_images(data, np.asarray(rows)):
+    for images in stored_images(captioner.view_of(data), np.asarray(rows)):
         model, decode = captioner.model, captioner.interface.vocabulary.decode
         found = pseudo_captions(model, images.to(model.space.mean.device), DistillationSettings())
         for entry, tokens, weights in zip(entries, *map(torch.Tensor.tolist, found), strict=True):
@@ -91,16 +104,5 @@ def _pseudo_cards(captioner: Captioner, data: PreparedData) -> list[dict[str, An
 
 
 def _card(entry: Entry) -> dict[str, Any]:
-    card = {"name": entry.name, "references": entry.captions}
-    try:
-        image = load_image(entry.path or "", THUMBNAIL)
-    except InputError:  # given as features, or moved since; the page says so
-        return card
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    file = io.BytesIO()
-    image.save(file, "jpeg", quality=85)
-    return card | {"picture": _inline(file.getvalue(), "jpeg")}
-
-
-def _inline(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    picture = thumbnail(entry.path, THUMBNAIL)
+    return {"name": entry.name, "references": entry.captions, "picture": picture}

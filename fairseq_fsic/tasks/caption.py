@@ -1,9 +1,8 @@
 """The task `few_shot_caption`."""
 
-from dataclasses import replace
-from fairseq_fsic.storage.exports import Saved, read_model
 import logging
 from argparse import ArgumentParser
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,15 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.assembly.continuing import continuing
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.data.batching import fit_parts
-from fairseq_fsic.data.streams import Streams, unpaired_rows
+from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.data.vocabulary import Vocabulary
 from fairseq_fsic.decoders.pretrained import PretrainedSettings
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.allocator import keep_freed_memory
+from fairseq_fsic.hardware.devices import default_device, describe, dtype_for
 from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.host.steps import autocast_for, take_step
 from fairseq_fsic.metrics.image_use import shuffle_gaps
@@ -34,6 +35,7 @@ from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
 from fairseq_fsic.pretrained.vocabulary import vocabulary_of
 from fairseq_fsic.settings import DECODE_BATCH, flag, read_settings
 from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.exports import Saved, read_model
 from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.storage.versions import VERSIONS, check_version
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
@@ -44,7 +46,7 @@ from fairseq_fsic.tasks.datasets import (
     TypedImages,
 )
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
-from fairseq_fsic.tasks.resume import check_resume, source_to_continue
+from fairseq_fsic.tasks.resume import check_resume, restore_path, source_to_continue
 from fairseq_fsic.tasks.validation import Validation, validation_split
 
 log = logging.getLogger(__name__)
@@ -57,7 +59,7 @@ class FewShotCaptionTask(FairseqTask):
         super().__init__(cfg)
         keep_freed_memory()
         self.settings = read_settings(TaskSettings, cfg)
-        self.data = PreparedData(cfg.data)
+        self.data = PreparedData(cfg.data, self.settings.fold)
         self.dictionary = TextDictionary(self.data.vocabulary)
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.validation = Validation()
@@ -116,6 +118,10 @@ class FewShotCaptionTask(FairseqTask):
             check_resume(self.cfg, self.data, model)
             model.core.members(self.settings.members)  # a wrong list should not wait for validation
             model.core.fit(fit_parts(self.data, self.settings, model.core.settings.retrieve_by))
+            if self.cfg.finetune_from_model and not restore_path(self.cfg):
+                model.adopt = continuing(
+                    Path(self.cfg.finetune_from_model), self.model_config, self.interface
+                )
             limit = self.settings.max_caption_length
             log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
         return model
@@ -138,7 +144,22 @@ class FewShotCaptionTask(FairseqTask):
         for name, reason in idle_settings(run).items():
             if getattr(run, name) != getattr(defaults, name):
                 record("idle", flag=flag(name), reason=reason)
+        if run.pretrained and run.has_pairs and not (run.distils or run.retrieves or run.inverts):
+            # No term reads the unpaired images, so they need no vision tokens.
+            self.settings = replace(self.settings, unpaired_image_batch_size=0)
+        if self.trains:
+            record("note", text=f"Training on {self._hardware(run)}.")
         return super().build_criterion(cfg)
+
+    def _hardware(self, run: Run) -> str:
+        device = default_device("cpu" if self.cfg.cpu else None)
+        device = device if device.type == "cuda" else torch.device("cpu")  # fairseq knows no other
+        if self.cfg.amp or self.cfg.fp16:
+            return describe(device, torch.float16)
+        precision = (
+            "bf16" if run.autocast == "bf16" else getattr(run, "pretrained_precision", "float32")
+        )
+        return describe(device, dtype_for(precision, device))
 
     def load_dataset(self, split: str, **options: Any) -> None:
         validates = self.trains and split == "valid"
@@ -149,15 +170,18 @@ class FewShotCaptionTask(FairseqTask):
         )
         self.datasets[split] = ImagesToCaption(self.data, split, images)
         if isinstance(self.data, PretrainedData):
-            rows = [
-                *images.rows,
-                *(unpaired_rows(self.data, self.settings) if split == "train" else ()),
-            ]
+            rows = self._images_to_learn() if self.trains and split == "train" else images.rows
             total = len(self.data.missing(rows))
             for done, _ in enumerate(self.data.extract(rows), 1):
                 record(
                     "progress", job=f"Encoding {split} images", unit="image", done=done, total=total
                 )
+
+    def _images_to_learn(self) -> list[int]:
+        """Any that this misses, as several processes take more, are encoded when they come."""
+        streams = Streams(self.data, self.settings, self.cfg.batch_size or 1, self.cfg.seed)
+        batches = self.cfg.max_update * self.cfg.update_freq[0]
+        return [row for stream in (streams.pairs, streams.images) for row in stream.first(batches)]
 
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Any

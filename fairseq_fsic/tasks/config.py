@@ -10,6 +10,7 @@ from omegaconf import II, MISSING
 
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.settings import setting
+from fairseq_fsic.storage.dataset import FOLDS
 
 _DEFAULTS = {
     "batch_size": 50,
@@ -32,6 +33,9 @@ class TaskSettings(SampleSettings):
         0, "a checkpoint of fewer updates does not stay the best", least=0
     )
     max_valid_images: int = setting(0, "validate on at most this many images; 0 is all", least=0)
+    fold: int = setting(
+        0, f"validate on this one of {FOLDS} parts of the pairs; 0 is none", least=0, most=FOLDS
+    )
     autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting(
@@ -46,10 +50,13 @@ class FewShotCaptionConfig(TaskSettings, FairseqDataclass):
     seed: int = field(default=II("common.seed"))
     max_update: int = field(default=II("optimization.max_update"))
     update_freq: list[int] = field(default=II("optimization.update_freq"))
+    batch_size: Optional[int] = field(default=II("dataset.batch_size"))  # noqa: UP045
     save_dir: str = field(default=II("checkpoint.save_dir"))
     restore_file: str = field(default=II("checkpoint.restore_file"))
     finetune_from_model: Optional[str] = field(default=II("checkpoint.finetune_from_model"))  # noqa: UP045 (fairseq reads the type's text)
     cpu: bool = field(default=II("common.cpu"))
+    amp: bool = field(default=II("common.amp"))
+    fp16: bool = field(default=II("common.fp16"))
     reset_optimizer: bool = field(default=II("checkpoint.reset_optimizer"))
 
 

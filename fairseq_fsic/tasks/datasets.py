@@ -12,6 +12,7 @@ from fairseq_fsic.data.batching import as_tensors
 from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.data.vocabulary import Vocabulary
 from fairseq_fsic.data.words import words
+from fairseq_fsic.errors import printable
 from fairseq_fsic.metrics.image_use import first_references
 from fairseq_fsic.storage.dataset import PreparedData, Split
 
@@ -82,7 +83,7 @@ class TextDictionary(Dictionary):
             self.add_symbol(symbol, overwrite=True)
 
     def string(self, tensor: Tensor | Sequence[int], *options: Any, **more: Any) -> str:
-        return self.vocabulary.decode([int(token) for token in tensor])
+        return printable(self.vocabulary.decode([int(token) for token in tensor]))
 
     def encode_line(self, line: str, **options: Any) -> Tensor:
         return super().encode_line(line, words, **options)

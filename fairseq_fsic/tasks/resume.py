@@ -1,6 +1,9 @@
 """What fairseq does not check before it resumes."""
 
+import atexit
 import json
+import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 from torch import distributed, nn
@@ -13,11 +16,14 @@ from fairseq_fsic.pretrained.vocabulary import PretrainedVocabulary
 from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.storage.checkpoints import read_checkpoint, updates_done
 from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.locks import locked
 from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.tasks.config import FewShotCaptionConfig
 
 DATA_RECORD = "trained-on.json"
 _SIZED_BY_DATA = (".memory.", ".familiarity.")
+_HELD = ExitStack()  # the run's lock, until the process ends
+atexit.register(_HELD.close)
 
 
 def restore_path(cfg: FewShotCaptionConfig) -> Path | None:
@@ -30,8 +36,8 @@ def restore_path(cfg: FewShotCaptionConfig) -> Path | None:
 
 def source_to_continue(cfg: FewShotCaptionConfig, settings: PretrainedSettings) -> Source:
     """A run stays with the revision that it began on, though the publisher has moved on."""
-    if (path := restore_path(cfg)) and not settings.pretrained_revision:
-        saved = ModelIO.parse(read_checkpoint(path)["task_state"]).vocabulary
+    if (path := restore_path(cfg) or cfg.finetune_from_model) and not settings.pretrained_revision:
+        saved = ModelIO.parse(read_checkpoint(Path(path))["task_state"]).vocabulary
         if (
             isinstance(saved, PretrainedVocabulary)
             and saved.source.name == settings.pretrained_model
@@ -41,6 +47,9 @@ def source_to_continue(cfg: FewShotCaptionConfig, settings: PretrainedSettings) 
 
 
 def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module) -> None:
+    if _is_first():
+        _HELD.close()
+        _HELD.enter_context(locked(Path(cfg.save_dir, ".fairseq.lock"), Path(cfg.save_dir)))
     path = restore_path(cfg)
     if path is None:
         _record_data(cfg, data)
@@ -73,9 +82,8 @@ def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module
 
 
 def _advice(path: Path) -> str:
-    return (
-        f"To learn the new data, use a new --save-dir, with or without --finetune-from-model {path}"
-    )
+    flag = shlex.join(["--finetune-from-model", str(path)])
+    return f"To learn the new data, use a new --save-dir, with or without {flag}"
 
 
 def _summary(data: PreparedData) -> dict[str, object]:
@@ -86,8 +94,12 @@ def _summary(data: PreparedData) -> dict[str, object]:
     return digests | data.counts
 
 
+def _is_first() -> bool:
+    return not distributed.is_initialized() or distributed.get_rank() == 0
+
+
 def _record_data(cfg: FewShotCaptionConfig, data: PreparedData) -> None:
-    if not distributed.is_initialized() or distributed.get_rank() == 0:
+    if _is_first():
         write_json(Path(cfg.save_dir, DATA_RECORD), _summary(data))
 
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from torch import distributed
 
-from fairseq_fsic.data.streams import spread
+from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.intervals import bootstrap
 from fairseq_fsic.metrics.scores import cider_by_image
 from fairseq_fsic.storage.dataset import PreparedData, Split
@@ -17,8 +17,7 @@ def validation_split(data: PreparedData, most: int) -> Split:
     split = data.split(
         "valid" if data.counts["paired_images"] or data.unseen_images else "unpaired"
     )
-    chosen = spread(split.rows, most if data.unseen_images else STAND_INS)
-    return Split([split.entries[i] for i in split.rows.searchsorted(chosen)], chosen)
+    return some_of(split, most if data.unseen_images else STAND_INS)
 
 
 class Validation:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.host.records import LOGGER
+from fairseq_fsic.metrics.intervals import Interval
 
 LOG = "train.log"
 _RECORD = re.compile(rf"\| INFO \| (train_inner|valid|{LOGGER}) \| (\{{.*\}})$")
@@ -35,3 +36,13 @@ def read_history(run: Path) -> dict[str, list[Stats]]:
         if kind in history:
             history[kind][stats["num_updates"]] = stats
     return {kind: [found[update] for update in sorted(found)] for kind, found in history.items()}
+
+
+def kept_validation(run: Path) -> Stats | None:
+    """The validation of the run's best checkpoint."""
+    found = [one for one in read_history(run)["valid"] if one["cider"] >= one.get("best_cider", 0)]
+    return found[-1] if found else None
+
+
+def cider_of(stats: Stats) -> Interval:
+    return Interval(*(stats.get(f"cider{end}", stats["cider"]) for end in ("", "_low", "_high")))

@@ -15,8 +15,9 @@ from functools import partial
 
 from tqdm import tqdm
 
-from fairseq_fsic.errors import InputError, TrainingError
+from fairseq_fsic.errors import InputError, TrainingError, printable
 from fairseq_fsic.host.records import TRAINING
+from fairseq_fsic.storage.atomic import write_bytes
 from fairseq_fsic.training.logs import LOG, parse_line
 from fairseq_fsic.training.plan import Plan
 
@@ -30,6 +31,9 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
     command = plan.command()
     new = not plan.run.exists()
     plan.run.mkdir(parents=True, exist_ok=True)
+    best, last = (plan.run / f"checkpoint_{name}.pt" for name in ("best", "last"))
+    if best.exists() and not last.exists():  # fairseq would start afresh, and write over it
+        write_bytes(last, best.read_bytes())
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
     tail: deque[str] = deque(maxlen=200)
     with (
@@ -52,13 +56,13 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
                 yield line
 
         try:
-            print(shlex.join(command), file=file)
+            print(printable(shlex.join(command)), file=file)
             times = _follow(lines(), plan, quiet)
         except BaseException:
             child.kill()
             raise
     if child.returncode == 2:
-        if new and not any(plan.run.glob("*.pt")):
+        if new and not any(plan.run.rglob("*.pt")):
             shutil.rmtree(plan.run)
         ours = [
             found[1]["text"] for found in map(parse_line, tail) if found and found[0] == "error"
@@ -86,7 +90,7 @@ def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
     try:
         for event, fields in filter(None, map(parse_line, lines)):
             if event == "note" and not quiet:
-                tqdm.write(fields["text"], sys.stderr)
+                tqdm.write(printable(fields["text"]), sys.stderr)
             elif event == "idle" and fields["flag"][2:] in plan.overrides and not quiet:
                 log.warning("%s has no effect: %s.", fields["flag"], fields["reason"])
             elif event == "progress":

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.readers.captions import read_captions, read_corpus
+from fairseq_fsic.readers.captions import read_captions
+from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.tables import ReadOptions, format_table
 from tests.commands import real

@@ -86,10 +86,9 @@ def test_pairs_alone_with_no_validation_set_and_a_time_budget(scenes, tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"
     without = ("valid", "unpaired-images", "unpaired-captions")
     fsic("prepare", *inputs(scenes, *without), "--encoder", "pixels", "--out", data)
-    printed = fsic("train", data, "--save-dir", run, "--time-budget", 0.01, "--width", 16).err
-    assert "Recipe fast, as" in printed and "2 paired images are held out" in printed
-    assert "the schedule is cut" in printed
-    assert read_history(run)["valid"][-1]["images"] == 2
+    printed = fsic("train", data, "--save-dir", run, "--time-budget", 0.01, "--width", 16)
+    assert "Recipe fast, as" in printed.err and "the schedule is cut" in printed.err
+    assert "It has no score" in printed.out and "CIDEr" not in printed.out
 
 
 def test_a_decoder_from_outside_the_package_trains_and_generates(data, tmp_path):

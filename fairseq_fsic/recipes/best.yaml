@@ -1,0 +1,4 @@
+about: The pretrained and the small decoder both propose captions, and one reranker chooses.
+extends: pretrained
+stages:
+  second-decoder: aligned

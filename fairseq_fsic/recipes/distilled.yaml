@@ -1,0 +1,6 @@
+about: The pretrained model writes the corpus that a small, quick student learns from.
+extends: aligned
+stages:
+  teacher: pretrained
+  images: 600
+  samples: 12

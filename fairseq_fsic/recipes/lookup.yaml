@@ -1,0 +1,18 @@
+about: No training. The training caption that agrees most with those nearest to the image.
+flags:
+  arch: fsic_lookup
+  ensemble-size: 1
+  retrieve-by: adapted
+  rerank: retrieved
+  rerank-neighbours: 16
+  batch-size: 1
+  unpaired-image-batch-size: 1
+  unpaired-caption-batch-size: 1
+  lambda-images: 0
+  lambda-captions: 0
+  lr: 0.001
+  max-update: 1  # fairseq saves no checkpoint before it
+without-pairs:
+  lambda-retrieved: 1.0
+without-text:
+  retrieve-by: predicted

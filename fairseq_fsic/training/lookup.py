@@ -1,0 +1,43 @@
+"""Choosing lookup's two settings, which needs no training."""
+
+from itertools import product
+
+import numpy as np
+
+from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.data.batching import fit_parts, stored_images
+from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.data.streams import some_of
+from fairseq_fsic.decoders.lookup import ARCH
+from fairseq_fsic.metrics.intervals import Interval, bootstrap
+from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.preparation.alignment import text_is_useful
+from fairseq_fsic.recipes import Flags
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.training.evidence import held_out_views
+
+NEIGHBOURS = (1, 4, 16, 64)
+
+
+def tune_lookup(data: PreparedData, images: int = 200) -> tuple[Flags, Interval | None]:
+    """The best flags and their CIDEr. With too little data to tell, the recipe's own stay."""
+    views = held_out_views(data)
+    kinds = ["predicted"] * bool(data.counts["paired_images"]) + ["adapted"] * text_is_useful(data)
+    if not views or not kinds:
+        return {}, None
+    scores: dict[tuple[str, int], list[float]] = {key: [] for key in product(kinds, NEIGHBOURS)}
+    for view, kind in product(views, kinds):
+        settings = {"_name": ARCH, "ensemble_size": 1, "rerank": "retrieved", "retrieve_by": kind}
+        model, split = build_model(settings, ModelIO.of(view)), some_of(view.split("valid"), images)
+        model.fit(fit_parts(view, SampleSettings(), kind))
+        for count in NEIGHBOURS:
+            model.settings.rerank_neighbours = count
+            best = (model.caption(batch).tokens[:, 0] for batch in stored_images(view, split.rows))
+            captions = [view.vocabulary.decode(ids) for batch in best for ids in batch.tolist()]
+            scores[kind, count].extend(
+                cider_by_image(captions, [e.captions for e in split.entries])
+            )
+    kind, count = max(scores, key=lambda key: sum(scores[key]))
+    flags = {"retrieve-by": kind, "rerank-neighbours": count}
+    return flags, bootstrap(np.array([scores[kind, count]]))
