@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.plan import make_plan
+from fairseq_fsic.training.fitting import make_plan
 from fairseq_fsic.training.process import run_plan
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000

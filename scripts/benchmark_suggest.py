@@ -16,7 +16,7 @@ from fairseq_fsic.studies.comparison import as_markdown, outcomes
 from fairseq_fsic.studies.evaluation import references_of
 from fairseq_fsic.studies.suggestions import suggest_images
 from fairseq_fsic.studies.trials import run_trial
-from fairseq_fsic.training.plan import make_plan
+from fairseq_fsic.training.fitting import make_plan
 
 COUNT = 30
 

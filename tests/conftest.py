@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import pytest
 import torch
@@ -28,6 +29,14 @@ def data(scenes, tmp_path_factory):
     out = tmp_path_factory.mktemp("prepared") / "data"
     fsic("prepare", *inputs(scenes), "--encoder", "pixels", "--out", out)
     return out
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a tiny pretrained model of some family."""
+    from tests.pretrained.models import save_model
+
+    return cache(lambda family="idefics3": save_model(tmp_path_factory.mktemp(family), family))
 
 
 @pytest.fixture(scope="session")

@@ -75,10 +75,8 @@ def caption(
     if as_json and records:
         options.print_json(records)
     if odd := [record["image"] for record in records if record["unfamiliar"]]:
-        options.echo(
-            f"Unlike the training images, so check their captions ({len(odd)}): {'; '.join(odd[:5])}",
-            err=True,
-        )
+        some = f"({len(odd)}): {'; '.join(odd[:5])}"
+        options.echo(f"Unlike the training images, so check their captions {some}", err=True)
     if failed:
         raise failed[0]
     if not records:

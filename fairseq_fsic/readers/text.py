@@ -46,7 +46,7 @@ class UserFile:
             with path.open("rb") as file:
                 self.content = self._within_limit(file, path.stat().st_size)
             if self.content.startswith(b"\x1f\x8b"):
-                self.content = self._within_limit(gzip.open(io.BytesIO(self.content)))
+                self.content = self._within_limit(gzip.GzipFile(fileobj=io.BytesIO(self.content)))
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 

@@ -24,7 +24,7 @@ flags:
   updates-per-epoch: 90
   max-valid-images: 100
   decode-search: sampling
-  decode-beam: 24
+  decode-beam: 32
   decode-max-len: 48
   plain-beam: 1
   rerank: retrieved

@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -28,6 +30,27 @@ SAVED = {
     "two files in one": "image,caption\n" + ROWS.replace("猫", "image,caption\n猫"),
     "token file": BARE("#0\t"),
     "token file with spaces": BARE("#zhc#1 "),
+    "no header": ROWS,
+    "the text first": "A dog, running\ta.jpg\nTwo dogs\ta.jpg\nEin Käfer\t猫 1.png",
+    "unicode text": ("image\tcaption\n" + BARE("\t")).replace("\n", "\r\n").encode("utf-16"),
+    "python list": f'image,captions\na.jpg,"{CLEAN["a.jpg"]}"\n猫 1.png,"[""Ein K\\u00e4fer""]"',
+    "numpy list": "image\tcaption\na.jpg\t['A dog, running' 'Two dogs']\n猫 1.png\t['Ein Käfer']",
+    "map": json.dumps(CLEAN),
+    "map of records": json.dumps({name: {"caption": texts} for name, texts in CLEAN.items()}),
+    "map under a key": json.dumps({"version": 1, "captions": CLEAN}),
+    "columns": json.dumps({"image": list(CLEAN), "caption": list(CLEAN.values())}),
+    "list of lists": json.dumps(list(CLEAN.items())),
+    "textcaps": json.dumps(
+        {
+            "dataset_name": "textcaps",
+            "data": [
+                {"image_id": n[:-4], "image_name": n[:-4], "image_path": n, "caption_str": c}
+                | {"caption_tokens": c.split(), "reference_strs": cs}
+                for n, cs in CLEAN.items()
+                for c in cs
+            ],
+        }
+    ),
     "json lines": "\n\n".join(map(json.dumps, RECORDS)),
     "json list": json.dumps(RECORDS, indent=2),
     "karpathy": json.dumps(
@@ -75,12 +98,15 @@ def test_every_way_of_saving_gives_the_clean_result(read, form):
     ("content", "message"),
     [
         ("", "empty"),
-        (ROWS, "no image column and caption column"),
+        ("Foto,Notiz\n" + ROWS, "no image column and caption column"),
         ("image,caption,comment\na,b,c", "--caption-column"),
         ('image,caption\na.jpg,"open\nb.jpg,two', "line 2: a quote"),
-        ("image,caption\na.jpg,Käfer".encode("cp1252"), "--encoding"),
+        ("image,caption\na.jpg,Käfer".encode("cp1252"), "line 2: the byte 0xe4.*--encoding"),
+        ('image,caption\na.jpg,"open\nb.jpg,27"\nc.jpg,x', "line 2: a quote"),
+        ('{"a.jpg": "one", "a.jpg": "two"}', "'a.jpg' has two values"),
+        ("{\\rtf1 A cat}", "RTF"),
         ("image,caption\n".encode("utf-16-le"), "--encoding"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "Unpack an archive"),
         ("image,caption\na.jpg," + "x" * 20_000, "line 2: longer than 10,000"),
         ("[" * 100_000, "nested more than 32"),
         ("[" * 33 + "]" * 33, "nested more than 32"),
@@ -120,6 +146,83 @@ def test_a_broken_row_is_named_and_the_others_are_kept(read, content):
 def test_quotes_are_plain_text_in_token_files_and_raw_tsv(read):
     for content in ('a.jpg#0\t"Stop" sign', 'image\tcaption\na.jpg\t"Stop" sign'):
         assert read(content)[0].captions == ['"Stop" sign']
+
+
+def test_a_stray_quote_and_an_inch_mark_do_not_fuse_rows(read):
+    found = by_name(read('image\tcaption\na.jpg\t"Stop\nb.jpg\tA dog\nc.jpg\tOf 27"\n'))
+    assert found == {"a.jpg": ['"Stop'], "b.jpg": ["A dog"], "c.jpg": ['Of 27"']}
+
+
+@pytest.mark.parametrize(
+    ("content", "captions", "finding"),
+    [
+        ("image,caption\na.jpg,NA\na.jpg,#N/A\na.jpg,Nan bread", ["Nan bread"], "missing value"),
+        ('{"image": "a.jpg", "caption": NaN}', [], "missing value"),
+        ('{"image": "a.jpg", "caption": "A cat \\ud83d"}', ["A cat"], "half a character"),
+        ("image,caption,notes\na.jpg,A cat, sitting.", ["A cat"], "may have cut"),
+        (
+            "image,caption,draft\na.jpg,A cat,A cat\na.jpg,A dog,A cow",
+            ["A cat", "A dog"],
+            "kept (1)",
+        ),
+        ("image,caption,is_rejected\na.jpg,spam,True\na.jpg,A cat,False", ["A cat"], "flagged"),
+    ],
+)
+def test_doubtful_cells_are_reported(read, content, captions, finding):
+    findings = Findings()
+    assert by_name(read(content, findings)) == {"a.jpg": captions}
+    assert finding in findings.summary()[0]
+
+
+def test_lists_by_split_with_two_views_of_a_patient(read):
+    def study(name):
+        return {"id": name, "report": "Clear.", "image_path": [f"{name}/0.png", f"{name}/1.png"]}
+
+    entries = read(json.dumps({"train": [study("a")], "val": [study("b")], "test": []}))
+    assert [(e.name, e.split, e.captions) for e in entries] == [
+        (f"{name}/{view}.png", split, ["Clear."])
+        for name, split in (("a", "train"), ("b", "valid"))
+        for view in (0, 1)
+    ]
+
+
+def test_ids_without_a_header(read):
+    assert by_name(read("ROCO_00002\t A scan, axial\nROCO_00003\t A film\n")) == {
+        "ROCO_00002": ["A scan, axial"],
+        "ROCO_00003": ["A film"],
+    }
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_any_caption_file_is_a_corpus(tmp_path, form):
+    content = SAVED[form]
+    (path := tmp_path / "corpus").write_bytes(
+        content.encode() if isinstance(content, str) else content
+    )
+    assert read_corpus(path, "utf-8") == ["A dog, running", "Two dogs", "Ein Käfer"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["text, images and more", "A dog runs.", "A cat."],
+        ["A sign.", "A page.", "Text", "A dog."],
+        ["[music] A band.", "{loudly} A drum."],
+        ['"Stop" on a sign', 'A screen of 27"'],
+        ["2 dogs, running", "3 cats, asleep"],
+    ],
+)
+def test_sentences_are_not_taken_for_a_table(tmp_path, lines):
+    (path := tmp_path / "corpus.txt").write_text("\n".join(lines))
+    assert read_corpus(path, "utf-8") == lines
+
+
+def test_a_pipe_keeps_its_start():
+    end, start = os.pipe()
+    os.write(start, gzip.compress(b"caption\nA cat.\nA dog.\n"))
+    os.close(start)
+    assert read_corpus(Path(f"/dev/fd/{end}"), "utf-8") == ["A cat.", "A dog."]
+    os.close(end)
 
 
 def test_karpathy_ids_paths_and_splits(read):

@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -22,6 +24,7 @@ def cosine(*pictures):
     [
         *[("L", "x.png"), ("P", "x.gif"), ("1", "x.png"), ("RGBA", "x.png"), ("LA", "x.png")],
         *[("CMYK", "x.jpg"), ("RGB", "x.tif"), ("RGB", "x.webp"), ("RGB", "x.JPG")],
+        ("RGB", "x.heic"),
     ],
 )
 def test_other_modes_and_formats_are_close_to_their_rgb_twin(picture, tmp_path, mode, name):
@@ -35,6 +38,23 @@ def test_16_bits_are_scaled(picture, tmp_path, name):
     grey = np.asarray(picture.convert("L"))
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
     assert np.array_equal(np.asarray(load_image(tmp_path / name, 64))[..., 1], grey)
+
+
+def test_12_bits_in_a_16_bit_image_are_not_black(picture, tmp_path):
+    grey = np.asarray(picture.convert("L").point(lambda value: 255 * (value > 100)))
+    Image.fromarray((grey / 255 * 4095).astype(np.uint16)).save(tmp_path / "x.tif")
+    assert np.array_equal(np.asarray(load_image(tmp_path / "x.tif", 64))[..., 1], grey)
+
+
+def test_a_damaged_exif_block_does_not_cost_the_pixels(picture, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 1, "Camera"
+    lots = random.Random(0)
+    for _ in range(100):
+        block = bytearray(exif.tobytes())
+        block[lots.randrange(6, len(block))] = lots.randrange(256)
+        picture.save(tmp_path / "x.jpg", exif=bytes(block))
+        assert sorted(load_image(tmp_path / "x.jpg", 64).size) == [80, 96]
 
 
 def test_exif_rotation_is_undone(picture, tmp_path):

@@ -8,7 +8,8 @@ import pytest
 
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import comparison
-from fairseq_fsic.training.plan import make_plan, parse_flags
+from fairseq_fsic.training.fitting import make_plan
+from fairseq_fsic.training.plan import parse_flags
 from tests.commands import TINY, call, fsic, inputs, refused
 
 

@@ -1,0 +1,149 @@
+"""From any starting point, with no recipe named."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fairseq_fsic import Captioner
+from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training import choice
+from fairseq_fsic.training.evidence import held_out_views
+from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.logs import read_history
+from tests.commands import assert_same_weights, checkpoint, fsic, inputs, refused
+
+
+@pytest.fixture(scope="module")
+def enough(tmp_path_factory):
+    """Enough images to compare recipes on."""
+    folder = tmp_path_factory.mktemp("enough")
+    write_scenes(folder, pairs=30, unpaired=20, held_out=30)
+    return folder
+
+
+def prepare(scenes, out, *without):
+    fsic("prepare", *inputs(scenes, *without), "--encoder", "pixels", "--out", out)
+    return PreparedData(out)
+
+
+def test_lookup_beats_an_untrained_decoder_and_is_a_model_like_any(enough, tmp_path):
+    data, run, model = prepare(enough, tmp_path / "data"), tmp_path / "run", tmp_path / "model"
+    command = ["train", data.path, "--save-dir", run, "--cpu", "--scale", 0.005]
+    printed = fsic(*command)
+    assert "Comparing lookup, fast on the validation images" in printed.err
+    assert "Recipe lookup, as it scored best" in printed.err and "] on 30 images" in printed.out
+    assert "Comparing" not in fsic(*command).err
+    fsic("export", run, "--out", model)
+    known = {data.caption(row) for row in range(len(data.lengths()))}
+    assert set(Captioner.load(model).caption([e.path for e in data.split("test").entries])) <= known
+    assert "beats this model" in fsic("evaluate", run / "stages" / "fast", data.path).err
+    fsic("report", run / "stages" / "fast", data.path, "--out", tmp_path / "report.html")
+    assert "beats this model" in (tmp_path / "report.html").read_text()
+
+
+def test_a_winner_is_not_trained_again(enough, tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, Interval(-1, -1, -1)))
+    data, run = prepare(enough, tmp_path / "data"), tmp_path / "run"
+    assert (
+        "already has 3 updates" in fsic("train", data.path, "--save-dir", run, "--scale", 0.005).err
+    )
+    assert_same_weights(run, run / "stages" / "fast")
+
+
+def test_without_a_validation_file_each_pair_is_held_out_once(enough, tmp_path):
+    data, run = prepare(enough, tmp_path / "data", "valid"), tmp_path / "run"
+    views = held_out_views(data)
+    assert sorted(row for view in views for row in view.split("valid").rows) == list(range(30))
+    assert all({*v.split("train").rows}.isdisjoint(v.split("valid").rows) for v in views)
+    printed = fsic("train", data.path, "--save-dir", run, "--cpu", "--scale", 0.005)
+    assert "by cross-validation" in printed.err and "has no score" in printed.out
+    assert read_history(run / "stages" / "fold2" / "fast")["valid"][-1]["images"] == 10
+    assert checkpoint(run)["cfg"]["task"]["fold"] == 0
+
+
+def test_rules_decide_on_few_pairs_and_survive_a_missing_model(scenes, tiny_model, tmp_path):
+    data = prepare(scenes, tmp_path / "data", "valid", "unpaired-captions")
+    data.manifest["encoder"] = "one that was downloaded"
+
+    def chosen(model):
+        overrides = {"pretrained-model": str(model)}
+        return choice.choose_recipe(Job(data, tmp_path, tmp_path / "stages", overrides, fit=True))
+
+    assert (chosen(tiny_model()), chosen(tmp_path / "gone")) == ("pretrained", "lookup")
+
+
+@pytest.mark.parametrize("recipe", ["aligned", "lookup", "pretrained"])
+def test_a_corpus_and_images_need_no_pairs(data, scenes, tiny_model, tmp_path, recipe):
+    captions = sorted(set((scenes / "unpaired-captions.txt").read_text().splitlines()))
+    (tmp_path / "text.ids.txt").write_text("\n".join(captions))
+    np.save(
+        tmp_path / "text.npy",
+        np.random.default_rng(0).random((len(captions), PreparedData(data).store.size)),
+    )
+    given = [*inputs(scenes, "pairs", "valid"), "--text-features", tmp_path / "text.npy"]
+    fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
+    flags = ["--pretrained-model", tiny_model()] if recipe == "pretrained" else ["--width", 16]
+    run = tmp_path / "run"
+    fsic("train", tmp_path / "data", "--save-dir", run, "--recipe", recipe, "--scale", 0.01, *flags)
+    assert fsic("evaluate", run, tmp_path / "data", "--json").json["images"] == 9
+
+
+def test_images_alone_get_drafts_and_no_training(scenes, tiny_model, tmp_path):
+    data, table = tmp_path / "data", tmp_path / "first.csv"
+    given = ["--unpaired-images", scenes / "images", "--encoder", "pixels"]
+    assert "Next: fsic suggest" in fsic("prepare", *given, "--out", data).out
+    assert "fsic suggest" in refused("train", data, "--save-dir", tmp_path / "run")
+    fsic("suggest", data, "--count", 3, "--out", table, "--pretrained-model", tiny_model())
+    found = fsic(
+        "prepare",
+        *given,
+        "--pairs",
+        table,
+        "--features",
+        data,
+        "--out",
+        tmp_path / "more",
+        "--json",
+    ).json
+    assert found["findings"]["drafts from `fsic suggest` that nobody changed, kept"] == 3
+    assert (found["paired_images"], found["unpaired_images"]) == (3, 57)
+
+
+def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
+    (more := tmp_path / "more.txt").write_text("zebras graze by a quiet jetty\n" * 20)
+    data, second = tmp_path / "data", tmp_path / "run"
+    fsic(
+        "prepare",
+        *inputs(scenes),
+        "--unpaired-captions",
+        more,
+        "--encoder",
+        "pixels",
+        "--out",
+        data,
+    )
+    flags = ["--finetune-from-model", run, *"--ensemble-size 2 --max-update 1 --lr 1e-9".split()]
+    assert "another encoder, --recipe" in refused("train", data, "--save-dir", second, *flags)
+    fsic("train", data, "--save-dir", second, *flags, "--width", 32)
+    old, new = Captioner.load(run), Captioner.load(second)
+    assert "▁zebras" in set(new.interface.vocabulary.symbols) - set(
+        old.interface.vocabulary.symbols
+    )
+    rows = [
+        one.members[1].output.weight[one.interface.vocabulary.symbols.index("▁circle")]
+        for one in (old, new)
+    ]
+    torch.testing.assert_close(*rows)
+
+
+def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
+    Image.new("RGB", (96, 96), "magenta").save(tmp_path / "odd.png")
+    printed = fsic(
+        "caption", run, tmp_path / "odd.png", scenes / "images" / "pairs-0.png", "--json"
+    )
+    assert [one["unfamiliar"] for one in printed.json] == [True, False] and "odd.png" in printed.err
+    merits = [one.confidence for one in Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]]
+    assert merits == sorted(merits, reverse=True) and merits[0] > 0
