@@ -1,10 +1,15 @@
 import os
+import subprocess
+import sys
+import tempfile
 from functools import cache
 
 import pytest
 import torch
 
 from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.training import plan
+from tests import commands
 from tests.commands import fsic, inputs
 
 # The tests' models are too small to gain from threads, and several processes share the cores.
@@ -15,6 +20,18 @@ torch.set_num_threads(1)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_fairseq():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        warm = [sys.executable, "-u", str(commands.ROOT / "tests" / "warm.py"), f"{folder}/socket"]
+        with subprocess.Popen(warm, stdout=subprocess.PIPE) as server:
+            server.stdout.readline()
+            for module in (commands, plan):
+                patch.setattr(module, "fairseq_command", lambda tool: [*warm, tool])
+            yield
+            server.kill()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import torch
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.recipes import NAMES
+from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
 from tests import tiny
 from tests.commands import ROOT, fsic
@@ -80,8 +81,14 @@ def test_stored_models_give_the_same_captions(recipe, model, tmp_path):
     folder, results = STORED / recipe, tmp_path / "results.json"
     fsic("evaluate", folder / model, folder / "data", "--out", results)
     wanted = json.loads((folder / "results.json").read_text())
-    assert json.loads(results.read_text()) == wanted
-    assert Captioner.load(folder / model).caption(folder / "test-0.png") == [wanted[0]["caption"]]
+    found, captioner = json.loads(results.read_text()), Captioner.load(folder / model)
+    assert captioner.caption(folder / "test-0.png") == [found[0]["caption"]]
+    # The reranker now counts a caption's end, which swaps the best two for one image of `fast`.
+    changed = [i for i, result in enumerate(wanted) if result != found[i]]
+    assert len(found) == len(wanted) and len(changed) == (recipe == ".")
+    data = PreparedData(folder / "data")
+    for i in changed:
+        assert captioner.stored(data, data.split("test").rows, 2)[i][1].text == wanted[i]["caption"]
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "paper"])

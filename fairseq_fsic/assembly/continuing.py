@@ -1,6 +1,5 @@
 """Starting from an earlier run's weights, although the data and its vocabulary have grown."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,39 +14,35 @@ from fairseq_fsic.storage.checkpoints import read_checkpoint
 from fairseq_fsic.storage.model_io import ModelIO
 
 Weights = dict[str, Tensor]
-Adopt = Callable[[Weights, Weights], Weights]  # from the earlier and the fresh weights
 
 
-def continuing(checkpoint: Path, settings: dict[str, Any], ours: ModelIO) -> Adopt:
-    """The members are taken over. What is fitted comes from the new data."""
-    theirs = ModelIO.parse(read_checkpoint(checkpoint)["task_state"])
+def continuing(
+    checkpoint: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weights
+) -> Weights:
+    """The members are taken over. What is fitted stays `fresh`, as it comes from the new data."""
+    state = read_checkpoint(checkpoint)
+    theirs = ModelIO.parse(state["task_state"])
     other = InputError(
         f"cannot continue from {checkpoint}: it has another encoder, --recipe, --arch or sizes"
     )
-    pretrained = [io.vocabulary.kind == "pretrained" for io in (theirs, ours)]
-    if (theirs.encoder, theirs.feature_size) != (ours.encoder, ours.feature_size) or len(
-        {*pretrained}
-    ) > 1:
+    members = [name for name in fresh if name.startswith(("core.students.", "core.teachers."))]
+    if (theirs.encoder, theirs.feature_size) != (ours.encoder, ours.feature_size):
+        raise other
+    if not state["model"].keys() >= set(members):
         raise other
     grown = theirs.vocabulary.symbols != ours.vocabulary.symbols
     axes = _token_axes(settings, ours.feature_size) if grown else {}
     spellings = spell(ours.vocabulary, theirs.vocabulary) if grown else []
-
-    def adopt(earlier: Weights, fresh: Weights) -> Weights:
-        for name in fresh:
-            if not name.startswith(("core.students.", "core.teachers.members.")):
-                continue
-            if (weight := earlier.get(name)) is None:
-                raise other
-            for axis in axes.get(name.replace("teachers.members", "students").split(".", 3)[3], ()):
-                rows = weight.movedim(axis, 0)
-                weight = torch.stack([rows[ids].mean(0) for ids in spellings]).movedim(0, axis)
-            if weight.shape != fresh[name].shape:
-                raise other
-            fresh[name] = weight
-        return fresh
-
-    return adopt
+    weights = dict(fresh)
+    for name in members:
+        weight = state["model"][name]
+        for axis in axes.get(name.replace("teachers.members", "students").split(".", 3)[3], ()):
+            rows = weight.movedim(axis, 0)
+            weight = torch.stack([rows[ids].mean(0) for ids in spellings]).movedim(0, axis)
+        if weight.shape != fresh[name].shape:
+            raise other
+        weights[name] = weight
+    return weights
 
 
 def spell(new: Vocabulary, old: Vocabulary) -> list[list[int]]:

@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_fsic.assembly.building import build_model
-from fairseq_fsic.assembly.continuing import Adopt
+from fairseq_fsic.assembly.continuing import Weights
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.algorithm import WeightedSum
@@ -23,12 +23,10 @@ class FewShotCaptionModel(BaseFairseqModel):
     def __init__(self, core: CaptionModel) -> None:
         super().__init__()
         self.core = core
-        self.adopt: Adopt | None = None  # under --finetune-from-model
+        self.adopted: Weights | None = None  # stands in for what --finetune-from-model loads
 
     def load_state_dict(self, state_dict: dict[str, Tensor], *rest: Any, **more: Any) -> Any:
-        if self.adopt:
-            state_dict = self.adopt(state_dict, self.state_dict())
-        return super().load_state_dict(state_dict, *rest, **more)
+        return super().load_state_dict(self.adopted or state_dict, *rest, **more)
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":

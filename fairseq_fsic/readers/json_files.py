@@ -38,7 +38,7 @@ def record_rows(source: str, records: Iterable[Any], options: ReadOptions) -> It
 def _rows(where: str, value: Any, options: ReadOptions, findings: Findings) -> Iterable[Row]:
     if not isinstance(value, dict):
         return record_rows(where, value if isinstance(value, list) else [value], options)
-    if _is_records(images := value.get("images")) and (
+    if _is_records(images := value.get("images", [])) and (
         "annotations" in value
         or "sentences" in images[0]
         or not find_columns(list(images[0]), options, where)

@@ -119,9 +119,8 @@ class FewShotCaptionTask(FairseqTask):
             model.core.members(self.settings.members)  # a wrong list should not wait for validation
             model.core.fit(fit_parts(self.data, self.settings, model.core.settings.retrieve_by))
             if self.cfg.finetune_from_model and not restore_path(self.cfg):
-                model.adopt = continuing(
-                    Path(self.cfg.finetune_from_model), self.model_config, self.interface
-                )
+                earlier, fresh = Path(self.cfg.finetune_from_model), model.state_dict()
+                model.adopted = continuing(earlier, self.model_config, self.interface, fresh)
             limit = self.settings.max_caption_length
             log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
         return model

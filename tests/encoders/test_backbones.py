@@ -3,6 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
+from fairseq_fsic.encoders.backbones import Timm
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
 from tests.commands import real
@@ -63,12 +64,35 @@ def test_torchvision_features_are_what_its_classifier_reads(monkeypatch):
     model = models.resnet18().eval()  # its pretrained weights are not on the model hub
     monkeypatch.setattr(models, "get_model", lambda name, weights: model)
     pooled, grid = (
-        next(Encoder("resnet18", size, device="cpu").images([PICTURE])) for size in (0, 7)
+        next(Encoder("resnet18", size, device="cpu", precision="float32").images([PICTURE]))
+        for size in (0, 7)
     )
     preset = models.ResNet18_Weights.DEFAULT.transforms(resize_size=224)
     wanted = torch.nn.Sequential(*list(model.children())[:-1])(preset(PICTURE)[None]).flatten()
     assert pooled[0] == pytest.approx(wanted.numpy(), abs=0.01)
     assert grid.mean(0, dtype=float) == pytest.approx(wanted.numpy(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "to_map"),
+    [
+        ("test_resnet", lambda found: found),
+        ("test_efficientnet", lambda found: found),
+        ("test_vit", lambda found: found[:, 1:].mT.unflatten(2, (10, 10))),
+        ("swin_tiny_patch4_window7_224", lambda found: found.permute(0, 3, 1, 2)),
+    ],
+)
+def test_a_timm_grid_is_the_last_map_before_pooling(monkeypatch, name, to_map):
+    import timm
+
+    model = timm.create_model(name, num_classes=0).eval()
+    monkeypatch.setattr(timm, "create_model", lambda *_, **options: model)
+    backbone = Timm(name)
+    pixels = torch.randn(1, 3, *[backbone.preprocessing.size] * 2)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            backbone.feature_map(pixels), to_map(model.forward_features(pixels))
+        )
 
 
 def test_a_clip_model_in_a_folder(tmp_path):
