@@ -2,3 +2,5 @@ about: The pretrained and the small decoder both propose captions, and one reran
 extends: pretrained
 stages:
   second-decoder: aligned
+flags:
+  rerank-consensus: 1.0

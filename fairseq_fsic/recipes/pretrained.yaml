@@ -29,7 +29,7 @@ flags:
   plain-beam: 1
   rerank: retrieved
   rerank-neighbours: 32
-  rerank-consensus: 0.25
+  rerank-consensus: 0.5
 without-captions:
   rerank: candidates
 without-pairs:

@@ -109,6 +109,16 @@ def test_a_broken_tsv_row_is_named(karpathy, tmp_path):
     assert "features of 7 are broken" in refused("prepare", *given)
 
 
+def test_a_broken_duplicate_of_a_sound_row_is_left_out(karpathy, tmp_path):
+    table = write_store(tmp_path / "store", "tsv", REGIONS) / "part.tsv.1"
+    table.write_bytes(table.read_bytes() + table.read_bytes().split(b"\n")[0][:-9])
+    printed = fsic(
+        "prepare", "--pairs", karpathy, "--features", table.parent, "--out", tmp_path / "data"
+    )
+    assert "part.tsv.1, line 5: a broken duplicate" in printed.err
+    assert np.array_equal(PreparedData(tmp_path / "data").store.read(1), REGIONS[1].astype("f2"))
+
+
 def stored(data):
     prepared = PreparedData(data)
     parts = prepared.parts.values()
