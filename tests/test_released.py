@@ -83,12 +83,13 @@ def test_stored_models_give_the_same_captions(recipe, model, tmp_path):
     wanted = json.loads((folder / "results.json").read_text())
     found, captioner = json.loads(results.read_text()), Captioner.load(folder / model)
     assert captioner.caption(folder / "test-0.png") == [found[0]["caption"]]
-    # The reranker now counts a caption's end, which swaps the best two for one image of `fast`.
+    # The search no longer stops too early and the reranker counts a caption's end, which changes
+    # one choice of each model that reranks.
     changed = [i for i, result in enumerate(wanted) if result != found[i]]
-    assert len(found) == len(wanted) and len(changed) == (recipe == ".")
+    assert len(found) == len(wanted) and len(changed) == (recipe != "paper")
     data = PreparedData(folder / "data")
-    for i in changed:
-        assert captioner.stored(data, data.split("test").rows, 2)[i][1].text == wanted[i]["caption"]
+    ranked = captioner.stored(data, data.split("test").rows, 4)
+    assert all(wanted[i]["caption"] in [one.text for one in ranked[i]] for i in changed)
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "paper"])

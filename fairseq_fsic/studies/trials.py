@@ -26,7 +26,8 @@ def effective_flags(plan: Plan, data: PreparedData) -> dict[str, Any]:
     given = {name.replace("-", "_"): value for name, value in plan.flags.items()}
     for name, default in vars(Run({}, data)).items():
         try:
-            given[name] = type(default)(given.get(name, default))
+            if default is not None:
+                given[name] = type(default)(given.get(name, default))
         except ValueError:
             raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
     run = Run(given, data)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -80,9 +81,12 @@ def test_a_kill_loses_nothing(job, tmp_path, seed):
         "train": ("train/*checkpoint*", 1.0),
         "export": (".export.draft", 0.002),
     }[step]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     moment = random.Random(seed).uniform(0, window)
     for delay in (moment, moment / 4, 0, 0, 0):
-        with subprocess.Popen([*FSIC, *map(str, command)], start_new_session=True) as process:
+        with subprocess.Popen(
+            [*FSIC, *map(str, command)], start_new_session=True, preexec_fn=heed
+        ) as process:
             while process.poll() is None and not any(tmp_path.glob(first_write)):
                 time.sleep(0.0002)
             time.sleep(delay)

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -62,7 +64,7 @@ def test_torchvision_features_are_what_its_classifier_reads(monkeypatch):
     from torchvision import models
 
     model = models.resnet18().eval()  # its pretrained weights are not on the model hub
-    monkeypatch.setattr(models, "get_model", lambda name, weights: model)
+    monkeypatch.setattr(models, "get_model", lambda name, weights: deepcopy(model))
     pooled, grid = (
         next(Encoder("resnet18", size, device="cpu", precision="float32").images([PICTURE]))
         for size in (0, 7)

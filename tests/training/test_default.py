@@ -136,7 +136,7 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
         one.members[1].output.weight[one.interface.vocabulary.symbols.index("▁circle")]
         for one in (old, new)
     ]
-    torch.testing.assert_close(*rows)
+    torch.testing.assert_close(*rows, rtol=0, atol=1e-3)  # one small step apart
 
 
 def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):

@@ -1,0 +1,120 @@
+"""Caption images with the model in this folder: python caption.py IMAGE...
+
+It needs only `pip install onnxruntime numpy pillow`.
+"""
+
+import json
+import math
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+BOS, PAD, EOS, UNK = range(4)
+Tokens = list[int]
+Vector = tuple[list[dict[tuple[int, ...], float]], int]  # weighted n-grams by n, and the length
+
+
+class Captioner:
+    def __init__(self, folder: Path = Path(__file__).parent) -> None:
+        onnxruntime.disable_telemetry_events()
+        self.start, self.step = (
+            onnxruntime.InferenceSession(folder / f"{name}.onnx") for name in ("start", "step")
+        )
+        self.config = json.loads((folder / "onnx.json").read_bytes())
+        self.settings, self.memory = self.config["settings"], dict(np.load(folder / "memory.npz"))
+        self.seen = Counter(
+            gram
+            for ids in self.memory.get("tokens", ())
+            for grams in self._grams(ids)
+            for gram in grams
+        )
+
+    def caption(self, path: str) -> str:
+        steps, image = self.config["preprocessing"], ImageOps.exif_transpose(Image.open(path))
+        if image.mode.startswith(("I", "F")):
+            raise ValueError(f"{path}: convert it to 8 bits first")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        resize = ImageOps.fit if steps["crop"] else Image.Image.resize
+        method = Image.Resampling[steps["interpolation"].upper()]
+        pixels = np.asarray(resize(image.convert("RGB"), (steps["size"],) * 2, method))
+        direction, *state = self.start.run(None, {"pixels": pixels[None]})
+        found = self._search(state)
+        best = found[np.argmax(self._merits(found, direction[0])) if self.memory else 0]
+        text = self.config["joiner"].join(self.config["symbols"][i] for i in best[:-1])
+        return " ".join(
+            text.translate(str.maketrans("\u2581\ufdd0\ufdd1", " \u2581\u2585")).split()
+        )
+
+    def _search(self, state: list[np.ndarray]) -> list[Tokens]:
+        beam, longest, lenpen = (
+            self.settings[f"decode_{n}"] for n in ("beam", "max_len", "lenpen")
+        )
+        names = [one.name for one in self.step.get_inputs()]
+        alive, scores, done = np.array([[BOS]]), np.zeros(1), list[tuple[float, Tokens]]()
+        for length in range(longest + 1):
+            inputs = dict(zip(names, [alive[:, -1:], *state], strict=True))
+            log_probs, *state = self.step.run(None, inputs)
+            totals = scores[:, None] + log_probs
+            ended = totals[:, EOS].copy() if length else np.zeros(0)
+            totals[:, : None if length == longest else UNK + 1] = -math.inf
+            chosen = np.argpartition(-totals, min(beam, totals.size) - 1, None)[:beam]
+            parent, token = np.divmod(chosen, totals.shape[1])
+            scores = totals[parent, token]
+            bar = np.sort(np.concatenate([scores, ended]))[-len(scores)]
+            for row in np.flatnonzero((ended >= bar) & (ended > -math.inf)):
+                done.append((ended[row] / (length + 1) ** lenpen, [*alive[row, 1:], EOS]))
+            done = sorted(done, reverse=True)[:beam]
+            kindest = max((length + 2) ** lenpen, (longest + 1) ** lenpen)
+            if len(done) == beam and scores.max() / kindest <= done[-1][0]:
+                break
+            alive, state = np.column_stack([alive[parent], token]), [part[parent] for part in state]
+        return [tokens for _, tokens in done]
+
+    def _merits(self, found: list[Tokens], direction: np.ndarray) -> np.ndarray:
+        ours, weight = list(map(self._vector, found)), self.settings["rerank_consensus"]
+        consensus = np.zeros(len(ours))
+        if weight or self.settings["rerank"] == "candidates":
+            consensus += [sum(_cider(a, b) for b in ours if b is not a) for a in ours]
+        if self.settings["rerank"] == "candidates":
+            return consensus
+        order = np.argsort(-self.memory["keys"] @ (direction @ self.memory["basis"]))
+        rows = order[: self.settings["rerank_neighbours"]]
+        theirs = [self._vector(self.memory["tokens"][row]) for row in rows]
+        ranks = 1 / (16 + np.arange(len(theirs)))
+        retrieved = np.array([[_cider(a, b) for b in theirs] for a in ours]) @ ranks / ranks.sum()
+        return retrieved + weight * consensus / max(1, len(ours) - 1)
+
+    def _grams(self, ids: Tokens) -> list[Counter[tuple[int, ...]]]:
+        folded = np.where(np.equal(ids, EOS), EOS, self.memory["folded"][ids])
+        words = folded[folded != PAD].tolist()
+        return [Counter(zip(*(words[i:] for i in range(n)), strict=False)) for n in range(1, 5)]
+
+    def _vector(self, ids: Tokens) -> Vector:
+        total, grams = len(self.memory["tokens"]), self._grams(ids)
+        weighted = [
+            {
+                gram: count * math.log(total / max(1, self.seen[gram]))
+                for gram, count in some.items()
+            }
+            for some in grams
+        ]
+        return weighted, grams[0].total()
+
+
+def _cider(ours: Vector, theirs: Vector) -> float:
+    cosines = (
+        sum(min(a[gram], b[gram]) * b[gram] for gram in a.keys() & b.keys())
+        / max(1e-18, math.hypot(*a.values()) * math.hypot(*b.values()))
+        for a, b in zip(ours[0], theirs[0], strict=True)
+    )
+    return sum(cosines) * math.exp(-((ours[1] - theirs[1]) ** 2) / 72)
+
+
+if __name__ == "__main__":
+    captioner = Captioner()
+    for name in sys.argv[1:]:
+        print(name, captioner.caption(name), sep="\t")
