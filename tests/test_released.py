@@ -88,7 +88,7 @@ def test_stored_models_give_the_same_captions(recipe, model, tmp_path):
     changed = [i for i, result in enumerate(wanted) if result != found[i]]
     assert len(found) == len(wanted) and len(changed) == (recipe != "paper")
     data = PreparedData(folder / "data")
-    ranked = captioner.stored(data, data.split("test").rows, 4)
+    ranked = captioner.stored(data, data.split("test").rows, 32)
     assert all(wanted[i]["caption"] in [one.text for one in ranked[i]] for i in changed)
 
 

@@ -49,10 +49,11 @@ class Pixels(Backbone):
         colours = (-20 * (pixels[:, None] - palette).square().sum(2)).softmax(1)
         across = (pixels.roll(1, 3) - pixels.roll(-1, 3))[..., 1:-1, 1:-1]
         down = (pixels.roll(1, 2) - pixels.roll(-1, 2))[..., 1:-1, 1:-1]
-        strongest = torch.hypot(across, down).argmax(1, keepdim=True)
+        strength = (across.square() + down.square()).sqrt()  # ONNX has no hypot
+        strongest = strength.argmax(1, keepdim=True)
         across, down = across.gather(1, strongest), down.gather(1, strongest)
         angles = torch.arange(12, device=pixels.device)[:, None, None] * math.pi / 12
-        edges = torch.hypot(across, down) * (torch.atan2(down, across) - angles).cos() ** 32
+        edges = strength.gather(1, strongest) * (torch.atan2(down, across) - angles).cos() ** 32
         return torch.cat([colours[..., 1:-1, 1:-1], 4 * edges], 1)
 
     def pooled(self, pixels: Tensor) -> Tensor:

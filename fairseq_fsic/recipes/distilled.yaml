@@ -4,3 +4,5 @@ stages:
   teacher: pretrained
   images: 600
   samples: 12
+flags:
+  rerank-consensus: 0.25

@@ -166,7 +166,9 @@ def test_alignment_chooses_the_recipe(data, scenes, tmp_path, understood):
         found = Captioner.load(run, rerank=False).stored(prepared, prepared.split("test").rows)
         assert plain == [[best.text] for (best,) in found]
         dry = ["train", tmp_path / "data", "--save-dir", run, "--dry-run"]
-        assert "--pseudo-features adapted " in fsic(*dry).out
+        assert "--pseudo-features adapted " in fsic(*dry).out  # too few images to borrow
+        dry = [*dry[:3], tmp_path / "new", "--dry-run", "--recipe", "aligned"]
+        assert "--pseudo-features adapted,borrowed " in fsic(*dry).out
         assert "--pseudo-features adapted " in fsic(*dry, "--unpaired-image-batch-size", 0).out
 
 
