@@ -63,7 +63,7 @@ def test_image_only_encoders_pool_or_give_a_grid(name, width):
 def test_torchvision_features_are_what_its_classifier_reads(monkeypatch):
     from torchvision import models
 
-    model = models.resnet18().eval()  # its pretrained weights are not on the model hub
+    model = models.resnet18().eval().requires_grad_(False)  # its weights are not on the hub
     monkeypatch.setattr(models, "get_model", lambda name, weights: deepcopy(model))
     pooled, grid = (
         next(Encoder("resnet18", size, device="cpu", precision="float32").images([PICTURE]))
