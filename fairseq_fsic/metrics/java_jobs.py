@@ -3,13 +3,17 @@
 import json
 import math
 import os
+import re
+import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 Corpus = dict[str, list[str]]
+SPICE_JAVA = range(8, 15)  # later ones lack the JavaScript engine that writes its results
 SPICE_PARTS = ("Relation", "Cardinality", "Attribute", "Size", "Color", "Object")
 
 
@@ -52,10 +56,21 @@ def meteor(corpora: list[Corpus]) -> dict[str, float]:
 
 
 def spice(corpora: list[Corpus]) -> dict[str, float]:
-    from pycocoevalcap.spice.spice import Spice
+    """From a copy in the user's cache, as pycocoevalcap downloads and writes beside its code."""
+    from pycocoevalcap import spice as package
 
+    about = subprocess.check_output(["java", "-version"], stderr=subprocess.STDOUT, text=True)
+    found = re.search(r'version "(?:1\.)?(\d+)', about)
+    if found and int(found[1]) not in SPICE_JAVA:
+        raise ValueError(
+            f"SPICE needs Java 8 to 14 first on PATH, such as conda-forge's openjdk=11, "
+            f"but this is Java {found[1]}"
+        )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq-fsic")
+    shutil.copytree(package.__path__[0], cache / "spice", dirs_exist_ok=True)
+    sys.path.insert(0, str(cache))
     ours, theirs = corpora
-    return spice_breakdown(*Spice().compute_score(theirs, ours))
+    return spice_breakdown(*import_module("spice.spice").Spice().compute_score(theirs, ours))
 
 
 def spice_breakdown(total: float, images: list[dict[str, Any]]) -> dict[str, float]:

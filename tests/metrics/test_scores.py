@@ -84,6 +84,29 @@ def test_the_other_scores_arrive_without_java(files, tmp_path, monkeypatch, java
     assert "No METEOR" in result.err and "No PTB" in result.err and message in result.err
 
 
+@pytest.mark.parametrize("version", ["1.8.0_292", "11.0.2", "17.0.15"])
+def test_spice_runs_in_the_users_cache_and_names_the_java_that_it_needs(
+    files, tmp_path, monkeypatch, version
+):
+    home = tmp_path / "fairseq-fsic" / "spice"
+    (home / "lib").mkdir(parents=True)
+    (home / "lib" / "stanford-corenlp-3.6.0.jar").touch()  # so that nothing is downloaded
+    scores = {part: {"f": 0.25} for part in ("All", *SPICE_PARTS)}
+    answer = json.dumps([{"image_id": str(i), "scores": scores} for i in range(len(CAPTIONS))])
+    (tmp_path / "java").write_text(
+        f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n"
+        f"[ $1 = -version ] || echo '{answer}' > $8\n"
+    )
+    os.chmod(tmp_path / "java", 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    result = fsic(*files(enumerate(CAPTIONS)), "--spice")
+    if version.startswith("17"):
+        assert "needs Java 8 to 14" in result.err and "SPICE" not in result.json
+    else:
+        assert result.json["SPICE"] == 25 and (home / "cache").is_dir()
+
+
 def test_the_spice_breakdown_skips_images_where_a_category_is_undefined():
     images = [{part: {"f": value} for part in SPICE_PARTS} for value in (0.2, 0.4)]
     images[0]["Color"]["f"] = images[0]["Size"]["f"] = images[1]["Size"]["f"] = math.nan
