@@ -1,1 +1,3 @@
 """The fairseq task."""
+
+import fairseq  # noqa: F401 (as in `models`)

@@ -1,5 +1,6 @@
 """fairseq's own commands, and its traps."""
 
+import re
 import shutil
 import sys
 
@@ -9,8 +10,10 @@ from omegaconf import OmegaConf
 
 from fairseq_fsic import Captioner, host
 from fairseq_fsic.host import fairseq_command
+from fairseq_fsic.recipes import recipe_flags
 from fairseq_fsic.storage.dataset import PreparedData
-from tests.commands import ROOT, TINY, call, checkpoint, generate, refused
+from fairseq_fsic.training.logs import read_history
+from tests.commands import ROOT, TINY, call, checkpoint, fsic, generate, refused
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,69 @@ def test_a_bare_fairseq_train_with_an_older_optimiser(data, tmp_path):
     assert len(generate(data, tmp_path / "checkpoint_best.pt")) == 9
 
 
-@pytest.mark.parametrize("imports", ["fairseq, fairseq_fsic", "fairseq_fsic, fairseq"])
+def test_the_hydra_config_trains_the_recipe_that_it_names(data, tmp_path):
+    command = [sys.executable, "-m", "fairseq_cli.hydra_train", "--config-name", "paper-tiny"]
+    command += ["--config-dir", ROOT / "examples" / "hydra", f"task.data={data}"]
+    shorter = ["optimization.max_update=2", "criterion.caption_warmup_updates=1"]
+    user_dir = f"common.user_dir={host.PACKAGE}"
+    call(*command, *shorter, user_dir, f"checkpoint.save_dir={tmp_path}", cwd=tmp_path)
+    groups = checkpoint(tmp_path)["cfg"]
+    used = {
+        name.replace("_", "-"): value
+        for group in ("dataset", "task", "model", "criterion", "optimizer")
+        for name, value in groups[group].items()
+    }
+    wanted = recipe_flags("paper-tiny") | {"max-update": 2, "caption-warmup-updates": 1}
+    assert wanted.pop("arch") == groups["model"]["_name"]
+    assert [wanted.pop("lr")] == used["lr"]
+    assert {name: used[name] for name in wanted} == wanted
+    assert len(generate(data, tmp_path / "checkpoint_best.pt")) == 9
+
+
+def test_patience_stops_when_cider_no_longer_rises(data, tmp_path):
+    flags = [*TINY, "--lr", 0, "--max-update", 30, "--patience", 2]
+    fsic("train", data, "--recipe", "paper-tiny", "--save-dir", tmp_path, *flags)
+    assert [stats["num_updates"] for stats in read_history(tmp_path)["valid"]] == [3, 6, 9]
+
+
+def test_checkpoints_can_be_averaged(scenes, run, tmp_path):
+    """As by fairseq's average_checkpoints.py, which its wheel leaves out."""
+    state, images = checkpoint(run), sorted((scenes / "images").glob("test-*"))
+    for name, tensor in state["model"].items():
+        total = tensor + tensor + tensor
+        state["model"][name] = total / 3 if total.is_floating_point() else total // 3
+    torch.save(state, tmp_path / "mean.pt")
+    wanted = Captioner.load(run / "checkpoint_last.pt").caption(images)
+    assert Captioner.load(tmp_path / "mean.pt").caption(images) == wanted
+
+
+def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scenes, run):
+    from fairseq_fsic.models.caption import FewShotCaptionModel
+
+    flags = [data, "--user-dir", host.PACKAGE, "--task", "few_shot_caption", "--cpu"]
+    flags += ["--path", run / "checkpoint_best.pt"]
+    printed = call(*fairseq_command("validate"), *flags, "--log-format", "json")
+    wanted = max(stats["cider"] for stats in read_history(run)["valid"])
+    found = re.search(r'cider": "([\d.]+)', printed.out + printed.err)
+    assert float(found[1]) == pytest.approx(wanted, abs=0.01) and wanted > 0
+
+    image = scenes / "images" / "test-0.png"
+    (caption,) = FewShotCaptionModel.from_pretrained(str(run)).caption([image])
+    command = [sys.executable, "-m", "fairseq_cli.interactive", *flags]
+    assert re.findall(r"^D-0\t\S+\t(.*)$", call(*command, input=f"{image}\n").out, re.M) == [
+        caption
+    ]
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "fairseq, fairseq_fsic",
+        "fairseq_fsic, fairseq",
+        "fairseq_fsic.models.caption, fairseq",
+        "fairseq_fsic.tasks.config, fairseq",
+    ],
+)
 def test_either_import_order_registers_the_plugin(imports, tmp_path):
     code = f"import {imports}; print('fsic_updown' in fairseq.models.ARCH_MODEL_REGISTRY)"
     assert call(sys.executable, "-c", code, cwd=tmp_path).out == "True\n"
