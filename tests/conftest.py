@@ -9,21 +9,27 @@ import torch
 
 from fairseq_fsic.preparation.scenes import write_scenes
 from fairseq_fsic.training import plan
-from tests import commands
+from tests import commands, standin
 from tests.commands import fsic, inputs
 
 # The tests' models are too small to gain from threads, and several processes share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+REAL_GPU = torch.cuda.is_available()
+if standin.WANTED:
+    standin.install()
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
+        pytest.skip("there is no CUDA device; test_stand_in.py runs it on a stand-in")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def warm_fairseq():
+    if REAL_GPU:  # CUDA does not survive a fork
+        yield
+        return
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         warm = [sys.executable, "-u", str(commands.ROOT / "tests" / "warm.py"), f"{folder}/socket"]
         with subprocess.Popen(warm, stdout=subprocess.PIPE) as server:

@@ -7,6 +7,7 @@ The tests of interruptions and of fairseq's own commands start the real ones.
 import gc
 import json
 import os
+import runpy
 import socket
 import sys
 from importlib import import_module
@@ -19,6 +20,8 @@ def serve(address):
     """Returns only in a forked process, with the name of its command."""
     with socket.create_server(address, family=socket.AF_UNIX) as server:
         print(flush=True)
+        if os.environ.get("FSIC_STAND_IN"):
+            runpy.run_path(os.path.join(os.path.dirname(__file__), "standin.py"))["install"]()
         for module in HEAVY.split():
             import_module(module)
         gc.freeze()  # or each process would walk through all of that as it ends

@@ -61,7 +61,7 @@ class FeatureSpace(FullPrecision):
 
     def from_directions(self, directions: Tensor, regions: int) -> Images:
         """Training features for images that lie in the directions [B, D]."""
-        features = directions[:, None].expand(-1, regions, -1)
+        features = widen(directions)[:, None].expand(-1, regions, -1)
         if self.centred:
             return Images(self._noisy(self._scale(features)))
         spread = (1 - self.mean.square().sum()).clamp_min(0).sqrt()
