@@ -16,7 +16,7 @@ from tests.preparation.test_given_features import stored, write_matrix
 pytestmark = pytest.mark.gpu
 ALL = (
     "--batch-size 3 --unpaired-image-batch-size 4 --unpaired-caption-batch-size 4"
-    " --teacher-alpha 0.9"
+    " --teacher-alpha 0.9 --warmup-updates 0"
     " --caption-warmup-updates 0 --lambda-ramp-updates 0 --pseudo-beam 2 --decode-beam 2"
     " --decode-max-len 4 --updates-per-epoch 1 --max-valid-images 2 --log-interval 1 --dropout 0"
 )
