@@ -24,7 +24,7 @@ from fairseq_fsic.storage.dataset import PreparedData
 GROUPS = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
 _INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"
 _PSEUDO_FEATURES = (
-    f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps {_INNER}"
+    f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps inner_scale {_INNER}"
 )
 _SEARCH = "pseudo_search pseudo_temperature"
 _DISTILLATION = (
@@ -74,6 +74,10 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
     yield (
         run.pseudo_space == "projected" and run.sources - {"noise"},
         "--pseudo-space projected needs --pseudo-features noise",
+    )
+    yield (
+        run.inner_scale == "fitted" and (run.pretrained or run.pseudo_space == "projected"),
+        "--inner-scale fitted needs a small decoder and --pseudo-space backbone",
     )
     yield run.sources & {"text", "adapted"} and not run.has_text, NO_TEXT
     yield (
@@ -126,6 +130,11 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     yield not run.inverts, "--lambda-captions is 0", _PSEUDO_FEATURES
     yield not run.inner_steps, "--inner-steps is 0", _INNER
     yield "noise" not in run.sources, "--pseudo-features has no noise", "pseudo_sigma"
+    yield (
+        not run.inner_steps and "noise" not in run.sources,
+        "there is neither an inner loop nor noise",
+        "inner_scale",
+    )
     yield "borrowed" not in run.sources, "--pseudo-features borrows nothing", "borrow_neighbours"
     yield run.feature_space == "raw", "--feature-space is raw", "signal feature_scale"
     yield (

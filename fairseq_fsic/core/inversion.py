@@ -23,6 +23,11 @@ RMSPROP_DECAY = 0.9
 class InversionSettings:
     inner_steps: int = setting(100, "N, the gradient steps on each pseudo feature", least=0)
     inner_lr: float = setting(1.0, "size of the gradient steps on a pseudo feature", least=0)
+    inner_scale: str = setting(
+        "fixed",
+        "--inner-lr and --pseudo-sigma hold as given, or are fitted to the features' size",
+        choices=("fixed", "fitted"),
+    )
     inner_optimizer: str = setting(
         "rmsprop", "optimiser of the inner loop", choices=("rmsprop", "adagrad")
     )

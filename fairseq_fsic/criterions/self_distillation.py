@@ -8,6 +8,7 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
+from fairseq_fsic.assembly.inner_scale import fitted
 from fairseq_fsic.assembly.objective import TERMS, ObjectiveSettings, build_objective
 from fairseq_fsic.core.symbols import PAD
 from fairseq_fsic.data.batching import as_batch
@@ -23,7 +24,8 @@ class SelfDistillationConfig(ObjectiveSettings, FairseqDataclass):
 class SelfDistillationCriterion(FairseqCriterion):
     def __init__(self, cfg: SelfDistillationConfig, task: Any) -> None:
         super().__init__(task)
-        self.objective = build_objective(read_settings(ObjectiveSettings, cfg), task.cfg.seed)
+        settings = fitted(read_settings(ObjectiveSettings, cfg), task.inner_size)
+        self.objective = build_objective(settings, task.cfg.seed)
 
     def forward(
         self, model: nn.Module, sample: dict[str, Any], update: int

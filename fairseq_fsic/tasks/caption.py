@@ -18,6 +18,7 @@ from torch import Tensor
 
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.assembly.continuing import continuing
+from fairseq_fsic.assembly.inner_scale import misfit, relative_size
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.data.batching import fit_parts
 from fairseq_fsic.data.streams import Streams
@@ -64,6 +65,7 @@ class FewShotCaptionTask(FairseqTask):
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.validation = Validation()
         self.trains = self.begun = False
+        self.inner_size = 1.0
         self.second: dict[str, Any] | None = None
 
     @property
@@ -148,6 +150,10 @@ class FewShotCaptionTask(FairseqTask):
             self.settings = replace(self.settings, unpaired_image_batch_size=0)
         if self.trains:
             record("note", text=f"Training on {self._hardware(run)}.")
+            if warning := misfit(run, self.data):
+                record("note", text=warning)
+        if run.inner_scale == "fitted":
+            self.inner_size = relative_size(run, self.data)
         return super().build_criterion(cfg)
 
     def _hardware(self, run: Run) -> str:
