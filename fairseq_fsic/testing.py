@@ -199,7 +199,7 @@ class _Checks:
         learned = {name: p for name, p in decoder.named_parameters() if p.requires_grad}
         with torch.no_grad():  # weights that start at zero, as LoRA's do, would hide faults
             for parameter in learned.values():
-                parameter += 0.03 * torch.randn_like(parameter)
+                parameter.add_(0.03 * torch.randn_like(parameter))
         learned["the features"] = features  # type: ignore[assignment]
         logits = decoder(self.tokens, decoder.start(features, self.mask))[0]
         plain = F.cross_entropy(

@@ -21,7 +21,7 @@ from fairseq_fsic.retrieval.sources import KINDS
 from fairseq_fsic.settings import read_settings
 from fairseq_fsic.storage.dataset import PreparedData
 
-GROUPS = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
+GROUPS: tuple[Any, ...] = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
 _INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"
 _PSEUDO_FEATURES = (
     f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps inner_scale {_INNER}"

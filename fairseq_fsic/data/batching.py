@@ -25,12 +25,11 @@ def as_images(part: dict[str, Any]) -> Images:
 def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
     """Samples are plain dictionaries, as fairseq would turn named tuples into bare ones."""
     pairs, images = sample.get("pairs"), sample.get("images")
-    paired = (
-        (None, None, None) if pairs is None else (as_images(pairs), pairs["tokens"], pairs["image"])
-    )
-    return Batch(
-        *paired, None if images is None else as_images(images), **sample.get("captions", {})
-    )
+    batch = Batch(None, None, None)
+    if pairs is not None:
+        batch = Batch(as_images(pairs), pairs["tokens"], pairs["image"])
+    unpaired = None if images is None else as_images(images)
+    return batch._replace(images=unpaired, **sample.get("captions", {}))
 
 
 def stored_images(data: PreparedData, rows: np.ndarray) -> Iterator[Images]:

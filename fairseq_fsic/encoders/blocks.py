@@ -36,8 +36,8 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.packed:
-            after = ("gelu", [], "tanh") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *after)
+            after, kind = ("gelu", "tanh") if self.gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, after, [], kind)
         x = F.linear(x, self.weight, self.bias)
         return F.gelu(x, approximate="tanh") if self.gelu else x
 

@@ -20,9 +20,8 @@ LORA_SCALE = 2
 def lora_config(rank: int, **more: Any) -> Any:
     from peft import LoraConfig
 
-    return LoraConfig(
-        r=rank, lora_alpha=LORA_SCALE * rank, **{"target_modules": "all-linear"} | more
-    )
+    more.setdefault("target_modules", "all-linear")
+    return LoraConfig(r=rank, lora_alpha=LORA_SCALE * rank, **more)
 
 
 class _Adapted(nn.Module):

@@ -39,7 +39,7 @@ class PretrainedVocabulary(Vocabulary):
     @property
     def image_token(self) -> int:
         config = configuration(self.source)
-        return config.get("image_token_id", config.get("image_token_index"))
+        return config["image_token_id" if "image_token_id" in config else "image_token_index"]
 
     def _end_token(self) -> int:
         end = json.loads(self.source.file("generation_config.json").read_bytes()).get(

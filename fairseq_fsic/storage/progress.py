@@ -37,7 +37,7 @@ def progress_of(out: Path | None, job: object, force: bool) -> Iterator[Progress
     with locked(lock_beside(out), out):
         claim(path, PROGRESS, force)
         first, *lines = path.read_text("ascii", "replace").split("\n") if path.exists() else [""]
-        done = {}
+        done: dict[str, Any] = {}
         for line in lines if first == head else ():
             with suppress(ValueError):  # a line that a kill cut short
                 done.update([json.loads(line)])

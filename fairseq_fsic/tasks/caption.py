@@ -54,6 +54,10 @@ log = logging.getLogger(__name__)
 Step = tuple[Tensor, int, dict[str, Any]]
 
 
+def _by_name(cfg: DictConfig) -> dict[str, Any]:
+    return {str(name): value for name, value in cfg.items()}
+
+
 @register_task("few_shot_caption", dataclass=FewShotCaptionConfig)
 class FewShotCaptionTask(FairseqTask):
     def __init__(self, cfg: FewShotCaptionConfig) -> None:
@@ -104,7 +108,7 @@ class FewShotCaptionTask(FairseqTask):
         saved.require(self.data)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
-        self.model_config, self.trains = dict(cfg), not from_checkpoint
+        self.model_config, self.trains = _by_name(cfg), not from_checkpoint
         if self.trains and cfg._name == PRETRAINED:
             own = read_settings(PretrainedSettings, cfg)
             self.use_vocabulary(
@@ -139,7 +143,7 @@ class FewShotCaptionTask(FairseqTask):
 
     def build_criterion(self, cfg: DictConfig) -> Any:
         """The last part to be built, so the first place that knows all the settings."""
-        run = Run({**self.cfg, **cfg, **self.model_config}, self.data)
+        run = Run(_by_name(self.cfg) | _by_name(cfg) | self.model_config, self.data)
         refuse_conflicts(run)
         defaults = Run({}, self.data)
         for name, reason in idle_settings(run).items():

@@ -45,4 +45,5 @@ def kept_validation(run: Path) -> Stats | None:
 
 
 def cider_of(stats: Stats) -> Interval:
-    return Interval(*(stats.get(f"cider{end}", stats["cider"]) for end in ("", "_low", "_high")))
+    cider: float = stats["cider"]
+    return Interval(cider, stats.get("cider_low", cider), stats.get("cider_high", cider))
