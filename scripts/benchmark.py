@@ -25,6 +25,7 @@ from fairseq_fsic.core.symbols import EOS, PAD, UNK
 from fairseq_fsic.core.terms.images import pseudo_captions
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.hardware.allocator import keep_freed_memory
+from fairseq_fsic.hardware.products import ONEDNN, onednn_product
 from fairseq_fsic.recipes import recipe_flags
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.settings import read_settings
@@ -139,8 +140,8 @@ def seconds(work: Callable[[], Any], args: argparse.Namespace, repeats: int = 0)
     return statistics.median(times)
 
 
-def best_rate(args: argparse.Namespace, numpy: bool = False) -> float:
-    """FLOP/s of the fastest large product, over shapes and layouts, in torch or in numpy."""
+def best_rate(args: argparse.Namespace, library: str) -> float:
+    """FLOP/s of a library's fastest large product, over shapes and layouts."""
     dtype, rates = torch.bfloat16 if args.autocast == "bf16" else torch.float32, []
     large = [(8192, 8192, 8192)] if args.device == "cuda" else []
     for m, k, n in [(2048, 2048, 2048), (2850, WIDTH, WORDS), (2850, WORDS, WIDTH), *large]:
@@ -150,7 +151,9 @@ def best_rate(args: argparse.Namespace, numpy: bool = False) -> float:
         products: list[Callable[[], Any]] = [
             partial(torch.mm, a, factor, out=out) for factor in (b, b.T.contiguous().T)
         ]
-        if numpy:
+        if library == "onednn":
+            products = [partial(onednn_product, a, weight) for weight in (b.T, b.T.contiguous())]
+        elif library == "numpy":
             products = [partial(np.matmul, a.numpy(), b.numpy(), out=out.numpy())]
         rates += [2 * m * k * n / min(seconds(p, args, 1) for _ in range(4)) for p in products]
     return max(rates)
@@ -199,9 +202,11 @@ def main() -> None:
     args.repeats = args.repeats or (5 if args.device == "cuda" else 1)
 
     results = in_own_process(measure_ours, args)
-    flop, update, torch_rate = results.pop("flop"), results["update_s"], best_rate(args)
-    # On some processors, numpy's BLAS is faster than torch's.
-    rate = max(torch_rate, best_rate(args, (args.device, args.autocast) == ("cpu", "off")))
+    flop, update, libraries = results.pop("flop"), results["update_s"], ["torch"]
+    if (args.device, args.autocast) == ("cpu", "off"):  # which is fastest depends on the processor
+        libraries += ["numpy", "onednn"] if ONEDNN else ["numpy"]
+    rates = {library: best_rate(args, library) for library in libraries}
+    rate = max(rates.values())
     plain, fast = measure_other(args, "paper", True), measure_other(args, "fast", False)
     floor = flop / rate if (args.arch, args.regions) == ("fsic_nic", 1) else None
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else platform.machine()
@@ -209,7 +214,7 @@ def main() -> None:
         "plain_update_s": plain,
         "fast_update_s": fast,
         "best_gflop_per_s": rate / 1e9,
-        "torch_gflop_per_s": torch_rate / 1e9,
+        **{f"{library}_gflop_per_s": own / 1e9 for library, own in rates.items()},
         "floor_s": floor,
         "speedup_over_plain": plain / update,
         "update_over_floor": floor and update / floor,
