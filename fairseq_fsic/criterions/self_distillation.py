@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
@@ -46,10 +47,14 @@ class SelfDistillationCriterion(FairseqCriterion):
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         batches = sum(float(log["batches"]) for log in logging_outputs)
-        for name in ("loss", *TERMS):
-            if values := [float(log[name]) for log in logging_outputs if name in log]:
-                key = name if name == "loss" else f"loss_{name}"
-                metrics.log_scalar(key, sum(values) / batches, batches, round=4)
+        totals = {
+            name if name == "loss" else f"loss_{name}": torch.as_tensor(sum(values)).double()
+            for name in ("loss", *TERMS)
+            if (values := [log[name] for log in logging_outputs if name in log])
+        }
+        read = torch.stack(list(totals.values())).tolist()  # one wait for the GPU
+        for key, total in zip(totals, read, strict=True):
+            metrics.log_scalar(key, total / batches, batches, round=4)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
