@@ -20,6 +20,7 @@ from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import MOST_BEAM, setting
 
 TOP_K = 20  # tokens that a sampled candidate chooses among
+SECOND_VOTE = 0.15  # a beam's captions are near copies, and would elect one another
 LOGITS_AT_ONCE = 2**24
 
 
@@ -151,9 +152,10 @@ class CaptionModel(Members):
         found = self.propose(images, options, members)
         if self.memory is None or not rerank or (options.sampling and options.seed is None):
             return found, None
+        own = found.tokens.size(1)
         if self.second is not None:
             found = found.join(self.second(images, found.tokens.size(2)))
-        return best_first(found, self.merit(found.tokens, images))
+        return best_first(found, self.merit(found.tokens, images, own))
 
     @torch.no_grad()
     def propose(
@@ -164,16 +166,22 @@ class CaptionModel(Members):
         found = [search(ensemble, self.for_decoding(part), options) for part in parts]
         return Hypotheses(*map(torch.cat, zip(*found, strict=True)))
 
-    def merit(self, tokens: Tensor, images: Images) -> Tensor:
-        """The CIDEr that each candidate [B, K, T] can expect, by the reranker's references."""
+    def merit(self, tokens: Tensor, images: Images, own: int | None = None) -> Tensor:
+        """The CIDEr that each candidate [B, K, T] can expect, by the reranker's references.
+
+        Any after the first `own` are the second decoder's.
+        """
         assert self.memory is not None
         if self.settings.rerank == "candidates":
-            return self._consensus(tokens)
+            return self._consensus(tokens, own)
         merit, weight = self.reward(tokens, images), self.settings.rerank_consensus
-        return (merit + weight * self._consensus(tokens)) / (1 + weight) if weight else merit
+        return (merit + weight * self._consensus(tokens, own)) / (1 + weight) if weight else merit
 
-    def _consensus(self, tokens: Tensor) -> Tensor:
-        return self.training_memory().cider_with_each_other(tokens) / max(1, tokens.size(1) - 1)
+    def _consensus(self, tokens: Tensor, own: int | None) -> Tensor:
+        own = own or tokens.size(1)
+        votes = torch.ones(tokens.size(1), device=tokens.device)
+        votes[own:] = SECOND_VOTE
+        return self.training_memory().cider_with_each_other(tokens, votes) / max(1, own - 1)
 
 
 def best_first(found: Hypotheses, merit: Tensor) -> tuple[Hypotheses, Tensor]:

@@ -11,7 +11,7 @@ from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.data.vocabulary import Vocabulary
 
-CANDIDATES = 16
+CANDIDATES = 32
 
 
 class SecondDecoder(FullPrecision):

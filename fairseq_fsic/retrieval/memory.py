@@ -76,9 +76,9 @@ class CaptionMemory(FullPrecision):
         weights = 1 / (RANK_OFFSET + torch.arange(scores.size(2), device=scores.device))
         return (scores * weights).sum(2) / weights.sum()
 
-    def cider_with_each_other(self, candidates: Tensor) -> Tensor:
-        """Each candidate's summed CIDEr-D against the others: [B, K]."""
-        scores = self.cider(candidates, candidates)
+    def cider_with_each_other(self, candidates: Tensor, votes: Tensor | float = 1.0) -> Tensor:
+        """Each candidate's summed CIDEr-D against the others, who count `votes` [K]: [B, K]."""
+        scores = self.cider(candidates, candidates) * votes
         return scores.sum(2) - scores.diagonal(dim1=1, dim2=2)
 
     def _as_scored(self, tokens: Tensor) -> Tensor:

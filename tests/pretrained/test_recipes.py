@@ -93,7 +93,7 @@ def test_best_carries_the_small_decoder_and_takes_its_captions(
     train(own_data, run, tiny_model(), f"{SHORT} --decode-max-len 40 --scale 0.1", "best")
     fsic("export", run, "--out", model)
     image = scenes / "images" / "test-0.png"
-    small = [one.text for one in Captioner.load(run / "stages" / "fast").candidates(image, 16)[0]]
+    small = [one.text for one in Captioner.load(run / "stages" / "fast").candidates(image, 32)[0]]
     shutil.rmtree(run)
     # The pretrained model is random here, so the reranker must prefer the other.
     assert Captioner.load(model).caption(image)[0] in small

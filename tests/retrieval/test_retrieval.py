@@ -184,6 +184,17 @@ def test_reranking_orders_the_same_beam_by_agreement(kind):
     assert (reward.diff() <= 1e-5).all()
 
 
+def test_a_second_decoders_captions_have_smaller_votes():
+    model = tiny.model(dtype=torch.float32, rerank="candidates")
+    fitted, captions = tiny.fitted(), tiny.captions(5, 9, 7)
+    model.fit(fitted)
+    pairs = [[plain_cider(a, b, fitted.sample.tokens) for b in captions] for a in captions]
+    votes = [1, 1, 1, 0.15, 0.15]
+    wanted = [sum(votes[j] * pairs[i][j] for j in range(5) if j != i) / 2 for i in range(5)]
+    found = model.merit(captions[None], tiny.images(1, torch.float32), own=3)
+    assert found[0].tolist() == pytest.approx(wanted, abs=1e-4) and min(wanted) > 0
+
+
 @pytest.mark.parametrize(("kind", "baseline"), [("agreement", 0), ("advantage", 1 / 4)])
 def test_agreement_weights(kind, baseline):
     model = tiny.model(dtype=torch.float32, rerank_neighbours=3, decode_lenpen=1.0)
