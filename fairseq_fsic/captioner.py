@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ from fairseq_fsic.storage.model_io import ModelIO
 
 if TYPE_CHECKING:
     from fairseq_fsic.storage.dataset import PreparedData
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Captioner:
         self, images: Iterable[Picture], n: int = 1, agreement: bool = True
     ) -> Iterator[list[Caption] | InputError]:
         """As `candidates`, as they come. An image that cannot be read gives its error."""
-        for errors, batch in self.raw_images.batches(images, DECODE_BATCH):
+        for errors, batch in self.raw_images.batches(images, self._batch_size):
             found = iter(self._decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
 
@@ -107,9 +110,16 @@ class Captioner:
         """As `candidates`, for rows of a data set's feature store."""
         from fairseq_fsic.data.batching import stored_images
 
-        batches = stored_images(self.view_of(data), rows)
+        batches = stored_images(self.view_of(data), rows, self._batch_size)
         found = (one for images in batches for one in self._decode(images, n, agreement))
-        return list(tqdm(found, "Captioning", len(rows), delay=2))
+        return list(self.with_progress(found, len(rows)))
+
+    def with_progress(self, results: Iterator[T], total: int) -> Iterator[T]:
+        """The bar moves a batch at a time, or it would take a batch's time for one image's."""
+        with tqdm(None, "Captioning", total, unit="image", delay=5) as bar:
+            while batch := list(islice(results, self._batch_size)):
+                bar.update(len(batch))
+                yield from batch
 
     def view_of(self, data: "PreparedData") -> "PreparedData":
         """The data set with the features and the vocabulary that this model takes."""
@@ -119,13 +129,16 @@ class Captioner:
         raw = self.raw_images
         return seen_by(self.interface.vocabulary, data, raw.device, raw.precision)
 
+    @property
+    def _batch_size(self) -> int:
+        """No more than one search takes, so that a slow model's first captions come early."""
+        return min(DECODE_BATCH, self.model.images_at_once(self.search))
+
     def _of_pictures(
         self, images: Sequence[Picture] | Picture, n: int, agreement: bool
     ) -> list[list[Caption]]:
         pictures, results = [images] if isinstance(images, Picture) else list(images), []
-        for found in tqdm(
-            self.stream(pictures, n, agreement), "Captioning", len(pictures), delay=5
-        ):
+        for found in self.with_progress(self.stream(pictures, n, agreement), len(pictures)):
             if isinstance(found, InputError):
                 raise found
             results.append(found)

@@ -157,12 +157,15 @@ class CaptionModel(Members):
             found = found.join(self.second(images, found.tokens.size(2)))
         return best_first(found, self.merit(found.tokens, images, own))
 
+    def images_at_once(self, options: Search) -> int:
+        return max(1, LOGITS_AT_ONCE // (options.beam * self.vocabulary_size))
+
     @torch.no_grad()
     def propose(
         self, images: Images, options: Search, members: Iterable[Decoder] | None = None
     ) -> Hypotheses:
         ensemble = self.ensemble(members)
-        parts = images.split(max(1, LOGITS_AT_ONCE // (options.beam * self.vocabulary_size)))
+        parts = images.split(self.images_at_once(options))
         found = [search(ensemble, self.for_decoding(part), options) for part in parts]
         return Hypotheses(*map(torch.cat, zip(*found, strict=True)))
 

@@ -87,13 +87,13 @@ def caption(
 def _captions(
     captioner: "Captioner", paths: list[Path], nbest: int, progress: Progress, scored: bool
 ) -> Iterator[tuple[Path, Record | InputError]]:
-    from tqdm import tqdm
-
     done = {path: record for path in paths if (record := progress.get(path))}
     if done:
         click.echo(f"Continuing after {len(done)} images.", err=True)
     stream = captioner.stream((path for path in paths if path not in done), nbest, scored)
-    for path in tqdm(paths, "Captioning", delay=5, disable=not scored):
+    if scored:
+        stream = captioner.with_progress(stream, len(paths) - len(done))
+    for path in paths:
         if path in done:
             yield path, done[path]
         elif isinstance(found := next(stream), InputError):

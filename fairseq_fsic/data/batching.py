@@ -32,9 +32,11 @@ def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
     return batch._replace(images=unpaired, **sample.get("captions", {}))
 
 
-def stored_images(data: PreparedData, rows: np.ndarray) -> Iterator[Images]:
-    for start in range(0, len(rows), DECODE_BATCH):
-        yield as_images(as_tensors(data.images(rows[start : start + DECODE_BATCH])))
+def stored_images(
+    data: PreparedData, rows: np.ndarray, size: int = DECODE_BATCH
+) -> Iterator[Images]:
+    for start in range(0, len(rows), size):
+        yield as_images(as_tensors(data.images(rows[start : start + size])))
 
 
 def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) -> FittedParts:

@@ -6,8 +6,10 @@ import sys
 import pytest
 import torch
 from PIL import Image
+from tqdm import tqdm
 
 from fairseq_fsic import Captioner, InputError
+from fairseq_fsic.assembly import model
 from tests.commands import ROOT, call, fsic, generate, inputs, refused
 
 FIXTURES = ROOT / "tests" / "fixtures" / "version1"
@@ -90,3 +92,13 @@ def test_opening_a_checkpoint_runs_none_of_its_code(tmp_path):
     torch.save({"model": Payload()}, tmp_path / "checkpoint_best.pt")
     assert "is not opened" in refused("export", tmp_path, "--out", tmp_path / "model")
     assert not (tmp_path / "ran").exists()
+
+
+def test_progress_moves_by_the_images_of_one_search(export, scenes, monkeypatch):
+    captioner, steps = Captioner.load(export), []
+    images = [scenes / "images" / f"test-{i}.png" for i in range(9)]
+    captions = captioner.caption(images)
+    logits = captioner.search.beam * captioner.model.vocabulary_size
+    monkeypatch.setattr(model, "LOGITS_AT_ONCE", 4 * logits)
+    monkeypatch.setattr(tqdm, "update", lambda bar, count: steps.append(count))
+    assert (captioner.caption(images), steps) == (captions, [4, 4, 1])
