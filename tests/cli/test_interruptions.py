@@ -113,6 +113,7 @@ def test_a_full_disk_loses_nothing(job, tmp_path, step):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    printed = call(*FSIC, *command, status=1, preexec_fn=small_disk).err
+    no_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep a cut file
+    printed = call(*FSIC, *command, status=1, preexec_fn=small_disk, env=no_bytecode).err
     assert "File too large" in printed and "Traceback" not in printed
     assert_opens_and_continues(step, command, whole, tmp_path)
