@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# Not chosen by timing, which could differ after a resume and so change the rounding.
 ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+# On Intel's own processors MKL is as fast, and for a recurrent step's products three times faster.
+# Not chosen by timing, which could differ after a resume and so change the rounding.
+AVOID_MKL = ONEDNN and "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
 LEAST_WORK = 2**22  # multiplications; below this, oneDNN's set-up for a new shape costs more
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `F.linear`."""
     if (
-        ONEDNN
+        AVOID_MKL
         and x.numel() * len(weight) >= LEAST_WORK
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
