@@ -13,6 +13,9 @@ from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.ensemble import Ensemble
 from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 
+# Steps between looks for finished images. A look waits for a GPU, and changes no result.
+LOOK_EVERY = {"cpu": 1}
+
 
 @dataclass(frozen=True)
 class Search:
@@ -62,6 +65,7 @@ def search(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
 
 def _beam_search(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
     beam, device = options.beam, images.features.device
+    stride = LOOK_EVERY.get(device.type, 4)
     state = ensemble.start(*images)
     result, done = (
         _blank(images, beam, options, -math.inf),
@@ -88,7 +92,10 @@ def _beam_search(ensemble: Ensemble, images: Images, options: Search) -> Hypothe
 
         # Drop the images whose open beams cannot overtake their captions at any length.
         kindest = max((step + 2) ** options.lenpen, (options.max_len + 1) ** options.lenpen)
-        kept = (alive.scores[:, 0] / kindest > done.scores[:, -1]).nonzero()[:, 0]
+        if (step + 1) % stride and step < options.max_len:
+            kept = torch.arange(len(active), device=device)
+        else:
+            kept = (alive.scores[:, 0] / kindest > done.scores[:, -1]).nonzero()[:, 0]
         same_shape = len(kept) == len(active) and parent.size(1) == width
         if len(kept) < len(active):
             for whole, part in zip(result, done, strict=True):
