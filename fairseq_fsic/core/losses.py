@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.core.ensemble import widen
+from fairseq_fsic.hardware.products import usual_rows
 
 # Given a chunk's logits and its rows, return the summed loss and its gradient to the logits.
 TokenLoss = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
@@ -27,7 +28,7 @@ def vocabulary_size(rows: Tensor, head: nn.Module | None) -> int:
 def chunks(rows: Tensor, head: nn.Module | None) -> Iterator[slice]:
     vocabulary = vocabulary_size(rows, head)
     count = -(-len(rows) * vocabulary // CHUNK_LOGITS.get(rows.device.type, 2**24))
-    size = -(-len(rows) // count)
+    size = usual_rows(-(-len(rows) // count))
     return (slice(start, start + size) for start in range(0, len(rows), size))
 
 

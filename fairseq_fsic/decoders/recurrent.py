@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Packed
 from fairseq_fsic.core.decoder import LayeredDecoder, Reader, State
+from fairseq_fsic.hardware.products import one_gradient_product
 
 EMBEDDING_STD = 0.5  # much smaller, and the image drowns the words
 
@@ -32,6 +33,7 @@ class RecurrentDecoder(LayeredDecoder):
     def reader(self, captions: Packed) -> Reader:
         steps = self.embed(captions.words).index_select(0, captions.word).split(captions.sizes)
 
+        @one_gradient_product(self)
         def read(state: State) -> Tensor:
             outputs, alive = [], len(captions.inputs)
             for embedded in steps:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.core.teachers import FullPrecision
-from fairseq_fsic.hardware.products import linear
+from fairseq_fsic.hardware.products import dot_products
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 
 KEYS_AT_ONCE = 2**14
@@ -20,7 +20,7 @@ def nearest(queries: Tensor, keys: Tensor, count: int) -> Tensor:
     scores, rows = [], []
     with torch.autocast(queries.device.type, enabled=False):
         for start in range(0, len(keys), KEYS_AT_ONCE):
-            similarity = linear(keys[start : start + KEYS_AT_ONCE], queries.to(keys.dtype)).T
+            similarity = dot_products(keys[start : start + KEYS_AT_ONCE], queries.to(keys.dtype))
             best = similarity.topk(min(count, similarity.size(1)))
             scores.append(best.values)
             rows.append(best.indices + start)

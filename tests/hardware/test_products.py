@@ -4,15 +4,45 @@ from torch.nn import functional as F
 
 from fairseq_fsic.hardware import products
 
+pytestmark = pytest.mark.skipif(not products.ONEDNN, reason="oneDNN is used only on x86")
 
-@pytest.mark.skipif(not products.ONEDNN, reason="oneDNN is used only on x86")
-@pytest.mark.parametrize("rows", [(5,), (2, 3)])
-def test_onednn_gives_the_plain_product_and_gradients(rows, monkeypatch):
+
+@pytest.fixture(autouse=True)
+def always_onednn(monkeypatch):
     monkeypatch.setattr(products, "AVOID_MKL", True)
     monkeypatch.setattr(products, "LEAST_WORK", 0)
     torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("rows", [(5,), (2, 3), (67,), (3, 23)])
+def test_onednn_gives_the_plain_product_and_gradients(rows):
     given = [torch.randn(shape, requires_grad=True) for shape in ((*rows, 7), (4, 7), (4,))]
     ours, plain, after = products.linear(*given), F.linear(*given), torch.randn(*rows, 4)
     assert ours.grad_fn.name() != plain.grad_fn.name()
-    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(ours.mul_(2), plain.mul_(2))
     torch.testing.assert_close(*(torch.autograd.grad(y, given, after) for y in (ours, plain)))
+
+
+def test_a_recurrence_gets_the_plain_gradients_from_one_product():
+    layer, start = products.Linear(6, 6), torch.randn(41, 6, requires_grad=True)
+    given = [start, *layer.parameters()]
+
+    def loss(step):
+        x, total = start, 0
+        for rows in (41, 35, 2):
+            x = step(x[:rows]).tanh()
+            total += x.square().sum()
+        return total
+
+    with products.one_gradient_product(layer):
+        ours = loss(layer)
+    plain = torch.autograd.grad(loss(lambda x: F.linear(x, layer.weight, layer.bias)), given)
+    torch.autograd.grad(ours, start, retain_graph=True)  # must leave nothing behind
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(ours, given, retain_graph=True), plain)
+
+
+def test_rows_come_in_few_sizes_and_waste_little():
+    sizes = {count: products.usual_rows(count) for count in range(1, 4097)}
+    assert all(count <= size <= 1.07 * count for count, size in sizes.items())
+    assert len(set(sizes.values())) < 150
