@@ -53,7 +53,13 @@ class Scene(NamedTuple):
         return image.reduce(zoom)
 
 
-def write_scenes(out: Path, pairs: int = 40, unpaired: int = 400, held_out: int = 60) -> None:
+def write_scenes(
+    out: Path,
+    pairs: int = 40,
+    unpaired: int = 400,
+    held_out: int = 60,
+    sentences: int | None = None,
+) -> None:
     """Write `images/`, three CSV files, `unpaired-images.txt` and `unpaired-captions.txt`."""
     generator = random.Random(0)
     with replacing(out) as draft:
@@ -72,6 +78,7 @@ def write_scenes(out: Path, pairs: int = 40, unpaired: int = 400, held_out: int 
             )
         (draft / "unpaired-images.txt").write_text("\n".join(paint("unpaired", unpaired)) + "\n")
         texts = [
-            generator.choice(Scene.draw_lots(generator).captions()) for _ in range(2 * unpaired)
+            generator.choice(Scene.draw_lots(generator).captions())
+            for _ in range(sentences or 2 * unpaired)
         ]
         (draft / "unpaired-captions.txt").write_text("\n".join(texts) + "\n")

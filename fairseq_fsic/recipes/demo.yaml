@@ -1,19 +1,13 @@
-about: The paper's algorithm at the size of the demo's drawings.
-extends: paper-small
+about: The recipe fast at the size of the demo's drawings.
+extends: fast
 flags:
   width: 64
   dropout: 0.1
-  teacher-alpha: 0.95
-  feature-space: centred
-  signal: 0.95
-  batch-size: 8
-  unpaired-image-batch-size: 4
-  unpaired-caption-batch-size: 16
-  inner-steps: 3
+  batch-size: 4
+  lambda-pairs: 0.3
   lr: 0.01
-  caption-warmup-updates: 50
-  lambda-ramp-updates: 200
-  max-update: 400
-  updates-per-epoch: 50
-fsic_nic:
-  image-input: all
+  rerank: none
+  warmup-updates: 35
+  lr-period-updates: 385
+  max-update: 420
+  updates-per-epoch: 140

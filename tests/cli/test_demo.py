@@ -3,7 +3,8 @@ import re
 from tests.commands import fsic
 
 
-def test_the_demo_runs_to_its_end(tmp_path):
+def test_the_demo_shows_what_the_unpaired_data_adds(tmp_path):
     printed = fsic("demo", "--out", tmp_path).out
-    assert float(re.search(r"^CIDEr +([\d.]+)", printed, re.MULTILINE)[1]) > 500
+    alone, _, with_all = map(float, re.findall(r"^  \w.*  ([\d.]+) \[", printed, re.MULTILINE))
+    assert with_all > 1.3 * alone > 0
     assert "Scores on 60 test images" in (tmp_path / "report.html").read_text()
