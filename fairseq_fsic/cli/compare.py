@@ -18,6 +18,11 @@ from fairseq_fsic.studies.variants import VARIANTS
 @click.option("--seeds", type=options.POSITIVE, default=3, help="Runs of each variant.")
 @click.option("--split", type=click.Choice(["valid", "test"]), help="By default test, if any.")
 @click.option("--jobs", type=options.POSITIVE, default=1, help="Runs at the same time.")
+@click.option(
+    "--branch-after",
+    type=options.POSITIVE,
+    help="Train so many updates on the pairs alone, once a seed. Each variant continues from that.",
+)
 @options.recipe
 @options.force
 @options.as_json

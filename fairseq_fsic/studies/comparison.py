@@ -16,7 +16,7 @@ from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
 from fairseq_fsic.recipes import Flags, recipe_stages
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import references_of
-from fairseq_fsic.studies.trials import effective_flags, run_folder, run_trial
+from fairseq_fsic.studies.trials import effective_flags, run_folder, run_trial, run_trunk
 from fairseq_fsic.studies.variants import variant_flags
 from fairseq_fsic.training.fitting import make_plan
 from fairseq_fsic.training.plan import Plan
@@ -36,6 +36,7 @@ class Study:
     split: str = "test"
     scale: float | None = None
     jobs: int = 1
+    branch_after: int | None = None
 
     def plan(self, variant: str, seed: int, advise: bool = False) -> Plan:
         if self.recipe and recipe_stages(self.recipe):
@@ -43,8 +44,17 @@ class Study:
                 f"{self.recipe} trains several models, so compare takes only its parts"
             )
         flags = self.flags | variant_flags(variant) | {"seed": seed}
+        if self.branch_after:
+            flags["finetune-from-model"] = str(self.trunk(seed).run / "checkpoint_last.pt")
         run = run_folder(self.out, variant, seed)
         return make_plan(self.data, run, self.recipe, flags, self.scale, advise)
+
+    def trunk(self, seed: int) -> Plan:
+        """The run on the pairs alone that all of a seed's variants continue."""
+        flags = self.flags | variant_flags("pairs") | {"seed": seed}
+        flags["max-update"] = self.branch_after
+        run = run_folder(self.out.resolve(), "trunk", seed)
+        return make_plan(self.data, run, self.recipe, flags, advise=False)
 
     def distinct(self, variants: list[str]) -> tuple[list[str], dict[str, str]]:
         """The variants worth training, and for each of the others the one that it equals."""
@@ -69,14 +79,19 @@ class Study:
             for variant in variants
         }
 
+        def grow(seed: int) -> None:
+            log.info("The trunk, seed %d", seed)
+            run_trunk(self.trunk(seed), self.data, quiet=self.jobs > 1)
+
         def trial(key: tuple[str, int]) -> list[str]:
             log.info("%s, seed %d", *key)
             return run_trial(plans[key], self.data, self.split, quiet=self.jobs > 1)
 
         with ThreadPoolExecutor(self.jobs) as pool:
-            done = dict(
-                zip(plans, (map if self.jobs == 1 else pool.map)(trial, plans), strict=True)
-            )
+            each: Any = map if self.jobs == 1 else pool.map
+            if self.branch_after:
+                list(each(grow, range(1, self.seeds + 1)))
+            done = dict(zip(plans, each(trial, plans), strict=True))
         return {name: [found for key, found in done.items() if key[0] == name] for name in variants}
 
 

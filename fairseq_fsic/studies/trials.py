@@ -48,6 +48,11 @@ def run_trial(plan: Plan, data: PreparedData, split_name: str, quiet: bool = Fal
     return read_results(results, split.entries)[0]
 
 
+def run_trunk(plan: Plan, data: PreparedData, quiet: bool = False) -> None:
+    _claim(plan, data)
+    run_plan(plan, quiet)
+
+
 def _claim(plan: Plan, data: PreparedData) -> None:
     wanted: dict[str, Any] = {
         "flags": plan.recipe | plan.overrides,

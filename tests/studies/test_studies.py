@@ -10,7 +10,7 @@ from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import comparison
 from fairseq_fsic.training.fitting import make_plan
 from fairseq_fsic.training.plan import parse_flags
-from tests.commands import TINY, call, fsic, inputs, refused
+from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 
 def test_compare_writes_a_table_and_a_plot_and_continues(data, tmp_path):
@@ -26,6 +26,20 @@ def test_compare_writes_a_table_and_a_plot_and_continues(data, tmp_path):
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
     assert "other settings" in refused(*command, "--lr", 1)
     assert "no variant 'best'" in refused(*command, "--variants", "best")
+
+
+def test_variants_branch_from_one_run_on_the_pairs(data, tmp_path):
+    command = ["compare", data, "--out", tmp_path, "--recipe", "paper-cpu", *TINY, "--seeds", 1]
+    command += ["--branch-after", 2, "--variants", "mean-teacher/lr=0"]
+    fsic(*command)
+    trunk, branch = (tmp_path / "runs" / name / "seed1" for name in ("trunk", "mean-teacher,lr=0"))
+    assert "loss_captions" not in (trunk / "train.log").read_text()
+    assert "loss_captions" in (branch / "train.log").read_text()
+    before, after = checkpoint(trunk), checkpoint(branch)
+    assert [state["optimizer_history"][-1]["num_updates"] for state in (before, after)] == [2, 6]
+    name = "core.students.0.output.weight"
+    assert after["model"][name].equal(before["model"][name])
+    assert "other settings" in refused(*command, "--branch-after", 3)
 
 
 def test_verdicts_need_an_interval_that_excludes_zero():
