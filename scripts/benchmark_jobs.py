@@ -10,6 +10,7 @@ Python, so DATA must be of a format that the earlier one reads.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,9 +25,17 @@ from PIL import Image
 from fairseq_fsic.hardware.devices import describe, dtype_for
 from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.tokens import FOLDER as TOKENS
 
 SIZES = {"small": (512, 384), "large": (4000, 3000)}  # 0.2 and 12 megapixels
-JOBS = ("prepare", "train", "first", "small", "large")
+JOBS = ("prepare", "train", "first", "small", "large", "pretrained", "update")
+
+ONE_UPDATE = """
+import argparse, benchmark
+args = argparse.Namespace(device="cpu", inner_steps=100, arch="fsic_nic", regions=1, repeats=1)
+args.autocast = args.cuda_graphs = "off"
+print(benchmark.measure_ours(args)["update_s"])
+"""
 
 
 class Checkout:
@@ -35,9 +44,13 @@ class Checkout:
         work.mkdir()
 
     def fsic(self, *words: object) -> tuple[float, str]:
+        return self.python("-m", "fairseq_fsic", *words)
+
+    def python(self, *words: object) -> tuple[float, str]:
         """The seconds that a command takes, and what it prints."""
-        command = [sys.executable, "-m", "fairseq_fsic", *map(str, words)]
-        environment, start = os.environ | {"PYTHONPATH": str(self.root)}, time.perf_counter()
+        command, paths = [sys.executable, *map(str, words)], [self.root, self.root / "scripts"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+        start = time.perf_counter()
         done = subprocess.run(command, cwd=self.work, env=environment, capture_output=True)
         if done.returncode:
             raise SystemExit(done.stderr.decode(errors="replace")[-2000:])
@@ -65,6 +78,34 @@ def least_centred_cosine(first: Path, second: Path) -> float:
     return float(torch.cosine_similarity(torch.tensor(a - mean), torch.tensor(b - mean)).min())
 
 
+def against_peft(now: Checkout, data: PreparedData, images: int) -> dict[str, float]:
+    """Three passes over the pairs, and greedy captions. Both include start-up and the tower."""
+    seconds, printed = now.python("-m", "plain_lora", data.path.resolve(), "--images", images)
+    rival = json.loads(printed)
+    shutil.copytree(data.path, now.work / "fresh", ignore=shutil.ignore_patterns(TOKENS))
+    files = [entry.path for entry in data.split("test").entries[:images]]
+    training = ["fresh", "--recipe", "pretrained", "--save-dir", "lora", "--max-valid-images", 1]
+    ours = {
+        "training": now.fsic("train", *training)[0],
+        "captioning": now.fsic("caption", "lora", *files, "--no-rerank")[0],
+    }
+    found = {}
+    for job, other in (("training", "captioning"), ("captioning", "training")):
+        theirs = seconds - rival[f"{other}_s"]
+        found |= {f"peft_{job}_s": theirs, f"{job}_s": ours[job]}
+        found[f"{job}_speedup"] = theirs / ours[job]
+    return found
+
+
+def exact_update(before: Checkout, now: Checkout) -> dict[str, float]:
+    old = float(before.python("-c", ONE_UPDATE)[1])
+    found = json.loads(
+        now.python(now.root / "scripts/benchmark.py", "--json", "--device", "cpu")[1]
+    )
+    del found["hardware"]
+    return {"before_s": old, "speedup": old / found["update_s"]} | found
+
+
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     before = Checkout(args.before, folder / "before")
     now = Checkout(Path(__file__).parents[1], folder / "now")
@@ -87,7 +128,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         for name, checkout in (("before", before), ("now", now)):
             printed = checkout.fsic("evaluate", "run", data, "--json", "--no-baselines")[1]
             found[f"{name}_cider"] = json.loads(printed)["CIDEr"]
-    elif set(args.jobs) - {"prepare"}:
+    elif {"first", *SIZES} & set(args.jobs):
         before.fsic(*training)
     run = before.work / "run"  # both caption with the same model
     if "first" in args.jobs:
@@ -95,6 +136,10 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
             race("first", "caption", run, small / "0.jpg")
     for size in (size for size in SIZES if size in args.jobs):
         race(size, "caption", run, folder / size)
+    if "pretrained" in args.jobs:
+        results["pretrained"] = against_peft(now, args.data, args.images // 4)
+    if "update" in args.jobs:
+        results["update"] = exact_update(before, now)
     return results
 
 
