@@ -15,6 +15,7 @@ from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 
 # Steps between looks for finished images. A look waits for a GPU, and changes no result.
 LOOK_EVERY = {"cpu": 1}
+BLOCK = 32  # tokens
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,18 @@ def _continue(
     alive: Hypotheses, log_probs: Tensor, step: int, beam: int
 ) -> tuple[Hypotheses, Tensor]:
     """The best continuations given log-probabilities [B, k, V], and the beams they came from."""
-    top, tokens = log_probs.topk(min(beam, log_probs.size(2)))
-    totals = (alive.scores[..., None] + top).flatten(1)
-    chosen = totals.topk(min(beam, totals.size(1))).indices
-    parent = chosen // top.size(2)
-    token, log_prob = tokens.flatten(1).gather(1, chosen), top.flatten(1).gather(1, chosen)
+    images, width, words = log_probs.shape
+    if words % BLOCK:
+        log_probs = F.pad(log_probs, (0, -words % BLOCK), value=-math.inf)
+    # The best tokens lie in the blocks with the highest peaks, which are far cheaper to find.
+    blocks = log_probs.unflatten(2, (-1, BLOCK))
+    peaks, each = (alive.scores[..., None] + blocks.amax(3)).flatten(1), blocks.size(2)
+    best = peaks.topk(min(beam, width * each)).indices
+    top = blocks.flatten(1, 2)[torch.arange(images, device=best.device)[:, None], best]
+    totals = (alive.scores.gather(1, best // each)[..., None] + top).flatten(1)
+    chosen = totals.topk(min(beam, width * words)).indices
+    block, log_prob = best.gather(1, chosen // BLOCK), top.flatten(1).gather(1, chosen)
+    parent, token = block // each, (block % each * BLOCK + chosen % BLOCK).clamp_max(words - 1)
     return alive.take(parent).extended(step, token, log_prob), parent
 
 

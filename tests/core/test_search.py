@@ -24,9 +24,10 @@ def test_a_beam_that_holds_every_prefix_equals_brute_force(arch, lenpen):
 
 @pytest.mark.parametrize(("seed", "beam"), [(0, 1), (1, 2), (2, 3), (3, 4)])
 @pytest.mark.parametrize("lenpen", [0.0, 1.0, 2.0, -0.5])
-@pytest.mark.parametrize("stride", [1, 3])
-def test_dropping_finished_images_changes_nothing(seed, beam, lenpen, stride, monkeypatch):
+@pytest.mark.parametrize(("stride", "block"), [(1, 32), (3, 2), (1, 3)])
+def test_the_shortcuts_change_nothing(seed, beam, lenpen, stride, block, monkeypatch):
     monkeypatch.setitem(LOOK_EVERY, "cpu", stride)
+    monkeypatch.setattr("fairseq_fsic.core.search.BLOCK", block)
     model, images = tiny.model("fsic_att2in2", seed=seed, ensemble_size=2), tiny.images(6)
     found = search(model.ensemble(), images, Search(beam=beam, max_len=7, lenpen=lenpen))
     for i, image in enumerate(oracle.each_image(images)):
