@@ -113,17 +113,16 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     yield (
         not run.has_images,
         "there are no unpaired images to learn from",
-        "max_unpaired_images memory_images lambda_images lambda_retrieved "
+        "unpaired_image_batch_size max_unpaired_images memory_images lambda_images "
+        "lambda_retrieved "
         f"retrieved_neighbours {_DISTILLATION}",
     )
     yield (
         not run.has_captions,
         "there are no unpaired captions to learn from",
-        f"memory_captions lambda_captions caption_warmup_updates pseudo_regions {_PSEUDO_FEATURES}",
+        "unpaired_caption_batch_size memory_captions lambda_captions caption_warmup_updates "
+        f"pseudo_regions {_PSEUDO_FEATURES}",
     )
-    for kind, used in (("image", run.has_images), ("caption", run.has_captions)):
-        name = f"unpaired_{kind}_batch_size"  # 0 is how a stream is switched off
-        yield not used and getattr(run, name) > 0, f"there are no unpaired {kind}s", name
     yield not run.has_pairs, "there are no pairs", "lambda_pairs"
     yield not run.distils, "--lambda-images is 0", _DISTILLATION
     yield run.critical, "--distillation self-critical searches as the model decodes", _SEARCH

@@ -59,9 +59,3 @@ def test_compare_skips_variants_that_change_nothing(data, tmp_path):
     with_text = ROOT / "tests" / "fixtures" / "version1" / "aligned" / "data"
     asked = ["pairs", "mean-teacher", "no-distillation", "no-inner-loop"]
     assert list(skipped(with_text, "aligned", asked)) == ["mean-teacher", "no-inner-loop"]
-
-
-def test_switching_a_stream_off_is_not_idle(data):
-    idle = idle_settings(Run({"unpaired_image_batch_size": 0}, PreparedData(data)))
-    assert "lambda_images" in idle
-    assert "unpaired_image_batch_size" not in idle
