@@ -89,7 +89,7 @@ def against_peft(now: Checkout, data: PreparedData, images: int) -> dict[str, fl
         "training": now.fsic("train", *training)[0],
         "captioning": now.fsic("caption", "lora", *files, "--no-rerank")[0],
     }
-    found = {}
+    found: dict[str, float] = {}
     for job, other in (("training", "captioning"), ("captioning", "training")):
         theirs = seconds - rival[f"{other}_s"]
         found |= {f"peft_{job}_s": theirs, f"{job}_s": ours[job]}
