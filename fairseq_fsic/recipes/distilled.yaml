@@ -2,7 +2,7 @@ about: The pretrained model writes the corpus that a small, quick student learns
 extends: aligned
 stages:
   teacher: pretrained
-  images: 600
+  images: 1200
   samples: 12
 flags:
   rerank-consensus: 0.25
