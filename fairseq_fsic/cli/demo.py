@@ -23,6 +23,7 @@ def demo(out: Path) -> None:
     from fairseq_fsic.preparation.scenes import write_scenes
     from fairseq_fsic.storage.dataset import PreparedData
     from fairseq_fsic.studies.baselines import baseline_captions
+    from fairseq_fsic.studies.evaluation import references_of
 
     def call(command: click.Command, *arguments: object) -> None:
         words = list(map(str, arguments))
@@ -45,19 +46,16 @@ def demo(out: Path) -> None:
     prepared = PreparedData(data)
     test = prepared.split("test")
     before, after = _generate(data, alone), _generate(data, run)
-    for entry, *captions in list(zip(test.entries, before, after, strict=True))[:5]:
+    for entry, old, new in list(zip(test.entries, before, after, strict=True))[:5]:
         click.echo(f"\n{scenes / 'images' / entry.name}")
-        for name, text in zip(
-            ("truth", "pairs", "all"), (entry.captions[0], *captions), strict=True
-        ):
-            click.echo(f"  {name:<7}{text}")
+        click.echo(f"  truth  {entry.captions[0]}\n  pairs  {old}\n  all    {new}")
     click.echo(f"\nCIDEr on {len(test.entries)} held-out drawings, with its 95% interval:")
     for name, captions in {
         f"The {prepared.counts['paired_images']} pairs alone": before,
         "The nearest caption, no training": baseline_captions(prepared, test)["nearest"],
         "With the unpaired data": after,
     }.items():
-        scores = cider_by_image(captions, [entry.captions for entry in test.entries])
+        scores = cider_by_image(captions, references_of(test))
         click.echo(f"  {name:<34}{bootstrap(scores[None])}")
     call(report, run, data, "--out", out / "report.html")
 
