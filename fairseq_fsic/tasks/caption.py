@@ -147,8 +147,8 @@ class FewShotCaptionTask(FairseqTask):
         refuse_conflicts(run)
         defaults = Run({}, self.data)
         for name, reason in idle_settings(run).items():
-            # 0 switches a thing off, which may be the very reason.
-            if getattr(run, name) not in (0, getattr(defaults, name)):
+            switched_off = name.endswith("batch_size") and not getattr(run, name)
+            if getattr(run, name) != getattr(defaults, name) and not switched_off:
                 record("idle", flag=flag(name), reason=reason)
         if run.pretrained and run.has_pairs and not (run.distils or run.retrieves or run.inverts):
             # No term reads the unpaired images, so they need no vision tokens.
