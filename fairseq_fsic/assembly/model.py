@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import Members, MemberSettings
 from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.core.symbols import PAD
@@ -158,7 +159,10 @@ class CaptionModel(Members):
         return best_first(found, self.merit(found.tokens, images, own))
 
     def images_at_once(self, options: Search) -> int:
-        return max(1, LOGITS_AT_ONCE // (options.beam * self.vocabulary_size))
+        # Samples share most of their rows, so they need far fewer logits than this allows.
+        plain = self.device.type == "cpu" and not options.sampling
+        most = CHUNK_LOGITS["cpu"] if plain else LOGITS_AT_ONCE
+        return max(1, most // (options.beam * self.vocabulary_size))
 
     @torch.no_grad()
     def propose(

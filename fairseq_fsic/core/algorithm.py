@@ -14,11 +14,13 @@ Before all that, the students learn the unpaired captions without images: `terms
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Batch
+from fairseq_fsic.core.lessons import cross_entropies
 from fairseq_fsic.core.members import Members
 from fairseq_fsic.core.terms.term import Step, Term
 
@@ -34,6 +36,9 @@ class WeightedSum:
         step = Step(model, batch, update, self.seed)
         active = [term for term in self.terms if term.active(step)]
         active = [term for term in active if term.alone][:1] or active
-        losses = {term.name: term.loss(step) for term in active}
+        found = {term.name: term.loss(step) for term in active}
+        lessons = {name: own for name, own in found.items() if isinstance(own, list)}
+        learned = cross_entropies(lessons, active[0].settings.label_smoothing)
+        losses = cast(dict[str, Tensor], found | learned)
         weighted = [term.weight(step) * losses[term.name] for term in active]
         return torch.stack(weighted).sum(), losses

@@ -12,6 +12,7 @@ from fairseq_fsic.core.ensemble import widen
 from fairseq_fsic.core.graphs import run_in_turn
 from fairseq_fsic.core.losses import chunks, likelihood_gradient, through_head
 from fairseq_fsic.core.teachers import MeanTeachers
+from fairseq_fsic.hardware.products import fixed_weights
 from fairseq_fsic.settings import setting
 
 # The released code averages over its batch of 250 captions, and the step size depends on that.
@@ -78,9 +79,8 @@ def refine(
                 to_rows = torch.empty_like(rows)
                 for chunk in chunks(rows, head):
                     logits, backward = through_head(rows[chunk], head)
-                    to_rows[chunk] = backward(likelihood_gradient(logits, captions.targets[chunk]))[
-                        0
-                    ]
+                    gradient = likelihood_gradient(logits, captions.targets[chunk])
+                    to_rows[chunk] = backward(gradient)[0]
             descend(torch.autograd.grad(rows, z, to_rows)[0])
 
         return step
@@ -88,7 +88,7 @@ def refine(
     dropout = settings.inner_dropout == "on"
     # cuDNN's recurrent layers, which other people's decoders use, have no backward in eval mode.
     cudnn = torch.backends.cudnn.flags(enabled=False)
-    with torch.enable_grad(), teachers.dropout(dropout), cudnn:
+    with torch.enable_grad(), teachers.dropout(dropout), cudnn, fixed_weights(teachers):
         steps = [step_through(teacher) for teacher in list(teachers)[: settings.inner_steps]]
         run_in_turn(steps, settings.inner_steps, z.is_cuda and settings.cuda_graphs == "on")
     return Images(z.detach(), start.mask)

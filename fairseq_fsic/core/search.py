@@ -12,6 +12,7 @@ from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.ensemble import Ensemble
 from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
+from fairseq_fsic.hardware.products import fixed_weights
 
 # Steps between looks for finished images. A look waits for a GPU, and changes no result.
 LOOK_EVERY = {"cpu": 1}
@@ -60,7 +61,7 @@ class Hypotheses(NamedTuple):
 
 
 def search(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
-    with torch.no_grad():
+    with torch.no_grad(), fixed_weights(ensemble.members):
         return (_sample if options.sampling else _beam_search)(ensemble, images, options)
 
 

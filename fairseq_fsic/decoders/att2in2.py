@@ -7,6 +7,7 @@ from fairseq_fsic.core.decoder import State
 from fairseq_fsic.decoders.attention import Attention, region_projection
 from fairseq_fsic.decoders.recurrent import RecurrentDecoder, lstm_cell, word_embedding
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
+from fairseq_fsic.hardware.dropout import Dropout
 
 
 @register_decoder("fsic_att2in2")
@@ -20,7 +21,7 @@ class Att2in2(RecurrentDecoder):
         self.from_input = nn.Linear(width, 5 * width)
         self.from_hidden = nn.Linear(width, 5 * width, bias=False)
         self.from_image = nn.Linear(width, 2 * width, bias=False)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, vocabulary_size)
 
     def start_projected(self, projected: Tensor, mask: Tensor | None) -> State:

@@ -14,6 +14,7 @@ from fairseq_fsic.decoders.recurrent import (
     word_embedding,
 )
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
+from fairseq_fsic.hardware.dropout import Dropout
 from fairseq_fsic.settings import setting
 
 TIED_GAIN = 10  # the output layer starts with far smaller weights than suit an embedding
@@ -45,7 +46,7 @@ class Nic(RecurrentDecoder):
         self.embedding = None if tied else word_embedding(vocabulary_size, width)
         self.from_input = nn.Linear(width, gates)
         self.from_hidden = nn.Linear(width, gates, bias=False)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, vocabulary_size)
         self.keeps_image = settings.image_input == "all"
         if tied:

@@ -33,15 +33,15 @@ class RecurrentDecoder(LayeredDecoder):
     def reader(self, captions: Packed) -> Reader:
         steps = self.embed(captions.words).index_select(0, captions.word).split(captions.sizes)
 
-        @one_gradient_product(self)
         def read(state: State) -> Tensor:
             outputs, alive = [], len(captions.inputs)
-            for embedded in steps:
-                if len(embedded) < alive:
-                    alive = len(embedded)
-                    state = {name: tensor[:alive] for name, tensor in state.items()}
-                output, state = self.step(embedded, state)
-                outputs.append(output)
+            with one_gradient_product(self):
+                for embedded in steps:
+                    if len(embedded) < alive:
+                        alive = len(embedded)
+                        state = {name: tensor[:alive] for name, tensor in state.items()}
+                    output, state = self.step(embedded, state)
+                    outputs.append(output)
             return self.dropout(torch.cat(outputs))
 
         return read
@@ -55,7 +55,8 @@ def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     if proposal.size(1) == width:
         proposal = proposal.tanh()
     else:
-        proposal = torch.maximum(*proposal.chunk(2, 1))
+        first, second = proposal.chunk(2, 1)
+        proposal = first + (second - first).relu()  # `maximum` has a far slower gradient
     cell = torch.addcmul(keep * cell, write, proposal)
     return emit * cell.tanh(), cell
 

@@ -8,6 +8,7 @@ from fairseq_fsic.core.decoder import State
 from fairseq_fsic.decoders.attention import Attention, region_projection
 from fairseq_fsic.decoders.recurrent import RecurrentDecoder, lstm_cell, word_embedding
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
+from fairseq_fsic.hardware.dropout import Dropout
 
 
 @register_decoder("fsic_updown")
@@ -23,7 +24,7 @@ class UpDown(RecurrentDecoder):
         self.from_image = nn.Linear(width, 4 * width, bias=False)
         self.from_hidden = nn.Linear(2 * width, 4 * width, bias=False)
         self.language = nn.Linear(3 * width, 4 * width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, vocabulary_size)
 
     def start_projected(self, projected: Tensor, mask: Tensor | None) -> State:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.hardware.products import ONEDNN
+from fairseq_fsic.hardware.products import ONEDNN, laid_out
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
 Weights = Mapping[str, Tensor]
@@ -31,7 +31,7 @@ class Dense(nn.Module):
             ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         )
         if ONEDNN and supported and self.weight.is_cpu and not self.packed:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+            self.weight = laid_out(self.weight)
             self.packed = True
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Matrix products through oneDNN. On AMD processors, torch's default MKL runs at half its rate."""
 
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,19 +21,26 @@ Uses = dict[int, tuple[Tensor, Tensor]]  # for each use of a weight, its input a
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `F.linear`."""
-    if _suits(x, weight) and x.numel() * len(weight) >= LEAST_WORK:
+    if _suits(x, weight) and _large(x, weight):
         return _Linear.apply(x, weight, bias, None)
     return F.linear(x, weight, bias)
 
 
 def dot_products(keys: Tensor, queries: Tensor) -> Tensor:
     """[queries, keys], without a gradient, for keys that are too many to copy."""
-    return onednn_product(keys, queries).T if _suits(keys, queries) else queries @ keys.T
+    if _suits(keys, queries) and _large(keys, queries):
+        return onednn_product(keys, queries).T
+    return queries @ keys.T
 
 
 def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, without a gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def laid_out(weight: Tensor) -> Tensor:
+    """In the order in which oneDNN reads it. Otherwise each product begins by making this copy."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
 
 
 def usual_rows(count: int) -> int:
@@ -51,6 +59,10 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _large(x: Tensor, weight: Tensor) -> bool:
+    return x.numel() * len(weight) >= LEAST_WORK
+
+
 def _padded(x: Tensor) -> Tensor:
     rows = x.reshape(-1, x.size(-1))
     missing = usual_rows(len(rows)) - len(rows)
@@ -58,7 +70,7 @@ def _padded(x: Tensor) -> Tensor:
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None, like: Tensor) -> Tensor:
-    product = onednn_product if rows.numel() * len(weight) >= LEAST_WORK else F.linear
+    product = onednn_product if weight.is_mkldnn or _large(rows, weight) else F.linear
     shape = like.shape[:-1]
     # Detached, as autograd forbids changing a custom function's view in place.
     return product(rows, weight, bias)[: shape.numel()].view(*shape, -1).detach()
@@ -109,27 +121,64 @@ class _AllUses(torch.autograd.Function):
         return _to_weight(rows, gradient), None
 
 
+class _Layouts:
+    """Of a weight that does not change. Each is made when it is first needed."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.forward = cache(lambda: laid_out(weight.detach()))
+        self.backward = cache(lambda: laid_out(weight.detach().T))
+
+
+class _FixedLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layouts: _Layouts, bias: Tensor | None) -> Tensor:
+        ctx.layouts = layouts
+        return _product(_padded(x), layouts.forward(), bias, x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(_padded(gradient), ctx.layouts.backward(), None, gradient), None, None
+
+
 class Linear(nn.Linear):
     shared: tuple[Tensor, Uses] | None = None
+    layouts: _Layouts | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         if self.shared and _suits(input, self.weight):
             return _Linear.apply(input, self.shared[0], self.bias, self.shared[1])
+        if self.layouts and _suits(input, self.weight) and _large(input, self.weight):
+            return _FixedLinear.apply(input, self.layouts, self.bias)
         return linear(input, self.weight, self.bias)
 
 
-@contextmanager
-def one_gradient_product(model: nn.Module) -> Iterator[None]:
+def one_gradient_product(model: nn.Module) -> AbstractContextManager[None]:
     """A layer that runs at each time step gets its weight's gradient in one large product."""
-    layers = [m for m in model.modules() if isinstance(m, Linear) and m.weight.requires_grad]
-    for layer in layers if AVOID_MKL and torch.is_grad_enabled() else ():
+
+    def share(weight: Tensor) -> tuple[Tensor, Uses] | None:
         uses: Uses = {}
-        layer.shared = (_AllUses.apply(layer.weight, uses), uses)
+        learns = weight.requires_grad and torch.is_grad_enabled()
+        return (_AllUses.apply(weight, uses), uses) if learns else None
+
+    return _lend([model], "shared", share)
+
+
+def fixed_weights(models: Iterable[nn.Module]) -> AbstractContextManager[None]:
+    """For many calls in which no weight of these models changes or needs a gradient."""
+    return _lend(models, "layouts", _Layouts)
+
+
+@contextmanager
+def _lend(models: Iterable[nn.Module], name: str, make: Callable[[Tensor], Any]) -> Iterator[None]:
+    modules = (module for model in models if AVOID_MKL for module in model.modules())
+    layers = [module for module in modules if isinstance(module, Linear)]
+    for layer in layers:
+        setattr(layer, name, make(layer.weight))
     try:
         yield
     finally:
         for layer in layers:
-            layer.shared = None
+            setattr(layer, name, None)
 
 
 def use_fast_products(model: nn.Module) -> None:

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
+from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
 from fairseq_fsic.retrieval.memory import any_of
 from fairseq_fsic.settings import setting
@@ -27,9 +26,8 @@ class RetrievedCaptions(Term):
     def weight(self, step: Step) -> float:
         return self.ramp(step) * self.settings.lambda_retrieved
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: Step) -> list[Lesson]:
         model, images = step.model, step.batch.images
         memory = model.training_memory()
         rows = memory.nearest(model.space.directions(images), self.settings.retrieved_neighbours)
-        dealt = self.deal(step, memory.tokens[any_of(rows)].long())
-        return self.cross_entropy_of_dealt(step, model.for_training(images), dealt)
+        return self.deal(step, model.for_training(images), memory.tokens[any_of(rows)].long())

@@ -42,6 +42,18 @@ def test_a_recurrence_gets_the_plain_gradients_from_one_product():
         torch.testing.assert_close(torch.autograd.grad(ours, given, retain_graph=True), plain)
 
 
+def test_fixed_weights_give_the_plain_product_and_are_forgotten_afterwards():
+    layer = products.Linear(7, 4).requires_grad_(False)
+    x, after = torch.randn(67, 7, requires_grad=True), torch.randn(67, 4)
+    for _ in range(2):
+        with products.fixed_weights([layer]):
+            ours, plain = layer(x), F.linear(x, layer.weight, layer.bias)
+        assert "Fixed" in ours.grad_fn.name()
+        torch.testing.assert_close(ours, plain)
+        torch.testing.assert_close(*(torch.autograd.grad(y, x, after) for y in (ours, plain)))
+        layer.weight.mul_(2)
+
+
 def test_rows_come_in_few_sizes_and_waste_little():
     sizes = {count: products.usual_rows(count) for count in range(1, 4097)}
     assert all(count <= size <= 1.07 * count for count, size in sizes.items())

@@ -109,7 +109,9 @@ def test_distilled_learns_from_the_teachers_corpus_and_ships_without_it(
     )
     fsic("prepare", *inputs(scenes, "unpaired-captions"), "--encoder", "pixels", "--out", data)
     train(data, run, teacher, "--cpu --width 16 --scale 0.01 --log-interval 1", "distilled")
-    assert PreparedData(run / "stages" / "data").counts["unpaired_captions"] == 12 * 12  # a hundredth of its images
+    assert (
+        PreparedData(run / "stages" / "data").counts["unpaired_captions"] == 12 * 12
+    )  # a hundredth of its images
     assert "loss_captions" in read_history(run)["train_inner"][-1]
     moved = teacher.rename(tmp_path / "moved")
     assert fsic("evaluate", run, data, "--json").json["images"] == 9

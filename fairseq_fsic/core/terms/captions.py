@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.inversion import InversionSettings, refine
+from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
 from fairseq_fsic.settings import setting
 
@@ -44,18 +45,16 @@ class UnpairedCaptions(Term):
     def weight(self, step: Step) -> float:
         return self.ramp(step) * self.settings.lambda_captions
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: Step) -> list[Lesson]:
         tokens, settings = step.batch.tokens, self.settings
         assert tokens is not None
-        # Packing waits for the GPU, so it comes before the inner loop keeps that busy.
-        dealt = self.deal(step, tokens)
-        captions = dealt[0][1] if len(dealt) == 1 else pack(tokens)
         blank, projected = blank_feature(step, settings), settings.pseudo_space == "projected"
         if projected:
             blank = step.model.members()[0].project(blank[None])[0].to(blank.dtype)
-        start = self.start(step, blank)
-        features = refine(step.model.teachers, start, captions, settings, projected)
-        return self.cross_entropy_of_dealt(step, features, dealt, projected)
+        features = self.start(step, blank)
+        if settings.inner_steps:
+            features = refine(step.model.teachers, features, pack(tokens), settings, projected)
+        return self.deal(step, features, tokens, projected)
 
     def start(self, step: Step, blank: Tensor) -> Images:
         """Where the inner loop begins: z ~ N(0, sigma^2 I)."""

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
-from fairseq_fsic.core.batches import pack
+from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
 from fairseq_fsic.settings import setting
 
@@ -24,9 +22,8 @@ class Pairs(Term):
     def weight(self, step: Step) -> float:
         return self.settings.lambda_pairs
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: Step) -> list[Lesson]:
         images, tokens, owners, *_ = step.batch
         assert tokens is not None
-        return self.cross_entropy_of_all(
-            step, step.model.for_training(images), pack(tokens, owners)
-        )
+        images = step.model.for_training(images)
+        return [Lesson(student, images, tokens, owners) for student in step.model.students]

@@ -8,9 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core import losses
-from fairseq_fsic.core.batches import Batch, Images, Packed, pack
-from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.core.batches import Batch, Images
+from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.settings import setting
 
 
@@ -77,7 +76,8 @@ class Term:
     def weight(self, step: Step) -> float:
         raise NotImplementedError
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: Step) -> Tensor | list[Lesson]:
+        """The loss itself, or the lessons whose cross entropy it is."""
         raise NotImplementedError
 
     def ramp(self, step: Step) -> float:
@@ -92,26 +92,13 @@ class Term:
             return [Share(first, slice(None), size)]
         return [Share((first + m) % size, slice(m, None, size), 1) for m in range(min(size, count))]
 
-    def cross_entropy(
-        self, student: Decoder, images: Images, captions: Packed, projected: bool = False
-    ) -> Tensor:
-        rows = student.read(images, captions, projected)
-        loss = losses.cross_entropy(captions.targets, smoothing=self.settings.label_smoothing)
-        return losses.summed_loss(rows, student.head(), loss) / len(rows)
-
-    def cross_entropy_of_all(self, step: Step, images: Images, captions: Packed) -> Tensor:
-        return total([self.cross_entropy(one, images, captions) for one in step.model.students])
-
-    def deal(self, step: Step, tokens: Tensor) -> list[tuple[Share, Packed]]:
-        return [(share, pack(tokens[share.rows])) for share in self.shares(step, len(tokens))]
-
-    def cross_entropy_of_dealt(
-        self, step: Step, images: Images, dealt: list[tuple[Share, Packed]], projected: bool = False
-    ) -> Tensor:
-        student = step.model.student
-        return total(
-            [
-                factor * self.cross_entropy(student(m), images.select(rows), captions, projected)
-                for (m, rows, factor), captions in dealt
-            ]
-        )
+    def deal(
+        self, step: Step, images: Images, tokens: Tensor, projected: bool = False
+    ) -> list[Lesson]:
+        """Image i with caption i, for the students who have a share in them."""
+        return [
+            Lesson(
+                step.model.student(m), images.select(rows), tokens[rows], None, factor, projected
+            )
+            for m, rows, factor in self.shares(step, len(tokens))
+        ]

@@ -1,9 +1,9 @@
 """Before the joint phase, every student learns the unpaired captions from features of zero."""
 
 import torch
-from torch import Tensor
 
-from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.captions import blank_feature
 from fairseq_fsic.core.terms.term import Step, Term
 
@@ -18,8 +18,9 @@ class Warmup(Term):
     def weight(self, step: Step) -> float:
         return 1.0
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: Step) -> list[Lesson]:
         tokens = step.batch.tokens
         assert tokens is not None
         blank = Images(blank_feature(step, self.settings)[None])
-        return self.cross_entropy_of_all(step, blank, pack(tokens, torch.zeros_like(tokens[:, 0])))
+        owners = torch.zeros_like(tokens[:, 0])
+        return [Lesson(student, blank, tokens, owners) for student in step.model.students]
