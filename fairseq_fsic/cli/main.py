@@ -7,7 +7,7 @@ from importlib import import_module
 import click
 
 from fairseq_fsic.errors import InputError, TrainingError, printable
-from fairseq_fsic.hardware.allocator import keep_freed_memory
+from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 
 COMMANDS = (
     "demo",
@@ -43,6 +43,7 @@ def main() -> None:
     log.handlers, log.propagate = [_Printable()], False
     log.setLevel(logging.INFO)
     keep_freed_memory()
+    collect_seldom()
     try:
         fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:

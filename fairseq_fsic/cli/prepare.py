@@ -55,7 +55,7 @@ def _folder(context: click.Context, option: click.Parameter, path: Path | None) 
     "--max-corpus",
     type=click.IntRange(0),
     default=50_000,
-    help="Unpaired captions to embed and keep, the nearest to your images; 0 is all.",
+    help="Unpaired captions to embed and keep, those most like your data; 0 is all.",
 )
 @click.option("--strict", is_flag=True, help="Make whatever the data check finds an error.")
 @click.option("--shard", callback=_shard, metavar="I/N", help="Only extract this share.")

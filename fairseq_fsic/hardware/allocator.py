@@ -1,13 +1,22 @@
-"""By default glibc returns each large tensor to the kernel, and pays page faults for the next."""
+"""Making the management of memory cheaper."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def keep_freed_memory() -> None:
+    """By default glibc returns a large tensor to the kernel, and pays page faults for the next."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
         libc.mallopt(_TRIM_THRESHOLD, 2**30)
+
+
+def collect_seldom() -> None:
+    """Python would search torch's many objects for garbage as they are imported, and at the end."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)

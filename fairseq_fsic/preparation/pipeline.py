@@ -129,10 +129,11 @@ def _narrow_corpus(request: Request, collection: Collection, features: Features)
         return False
     entries = collection.parts["train"] + collection.parts["unpaired"]
     images = features.image_vectors(entries[:: -(-len(entries) // selection.MOST_IMAGES)])
-    kept = selection.most_relevant(distinct, request.max_corpus, images, features.text_vectors)
+    embed, paired = features.text_vectors, collection.paired_captions()
+    kept = selection.most_relevant(distinct, request.max_corpus, images, embed, paired)
     collection.corpus = [caption for caption in collection.corpus if caption in kept]
     log.warning(
-        "Of %d distinct unpaired captions, the %d nearest to your images are kept (--max-corpus).",
+        "Of %d distinct unpaired captions, the %d most like your data are kept (--max-corpus).",
         len(distinct),
         len(kept),
     )

@@ -108,7 +108,7 @@ class FittedParts:
         if kind == "adapted":
             plain = self.embedder("text")
             correction = fit_correction(self._memory_by(plain), paired, owners)
-            log.info("the text side is %s", "adapted to the pairs" if correction else "kept as is")
+            log.debug("the text side is %s", "adapted to the pairs" if correction else "kept as is")
             return Adapted(plain, *correction) if correction else plain
         if text is None:
             raise InputError(NO_TEXT)

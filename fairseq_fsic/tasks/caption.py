@@ -25,7 +25,7 @@ from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.data.vocabulary import Vocabulary
 from fairseq_fsic.decoders.pretrained import PretrainedSettings
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.allocator import keep_freed_memory
+from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.hardware.devices import default_device, describe, dtype_for
 from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.host.steps import autocast_for, take_step
@@ -63,6 +63,7 @@ class FewShotCaptionTask(FairseqTask):
     def __init__(self, cfg: FewShotCaptionConfig) -> None:
         super().__init__(cfg)
         keep_freed_memory()
+        collect_seldom()
         self.settings = read_settings(TaskSettings, cfg)
         self.data = PreparedData(cfg.data, self.settings.fold)
         self.dictionary = TextDictionary(self.data.vocabulary)

@@ -62,6 +62,8 @@ class Job:
             overrides[EARLIER] = find_checkpoint(Path(overrides[EARLIER]))
             if not (self.scale or "max-update" in overrides) and (fit or arch == PRETRAINED):
                 plan = plan.scaled(CONTINUED_SCALE)
+                if "max-update" in plan.recipe:  # so short a run is validated once
+                    plan.recipe["updates-per-epoch"] = plan.recipe["max-update"]
         return plan
 
     def stage(self, recipe: str, share: float = 1.0) -> "Job":
@@ -132,7 +134,7 @@ class Job:
         run_plan(fit_budget(plan, left / 60, job.data) if left else plan)
 
     def _images_to_write(self, recipe: str) -> int:
-        wanted = recipe_stages(recipe).get("images", 600) * (self.scale or 1)
+        wanted = recipe_stages(recipe).get("images", 1200) * (self.scale or 1)
         return max(1, min(int(wanted), self.data.counts["unpaired_images"]))
 
     def _writing_seconds(self, teacher: str) -> float:
