@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from benchmark_memory import megabytes
 from plain_update import plain_loss
 from torch import Tensor
 
@@ -163,8 +164,7 @@ def measure_ours(args: argparse.Namespace) -> dict[str, Any]:
     bench = Bench(args, "paper")
     seconds(bench.update if args.device == "cuda" else bench.without_inner_loop, args, 2)
     results = {"update_s": seconds(bench.update, args)}
-    unit = 1e6 if platform.system() == "Darwin" else 1e6 / 1024
-    results["peak_memory_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    results["peak_memory_mb"] = megabytes(resource.getrusage(resource.RUSAGE_SELF))
     if args.device == "cuda":
         results["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated() / 1e6
     search, step = seconds(bench.search, args), seconds(bench.step, args)

@@ -71,11 +71,12 @@ def write_inputs(data: PreparedData, folder: Path, images: int, sizes: list[str]
     (folder / "corpus.txt").write_text("\n".join(corpus), "utf-8")
 
 
-def least_centred_cosine(first: Path, second: Path) -> float:
+def centred_cosines(first: Path, second: Path) -> dict[str, float]:
     stores = (PreparedData(path) for path in (first, second))
     a, b = (np.concatenate([d.store.read(row) for row in d.unpaired_image_rows]) for d in stores)
     mean = a.mean(0, dtype=float)
-    return float(torch.cosine_similarity(torch.tensor(a - mean), torch.tensor(b - mean)).min())
+    cosines = torch.cosine_similarity(torch.tensor(a - mean), torch.tensor(b - mean))
+    return {"mean_cosine": float(cosines.mean()), "least_cosine": float(cosines.min())}
 
 
 def against_peft(now: Checkout, data: PreparedData, images: int) -> dict[str, float]:
@@ -121,7 +122,7 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         files = ["--pairs", folder / "pairs.csv", "--unpaired-captions", folder / "corpus.txt"]
         files += ["--images", small, "--unpaired-images", small, "--out", "data"]
         found = race("prepare", "prepare", *files)
-        found["centred_cosine"] = least_centred_cosine(before.work / "data", now.work / "data")
+        found |= centred_cosines(before.work / "data", now.work / "data")
     training = ["train", data, "--recipe", "aligned", "--scale", args.scale, "--save-dir", "run"]
     if "train" in args.jobs:
         found = race("train", *training)

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import resource
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,17 @@ import numpy as np
 from PIL import Image
 
 
-def peak_mb(*words: object) -> float:
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (1e6 if platform.system() == "Darwin" else 1e6 / 1024)
+
+
+def peak_mb(*words: object, folder: Path | None = None) -> float:
     command = [sys.executable, "-m", "fairseq_fsic", *map(str, words)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"fsic {words[0]} failed")
-    return usage.ru_maxrss / (1e6 if platform.system() == "Darwin" else 1e6 / 1024)
+    return megabytes(usage)
 
 
 def measure(folder: Path, count: int, encoder: str, run: Path) -> dict[str, float]:

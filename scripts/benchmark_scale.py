@@ -1,16 +1,14 @@
 """Prepare generated data of COCO's size, and time updates on it and on a tenth of it."""
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from benchmark_memory import peak_mb
 
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.fitting import make_plan
@@ -51,12 +49,8 @@ def prepare(folder: Path) -> str:
         "--unpaired-captions corpus.txt --features features.npy --out data"
     )
     start = time.perf_counter()
-    command = [sys.executable, "-m", "fairseq_fsic", *arguments.split()]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit("fsic prepare failed")
-    return f"{time.perf_counter() - start:.0f} s and {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+    peak = peak_mb(*arguments.split(), folder=folder)
+    return f"{time.perf_counter() - start:.0f} s and {peak / 1000:.2f} GB"
 
 
 def update_times(folder: Path, recipe: str, updates: int) -> list[float]:

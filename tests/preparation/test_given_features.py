@@ -176,3 +176,16 @@ def test_alignment_is_one_half_when_all_captions_look_alike():
     images, owners = GENERATOR.random((6, 5)), np.arange(12) // 2
     assert measure_alignment(images, images[owners], owners).score == 1
     assert measure_alignment(images, np.ones((12, 5)), owners).score == pytest.approx(0.5)
+
+
+def test_a_corpus_is_cut_to_max_corpus_and_says_so(data, scenes, tmp_path):
+    images, lines = stored(data), (scenes / "unpaired-captions.txt").read_text().splitlines()
+    texts = {line: GENERATOR.random(len(images["test-0.png"])) for line in lines}
+    for entry in PreparedData(data).parts["train"].entries:
+        texts |= dict.fromkeys(entry.captions, images[entry.name])
+    given = ["--features", data, "--text-features", write_matrix(tmp_path / "texts.npy", texts)]
+    printed = fsic("prepare", *inputs(scenes), *given, "--max-corpus", 10, "--out", tmp_path / "d")
+    assert f"Of {len(set(lines))} distinct unpaired captions, the 10" in printed.err
+    prepared = PreparedData(tmp_path / "d")
+    kept = {prepared.caption(row) for row in prepared.unpaired_caption_rows}
+    assert len(kept) == 10 and kept <= set(lines)
