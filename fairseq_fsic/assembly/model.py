@@ -89,7 +89,7 @@ class CaptionModel(Members):
         """Take from the training data what is measured, not learned."""
         self.fitted = fitted
         self.space.load_state_dict(fitted.space.state_dict())
-        self.familiarity.fit(fitted.sample.images)
+        self.familiarity.fit(fitted.sample.images, fitted.sample.text)
         if self.space.centred:
             self.space.signal.fill_(self.settings.signal or fitted.signal)
         if self.memory is not None:

@@ -1,4 +1,9 @@
-"""Is an image like those that the model learned from?"""
+"""Is an image like those that the model learned from?
+
+There are two cues: how much of it lies in the directions in which the training images differ, and
+how near it comes to the training captions. Nearness to the images themselves misses too much, as
+an encoder puts what it knows little about near the middle of everything.
+"""
 
 from typing import Any
 
@@ -9,40 +14,73 @@ from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.retrieval.space import unit
 
-LEAST_IMAGES, MOST_IMAGES = 30, 2000
+LEAST_IMAGES, MOST_IMAGES, MOST_CAPTIONS = 30, 4000, 4000
+MOST_AXES, NEAREST, FOLDS = 256, 8, 5
 FALSE_ALARMS = 0.02
 
 
 class Familiarity(FullPrecision):
-    """An image is unfamiliar if it lies farther from the training images than nearly all do."""
+    """An image is unfamiliar if its cues are weaker than those of nearly all training images."""
 
-    known: Tensor  # [N, D]
-    least_cosine: Tensor
+    mean: Tensor  # [D]
+    axes: Tensor  # [D, r]
+    captions: Tensor  # [N, D], none without text embeddings
+    weights: Tensor  # of the cues
+    least: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("known", torch.zeros(0, 0))
-        self.register_buffer("least_cosine", torch.zeros(()))
+        for name in ("mean", "axes", "captions", "weights", "least"):
+            self.register_buffer(name, torch.zeros(0))
 
-    def fit(self, images: Images) -> None:
-        if len(images.features) >= LEAST_IMAGES:
-            some = images.select(slice(None, None, -(-len(images.features) // MOST_IMAGES)))
-            self.known = unit(some.pooled())
-            cosines = self.known @ self.known.T
-            # Not itself, nor a copy, which a new image will not have.
-            self.least_cosine = (
-                cosines.masked_fill(cosines > 0.9999, 0).amax(1).quantile(FALSE_ALARMS)
-            )
+    def fit(self, images: Images, text: Tensor | None = None) -> None:
+        if len(images.features) < LEAST_IMAGES:
+            return
+        vectors = unit(images.select(_at_most(MOST_IMAGES, images.features)).pooled())
+        if text is not None:
+            text = unit(text[_at_most(MOST_CAPTIONS, text)])
+            self.captions = unit(text - text.mean(0)).half()
+        # Each image is judged as a new one will be: by axes that were found without it.
+        fold, held_out = torch.arange(len(vectors)) % FOLDS, []
+        for number in range(FOLDS):
+            self._find_axes(vectors[fold != number])
+            held_out.append(self._cues(vectors[fold == number]))
+        cues = torch.cat(held_out)
+        self.weights = 1 / cues.std(0).clamp_min(1e-3)
+        self.least = (cues @ self.weights).quantile(FALSE_ALARMS)
 
     def unfamiliar(self, images: Images) -> list[bool | None]:
         """None where too few images were seen to tell."""
-        if not len(self.known):
+        if not len(self.mean):
             return [None] * len(images.features)
-        vectors = unit(images.pooled()[:, : self.known.size(1)])
-        return ((vectors @ self.known.T).amax(1) < self.least_cosine).tolist()
+        vectors = unit(images.pooled()[:, : len(self.mean)])
+        return (self._cues(vectors) @ self.weights < self.least).tolist()
+
+    def _find_axes(self, vectors: Tensor) -> None:
+        count = max(1, min(MOST_AXES, *(size // 3 for size in vectors.shape)))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            self.mean, self.axes = (
+                vectors.mean(0),
+                torch.pca_lowrank(vectors, count)[2].contiguous(),
+            )
+
+    def _cues(self, vectors: Tensor) -> Tensor:
+        cues = [(unit(vectors - self.mean) @ self.axes).norm(dim=1)]
+        if len(self.captions):
+            cosines = vectors @ self.captions.to(vectors.dtype).T
+            cues.append(cosines.topk(min(NEAREST, len(self.captions))).values.mean(1))
+        return torch.stack(cues, 1)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name in [name for name in state if name.startswith(prefix)]:
+            if name.removeprefix(prefix) not in self._buffers:  # another way to tell
+                del state[name]
         for name, tensor in self._buffers.items():  # a model of format 1 has none
             assert tensor is not None
             setattr(self, name, state.setdefault(prefix + name, tensor).to(tensor.device))
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _at_most(count: int, rows: Tensor) -> slice:
+    return slice(None, None, -(-len(rows) // count))

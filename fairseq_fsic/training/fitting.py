@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 TUNED_ON_CAPTIONS, TUNED_ON_PAIRED, TUNED_ON_IMAGES = 15_000, 300, 60
 LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an unrelated one
 LEAST_VALID = 30  # images, for a decision to rest on them
+CONTINUED_LENGTH, CONTINUED_RATE = 0.25, 0.2
 
 
 def small_recipe(data: PreparedData) -> tuple[str, str]:
@@ -67,6 +68,20 @@ def make_plan(
     if advise:
         _advise(data, name, plan)
     return plan
+
+
+def continued(plan: Plan) -> Plan:
+    """For a run that starts from a trained model: short, and validated once."""
+    flags = plan.scaled(CONTINUED_LENGTH).recipe
+    if "max-update" in flags:
+        flags["updates-per-epoch"] = flags["max-update"]
+    if plan.flags.get("arch") == PRETRAINED:  # validating it would take longer than the training
+        flags["max-valid-images"] = LEAST_VALID
+    elif "lr" in flags:  # at the full rate, it forgets more than it has time to learn again
+        flags["lr"] = CONTINUED_RATE * float(flags["lr"])
+        if "lr-shrink" in flags:
+            flags["lr-shrink"] = min(1, flags["lr-shrink"] / CONTINUED_RATE)
+    return replace(plan, recipe=flags)
 
 
 def _fit_small(flags: Flags, data: PreparedData, corpus: int, scale: float | None) -> float:

@@ -13,7 +13,7 @@ from fairseq_fsic.storage.checkpoints import find_checkpoint
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.budget import fit_budget
 from fairseq_fsic.training.costs import Costs, costs_of, in_words, training_seconds
-from fairseq_fsic.training.fitting import make_plan, small_recipe
+from fairseq_fsic.training.fitting import continued, make_plan, small_recipe
 from fairseq_fsic.training.lookup import tune_lookup
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.process import run_plan
@@ -27,7 +27,6 @@ GENERAL = {"cpu", "seed", "user-dir", "num-workers", "distributed-world-size", "
 GENERAL |= {"amp", "fp16", "autocast", "log-interval", "fold"}
 OF_PRETRAINED = {"pretrained-model", "pretrained-revision", "pretrained-precision", "lora-rank"}
 EARLIER = "finetune-from-model"
-CONTINUED_SCALE = 0.25
 SLOW = 180  # seconds, from which a job says how long it will take
 
 
@@ -61,9 +60,7 @@ class Job:
         if EARLIER in overrides:
             overrides[EARLIER] = find_checkpoint(Path(overrides[EARLIER]))
             if not (self.scale or "max-update" in overrides) and (fit or arch == PRETRAINED):
-                plan = plan.scaled(CONTINUED_SCALE)
-                if "max-update" in plan.recipe:  # so short a run is validated once
-                    plan.recipe["updates-per-epoch"] = plan.recipe["max-update"]
+                plan = continued(plan)
         return plan
 
     def stage(self, recipe: str, share: float = 1.0) -> "Job":

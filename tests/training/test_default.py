@@ -1,5 +1,7 @@
 """From any starting point, with no recipe named."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from fairseq_fsic.training import choice
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.plan import parse_flags
 from tests.commands import assert_same_weights, checkpoint, fsic, inputs, refused
 
 
@@ -137,6 +140,20 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
         for one in (old, new)
     ]
     torch.testing.assert_close(*rows, rtol=0, atol=1e-3)  # one small step apart
+
+
+def test_a_continued_run_is_short_and_gentle(data, run, tmp_path):
+    def flags(*more):
+        printed = fsic("train", data, "--save-dir", tmp_path, "--dry-run", *more).out
+        return parse_flags(printed[printed.index("--user-dir") :].split())
+
+    (earlier := tmp_path / "earlier").mkdir()
+    shutil.copy(run / "checkpoint_best.pt", earlier)
+    (earlier / "recipe.json").write_text('{"recipe": "fast", "scale": null, "fit": true}')
+    fresh, again = flags(), flags("--finetune-from-model", earlier)
+    assert int(again["max-update"]) == pytest.approx(int(fresh["max-update"]) / 4, abs=1)
+    assert again["updates-per-epoch"] == again["max-update"]
+    assert float(again["lr"]) == pytest.approx(float(fresh["lr"]) / 5)
 
 
 def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
