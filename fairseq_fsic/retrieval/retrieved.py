@@ -30,4 +30,5 @@ class RetrievedCaptions(Term):
         model, images = step.model, step.batch.images
         memory = model.training_memory()
         rows = memory.nearest(model.space.directions(images), self.settings.retrieved_neighbours)
-        return self.deal(step, model.for_training(images), memory.tokens[any_of(rows)].long())
+        tokens = memory.tokens[any_of(rows)].long()
+        return self.deal(step, model.for_training(images), tokens)

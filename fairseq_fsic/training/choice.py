@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.intervals import Interval
@@ -26,8 +27,12 @@ JUDGED = (200, 60)  # validation images at most; the second if time is short
 LEAST_CORPUS = 200  # captions, for a small decoder to be trusted unseen
 
 
-def choose_recipe(job: Job) -> str:
-    """If the chosen model was trained for the comparison, it is now in the job's folder."""
+class Choice(NamedTuple):
+    recipe: str
+    trained: bool = False  # for the comparison, and now in the job's folder
+
+
+def choose_recipe(job: Job) -> Choice:
     data, seconds = job.data, job.seconds_left or HOUR
     small, views = small_recipe(data)[0], held_out_views(data)
     large = _large_recipe(job)
@@ -69,9 +74,9 @@ def choose_recipe(job: Job) -> str:
         log.info("  %-11s CIDEr %-22s about %s to caption an image", name, score, cost)
     winner = max(scores, key=lambda name: scores[name].mean)
     log.info("Recipe %s, as it scored best.", winner)
-    if len(views) == 1 and winner != "lookup":
+    if trained := len(views) == 1 and winner != "lookup":
         _promote(job.stage(winner).run, job.run)
-    return winner
+    return Choice(winner, trained)
 
 
 def _large_recipe(job: Job) -> str | None:
@@ -91,7 +96,7 @@ def _large_recipe(job: Job) -> str | None:
     return "best" if data.counts["unpaired_captions"] >= LEAST_CORPUS else "pretrained"
 
 
-def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> str:
+def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> Choice:
     text = "".join(text for entry in data.parts["train"].entries for text in entry.captions)
     latin = len(text.encode()) < 1.1 * len(text) + 1  # the pretrained model knows little else
     sentences = data.counts["unpaired_captions"] + data.counts["paired_captions"]
@@ -102,7 +107,7 @@ def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> str
     else:
         name, reason = "lookup", f"{sentences} sentences are too few to learn a language from"
     log.info("%s. Recipe %s, as %s.", why, name, reason)
-    return name
+    return Choice(name)
 
 
 def _candidate(job: Job, name: str, view: PreparedData, judged: int) -> Job:

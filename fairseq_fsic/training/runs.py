@@ -44,15 +44,16 @@ def train_run(job: Job, recipe: str | None) -> None:
     new = not job.run.exists()
     try:
         with locked(job.run / ".lock", job.run):
-            job, recipe = settled(job, recipe)
+            (job, recipe), trained = settled(job, recipe), False
             if not recipe and compares(job):
                 job = replace(job, fit=True)
-                recipe = choose_recipe(job)
+                recipe, trained = choose_recipe(job)
             name, fit = recipe or small_recipe(job.data)[0], job.fit or not recipe
             record = {"recipe": name, "scale": job.scale, "fit": fit}
             if not any(job.run.glob("checkpoint*.pt")):  # or it may yet be refused
                 write_json(job.run / RECORD, record)
-            job.train(recipe)
+            if not trained:
+                job.train(recipe)
             write_json(job.run / RECORD, record)
     except InputError:
         if new and not any(job.run.rglob("*.pt")):

@@ -9,7 +9,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from fairseq_fsic import Captioner, InputError
-from fairseq_fsic.assembly import model
+from fairseq_fsic.core.losses import CHUNK_LOGITS
 from tests.commands import ROOT, call, fsic, generate, inputs, refused
 
 FIXTURES = ROOT / "tests" / "fixtures" / "version1"
@@ -99,6 +99,6 @@ def test_progress_moves_by_the_images_of_one_search(export, scenes, monkeypatch)
     images = [scenes / "images" / f"test-{i}.png" for i in range(9)]
     captions = captioner.caption(images)
     logits = captioner.search.beam * captioner.model.vocabulary_size
-    monkeypatch.setattr(model, "LOGITS_AT_ONCE", 4 * logits)
+    monkeypatch.setitem(CHUNK_LOGITS, "cpu", 4 * logits)
     monkeypatch.setattr(tqdm, "update", lambda bar, count: steps.append(count))
     assert (captioner.caption(images), steps) == (captions, [4, 4, 1])

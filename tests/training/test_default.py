@@ -50,9 +50,9 @@ def test_lookup_beats_an_untrained_decoder_and_is_a_model_like_any(enough, tmp_p
 def test_a_winner_is_not_trained_again(enough, tmp_path, monkeypatch):
     monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, Interval(-1, -1, -1)))
     data, run = prepare(enough, tmp_path / "data"), tmp_path / "run"
-    assert (
-        "already has 3 updates" in fsic("train", data.path, "--save-dir", run, "--scale", 0.005).err
-    )
+    training = ["train", data.path, "--save-dir", run, "--scale", 0.005]
+    assert fsic(*training).err.rstrip().endswith("Recipe fast, as it scored best.")
+    assert "already has 3 updates" in fsic(*training).err
     assert_same_weights(run, run / "stages" / "fast")
 
 
@@ -73,7 +73,8 @@ def test_rules_decide_on_few_pairs_and_survive_a_missing_model(scenes, tiny_mode
 
     def chosen(model):
         overrides = {"pretrained-model": str(model)}
-        return choice.choose_recipe(Job(data, tmp_path, tmp_path / "stages", overrides, fit=True))
+        job = Job(data, tmp_path, tmp_path / "stages", overrides, fit=True)
+        return choice.choose_recipe(job).recipe
 
     assert (chosen(tiny_model()), chosen(tmp_path / "gone")) == ("pretrained", "lookup")
 
