@@ -93,23 +93,16 @@ def test_stored_models_give_the_same_captions(recipe, model, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "paper"])
-@pytest.mark.parametrize(
-    ("losses", "more", "tolerance"),
-    [
-        ("losses_without_dropout", ["--dropout", 0], 1e-3),
-        ("losses", [], 0.15),  # dropout now draws other masks from the same seed
-    ],
-)
-def test_stored_runs_resume_with_the_same_losses(recipe, losses, more, tolerance, tmp_path):
+def test_stored_runs_resume_with_the_same_losses(recipe, tmp_path):
     shutil.copy(STORED / recipe / "checkpoint_last.pt", tmp_path)
     run = json.loads((STORED / recipe / "resumed.json").read_text())
-    flags = [*run["flags"].split(), *more, "--max-update", int(run[losses][-1]["num_updates"])]
+    flags = [*run["flags"].split(), "--max-update", int(run["losses"][-1]["num_updates"])]
     fsic("train", STORED / recipe / "data", "--save-dir", tmp_path, *flags)
-    for found, wanted in zip(read_history(tmp_path)["train_inner"], run[losses], strict=True):
+    for found, wanted in zip(read_history(tmp_path)["train_inner"], run["losses"], strict=True):
         # The self-critical reward has since been corrected, in its search and its endings.
-        assert wanted.keys() <= found.keys() and found["num_updates"] == wanted["num_updates"]
-        if "loss_pairs" in wanted:
-            assert {key: found[key] for key in wanted} == pytest.approx(wanted, tolerance)
+        same = wanted.keys() if recipe == "paper" or "loss_pairs" in wanted else ["num_updates"]
+        assert wanted.keys() <= found.keys()
+        assert [found[key] for key in same] == pytest.approx([wanted[key] for key in same], 1e-3)
 
 
 def test_a_stored_fast_run_resumes(tmp_path):
