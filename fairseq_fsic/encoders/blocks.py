@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.hardware.products import ONEDNN, laid_out
+from fairseq_fsic.hardware.products import ONEDNN, WIDE, laid_out
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
 Weights = Mapping[str, Tensor]
@@ -27,10 +27,9 @@ class Dense(nn.Module):
 
     def pack(self) -> None:
         """Lay the weights out for this processor. They can then no longer be moved or cast."""
-        supported = self.weight.dtype == torch.float32 or (
-            ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
-        if ONEDNN and supported and self.weight.is_cpu and not self.packed:
+        bf16 = ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        pays = WIDE if self.weight.dtype == torch.float32 else bf16
+        if pays and self.weight.is_cpu and not self.packed:
             self.weight = laid_out(self.weight)
             self.packed = True
 

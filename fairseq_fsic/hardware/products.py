@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN. On AMD processors, torch's default MKL runs at half its rate."""
+"""Matrix products through oneDNN, for AMD's AVX-512: torch's default MKL runs at half its rate."""
 
 import platform
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_CPU = torch.cpu.get_capabilities()
+WIDE = ONEDNN and _CPU.get("avx512_f", False)  # with AVX2 alone, MKL is the faster by a tenth
 # On Intel's own processors MKL is as fast, and for a recurrent step's products three times faster.
 # Not chosen by timing, which could differ after a resume and so change the rounding.
-AVOID_MKL = ONEDNN and "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
+AVOID_MKL = WIDE and "Intel" not in _CPU.get("cpu_name", "")
 LEAST_WORK = 2**22  # multiplications; below this, a call of oneDNN costs more than it saves
 
 Uses = dict[int, tuple[Tensor, Tensor]]  # for each use of a weight, its input and output gradient
