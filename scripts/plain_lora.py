@@ -1,7 +1,8 @@
 """The rival: LoRA on the pairs and greedy decoding, with transformers and peft at their defaults.
 
 It prints the scores on a split, and the seconds that training and captioning took. Each image is
-one tile, and goes through the vision tower once.
+one tile, and goes through the vision tower once. A CPU without bf16 gets float32, as the default
+would be many times slower there.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.hub import Source
+from fairseq_fsic.hardware.devices import fastest_dtype
 from fairseq_fsic.pretrained.families import DEFAULT_MODEL, blank_request
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.tokens import TokenStore
@@ -33,8 +35,9 @@ class Rival:
     def __init__(self, stored: TokenStore | None) -> None:
         self.processor = AutoProcessor.from_pretrained(DEFAULT_MODEL, do_image_splitting=False)
         config = LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
+        dtype = fastest_dtype(torch.device("cpu"))
         self.model: Any = get_peft_model(
-            AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL), config
+            AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=dtype), config
         )
         self.prompt, self.stored = blank_request(self.processor)["input_ids"][0], stored
         self.features: Callable[[str, str], Tensor] = cache(self._features)
