@@ -65,9 +65,10 @@ class Packed:
         return padded.flatten(0, 1).index_select(0, self.positions)
 
 
-def pack(tokens: Tensor, image: Tensor | None = None) -> Packed:
+def pack(tokens: Tensor, image: Tensor | None = None, device: torch.device | None = None) -> Packed:
     """Pack padded captions [B, T]. Caption i describes `image[i]`, by default image i."""
-    device, tokens = tokens.device, tokens.cpu()  # the one sync: the host must know the shapes
+    device = device or tokens.device
+    tokens = tokens.cpu()  # the one sync: the host must know the shapes
     lengths, order = tokens.ne(PAD).sum(1).sort(descending=True, stable=True)
     steps = int(lengths[0])
     alive = torch.arange(steps)[:, None] < lengths

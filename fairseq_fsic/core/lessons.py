@@ -54,8 +54,9 @@ def _read(lessons: Sequence[Lesson]) -> list[tuple[Tensor, Tensor]]:
         owners.append(images + (own if one.owners is None else one.owners))
         lesson.append(torch.full_like(own, number))
         images += len(one.images.features)
-    sizes = torch.stack([some.ne(PAD).sum() for some in tokens]).tolist()
-    captions = pack(torch.cat(tokens), torch.cat(owners))
+    on_host = torch.cat(tokens).cpu()
+    sizes = [int(some.ne(PAD).sum()) for some in on_host.split([len(own) for own in tokens])]
+    captions = pack(on_host, torch.cat(owners), tokens[0].device)
     student, projected = lessons[0].student, lessons[0].projected
     rows = student.read(join_images([one.images for one in lessons]), captions, projected)
     order = torch.cat(lesson)[captions.caption].argsort(stable=True)
