@@ -30,8 +30,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def dot_products(keys: Tensor, queries: Tensor) -> Tensor:
     """[queries, keys], without a gradient, for keys that are too many to copy."""
-    product = onednn_product if _suits(keys, queries) and _large(keys, queries) else F.linear
-    return product(keys, queries).T
+    if _suits(keys, queries) and _large(keys, queries):
+        return onednn_product(keys, queries).T
+    return queries @ keys.T
 
 
 def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
