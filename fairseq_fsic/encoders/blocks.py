@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.hardware.products import ONEDNN, WIDE, laid_out
+from fairseq_fsic.hardware.products import AMX, ONEDNN, WIDE, laid_out
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
 Weights = Mapping[str, Tensor]
@@ -71,9 +71,9 @@ def feed_forward(weights: Weights, norm: str, eps: float) -> nn.Module:
 def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """Unmasked attention on [B, T, D]."""
     query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    if not (query.is_cpu and query.dtype == torch.bfloat16):
+    if AMX or not (query.is_cpu and query.dtype == torch.bfloat16):
         return F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-    # torch's fused kernel is no faster in bf16 than in float32. These pieces stay in the cache.
+    # Without AMX, the fused kernel gains nothing from bf16. These pieces stay in the cache.
     shape, count = query.shape, max(1, 2**19 // (query.size(2) * key.size(2)))
     parts = (x.flatten(0, 1).split(count) for x in (query * shape[3] ** -0.5, key, value))
     mixed = torch.cat([(q @ k.mT).softmax(2) @ v for q, k, v in zip(*parts, strict=True)])

@@ -16,6 +16,7 @@ WIDE = ONEDNN and _CPU.get("avx512_f", False)  # with AVX2 alone, MKL is the fas
 # On Intel's own processors MKL is as fast, and for a recurrent step's products three times faster.
 # Not chosen by timing, which could differ after a resume and so change the rounding.
 AVOID_MKL = WIDE and "Intel" not in _CPU.get("cpu_name", "")
+AMX = _CPU.get("amx_bf16", False)  # Intel's matrix units
 LEAST_WORK = 2**22  # multiplications; below this, a call of oneDNN costs more than it saves
 
 Uses = dict[int, tuple[Tensor, Tensor]]  # for each use of a weight, its input and output gradient
