@@ -98,4 +98,6 @@ def _weights(config: dict[str, Any]) -> float:
 def _rate(plan: Plan, precision: str) -> float:
     if torch.cuda.is_available() and not plan.flags.get("cpu"):
         return GPU_RATE
-    return product_rate(dtype_for(precision, torch.device("cpu")))
+    # AMX makes a lone bf16 product many times faster, but not the rest of a model's work.
+    rate = product_rate(dtype_for(precision, torch.device("cpu")))
+    return min(rate, 2 * product_rate(torch.float32))
