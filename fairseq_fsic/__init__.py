@@ -3,39 +3,81 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fairseq_fsic import aliases, host
-from fairseq_fsic.errors import InputError
+from fairseq_fsic import host
+from fairseq_fsic.errors import InputError, TrainingError
 from fairseq_fsic.settings import setting
 
 if TYPE_CHECKING:
-    from fairseq_fsic.captioner import Captioner
+    from fairseq_fsic.api.captioning import CaptionedImage, caption
+    from fairseq_fsic.api.exporting import Exported, export
+    from fairseq_fsic.api.judging import Comparison, Evaluation, compare, evaluate, report, score
+    from fairseq_fsic.api.learning import learn
+    from fairseq_fsic.api.preparing import Prepared, prepare
+    from fairseq_fsic.api.suggesting import Suggestion, suggest
+    from fairseq_fsic.api.training import Trained, train, training_command
+    from fairseq_fsic.captioner import Caption, Captioner
     from fairseq_fsic.core.decoder import Decoder, State
     from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
+    from fairseq_fsic.metrics.intervals import Interval
+    from fairseq_fsic.progress import Progress
 
+# Most of these import torch, which `fsic --help` should not wait for.
+_HOMES = {
+    "api.captioning": ("CaptionedImage", "caption"),
+    "api.exporting": ("Exported", "export"),
+    "api.judging": ("Comparison", "Evaluation", "compare", "evaluate", "report", "score"),
+    "api.learning": ("learn",),
+    "api.preparing": ("Prepared", "prepare"),
+    "api.suggesting": ("Suggestion", "suggest"),
+    "api.training": ("Trained", "train", "training_command"),
+    "captioner": ("Caption", "Captioner"),
+    "core.decoder": ("Decoder", "State"),
+    "decoders.registry": ("DecoderSettings", "register_decoder"),
+    "metrics.intervals": ("Interval",),
+    "progress": ("Progress",),
+}
 __all__ = [
+    "Caption",
+    "CaptionedImage",
     "Captioner",
+    "Comparison",
     "Decoder",
     "DecoderSettings",
+    "Evaluation",
+    "Exported",
     "InputError",
+    "Interval",
+    "Prepared",
+    "Progress",
     "State",
+    "Suggestion",
+    "Trained",
+    "TrainingError",
+    "caption",
+    "compare",
+    "evaluate",
+    "export",
+    "learn",
+    "prepare",
     "register_decoder",
+    "report",
+    "score",
     "setting",
+    "suggest",
+    "train",
+    "training_command",
 ]
-
-_LAZY = {  # these import torch, which `fsic --help` should not wait for
-    "Captioner": "captioner",
-    "Decoder": "core.decoder",
-    "State": "core.decoder",
-    "DecoderSettings": "decoders.registry",
-    "register_decoder": "decoders.registry",
-}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-aliases.install()
+def __dir__() -> list[str]:
+    return __all__
+
+
 host.register_with_fairseq()

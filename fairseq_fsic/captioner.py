@@ -2,29 +2,31 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-from tqdm import tqdm
 
 from fairseq_fsic.assembly.building import restore_model
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.assembly.model_io import ModelIO
+from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.assembly.raw_images import RawImages
+from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.members import check_search
-from fairseq_fsic.core.symbols import PAD
 from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import default_device, in_halves
+from fairseq_fsic.hardware.devices import TURN, default_device, in_halves
+from fairseq_fsic.progress import Bar
+from fairseq_fsic.ranking.cider import as_tokens
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.settings import DECODE_BATCH, MOST_BEAM
-from fairseq_fsic.storage.exports import read_model
-from fairseq_fsic.storage.model_io import ModelIO
 
 if TYPE_CHECKING:
     from fairseq_fsic.storage.dataset import PreparedData
@@ -42,6 +44,11 @@ class Caption:
 
 
 class Captioner:
+    """Several threads may use it, or several of them, at once."""
+
+    path: Path | None = None  # of its export, run or checkpoint
+    saved: Saved | None = None
+
     def __init__(
         self,
         model: CaptionModel,
@@ -64,7 +71,7 @@ class Captioner:
         lenpen = search.lenpen if lenpen is None else lenpen
         check_search(beam, lenpen)
         self.search = replace(search, beam=beam or search.beam, lenpen=lenpen)
-        self.raw_images = RawImages(interface, str(model.device), precision, encoder)
+        self.raw_images = RawImages(interface, model.traits, str(model.device), precision, encoder)
 
     @classmethod
     def load(
@@ -76,20 +83,35 @@ class Captioner:
         **decoding: Any,
     ) -> "Captioner":
         """Open an export, a run's folder or a checkpoint."""
-        saved = read_model(Path(path), pretrained_model)
-        saved.settings["pretrained_precision"] = decoding.get("precision", "auto")
-        try:
-            model = restore_model(saved)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        return cls(model.to(default_device(device)), saved.interface, **decoding)
+        with TURN:
+            saved = read_model(Path(path), pretrained_model)
+            precision = {"pretrained_precision": decoding.get("precision", "auto")}
+            try:
+                model = restore_model(saved._replace(settings=saved.settings | precision))
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+            captioner = cls(model.to(default_device(device)), saved.interface, **decoding)
+        captioner.path, captioner.saved = Path(path), saved
+        return captioner
+
+    def export(self, out: str | Path, *, with_captions: bool = False, onnx: bool = False) -> None:
+        """Write a portable model, which holds no training caption unless `with_captions`."""
+        from fairseq_fsic.shipping.folder import write_export
+        from fairseq_fsic.shipping.private import without_captions
+
+        if self.saved is None:
+            raise InputError("only a captioner that was loaded or learned can be exported")
+        with TURN:
+            write_export(
+                self.saved if with_captions else without_captions(self.saved), Path(out), onnx
+            )
 
     @property
     def encoder(self) -> Encoder:
         return self.raw_images.encoder
 
     def caption(self, images: Sequence[Picture] | Picture) -> list[str]:
-        """The best caption for each path or PIL image."""
+        """The best caption for each path, PIL image or file's bytes."""
         return [found[0].text for found in self._of_pictures(images, 1, False)]
 
     def candidates(self, images: Sequence[Picture] | Picture, n: int = 1) -> list[list[Caption]]:
@@ -108,26 +130,29 @@ class Captioner:
         self, data: "PreparedData", rows: np.ndarray, n: int = 1, agreement: bool = False
     ) -> list[list[Caption]]:
         """As `candidates`, for rows of a data set's feature store."""
+        found = self.stream_stored(data, rows, n, agreement)
+        return list(self.with_progress(found, len(rows)))
+
+    def stream_stored(
+        self, data: "PreparedData", rows: np.ndarray, n: int = 1, agreement: bool = False
+    ) -> Iterator[list[Caption]]:
         from fairseq_fsic.data.batching import stored_images
 
-        batches = stored_images(self.view_of(data), rows, self._batch_size)
-        found = (one for images in batches for one in self._decode(images, n, agreement))
-        return list(self.with_progress(found, len(rows)))
+        for images in stored_images(self.view_of(data), rows, self._batch_size):
+            yield from self._decode(images, n, agreement)
 
     def with_progress(self, results: Iterator[T], total: int) -> Iterator[T]:
         """The bar moves a batch at a time, or it would take a batch's time for one image's."""
-        with tqdm(None, "Captioning", total, unit="image", delay=5) as bar:
+        with closing(Bar("Captioning", total, "image")) as bar:
             while batch := list(islice(results, self._batch_size)):
-                bar.update(len(batch))
+                bar.reach(bar.state.done + len(batch))
                 yield from batch
 
     def view_of(self, data: "PreparedData") -> "PreparedData":
         """The data set with the features and the vocabulary that this model takes."""
-        from fairseq_fsic.pretrained.data import seen_by
-
         self.interface.require_features(data)
         raw = self.raw_images
-        return seen_by(self.interface.vocabulary, data, raw.device, raw.precision)
+        return self.model.traits.view(data, self.interface.vocabulary, raw.device, raw.precision)
 
     @property
     def _batch_size(self) -> int:
@@ -152,23 +177,29 @@ class Captioner:
             some = images.select(slice(rows[0], rows[-1] + 1)).to(self.model.device)
             return self._captions(some, n, agreement)
 
-        return in_halves(of_rows, list(range(len(images.features))))
+        with TURN:
+            return in_halves(of_rows, list(range(len(images.features))))
 
     def _captions(self, images: Images, n: int, agree: bool) -> list[list[Caption]]:
         search = replace(self.search, beam=max(n, self.search.beam))
-        found, merit = self.model.ranked(images, search, self.members, self.rerank)
-        tokens, totals = found.tokens[:, :n], found.log_probs[:, :n].sum(2)
-        confidence = (totals / tokens.ne(PAD).sum(2)).exp() if merit is None else merit[:, :n]
-        agreement = torch.full_like(totals, math.nan)
-        if agree:
-            agreement = member_agreement(self.members, self.model.for_decoding(images), tokens)
-        columns = (p.tolist() for p in (tokens, totals, agreement, confidence, found.scores[:, :n]))
-        decode, unfamiliar = self.interface.vocabulary.decode, self.model.familiarity.unfamiliar
+        ranker = ranker_of(self.model, search, self.members, self.rerank)
+        found = [image[:n] for image in ranker(images)]
+        agreements: list[list[float | None]] = [[1.0 if agree else None] * n] * len(found)
+        if agree and len(self.members) > 1:
+            tokens = as_tokens(found, self.interface.vocabulary).to(self.model.device)
+            decoded = self.model.for_decoding(images)
+            agreements = member_agreement(self.members, decoded, tokens).tolist()
+        unfamiliar = self.model.familiarity.unfamiliar(images)
         return [
             [
-                Caption(decode(ids), total, value if agree else None, sure, odd)
-                for ids, total, value, sure, score in zip(*image, strict=True)
-                if score > -math.inf
+                Caption(
+                    one.text,
+                    sum(one.log_probs),
+                    agreement,
+                    math.exp(fmean(one.log_probs)) if one.merit is None else one.merit,
+                    odd,
+                )
+                for one, agreement in zip(image, own, strict=False)
             ]
-            for odd, *image in zip(unfamiliar(images), *columns, strict=True)
+            for image, own, odd in zip(found, agreements, unfamiliar, strict=True)
         ]

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Bad input. The message names the file or the setting, and the cause."""
 
 
+class OtherInputsError(InputError):
+    """A data set exists, but was prepared from something else."""
+
+
 class TrainingError(RuntimeError):
     """fairseq stopped for a reason other than bad input."""
 
@@ -16,3 +20,8 @@ class TrainingError(RuntimeError):
 def printable(text: str, keep: str = "\n\t") -> str:
     """Without what a terminal would obey or UTF-8 cannot hold. The escapes are JSON's."""
     return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else f"\\u{ord(c[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    """For output with a line for each caption."""
+    return printable(text.replace("\n", "\\n"), keep="")

@@ -1,10 +1,6 @@
-"""Time the jobs that users wait for, in this checkout and in an earlier one.
+"""Time the jobs that users wait for: python scripts/benchmark_jobs.py DATA
 
-    git worktree add /tmp/before COMMIT
-    python scripts/benchmark_jobs.py /tmp/before DATA
-
-DATA is a data set for `aligned` whose image files are still there. Both checkouts run in this
-Python, so DATA must be of a format that the earlier one reads.
+DATA is a data set for `aligned` whose image files are still there.
 """
 
 import argparse
@@ -28,14 +24,7 @@ from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.tokens import FOLDER as TOKENS
 
 SIZES = {"small": (512, 384), "large": (4000, 3000)}  # 0.2 and 12 megapixels
-JOBS = ("prepare", "train", "first", "small", "large", "pretrained", "update")
-
-ONE_UPDATE = """
-import argparse, benchmark
-args = argparse.Namespace(device="cpu", inner_steps=100, arch="fsic_nic", regions=1, repeats=1)
-args.autocast = args.cuda_graphs = "off"
-print(benchmark.measure_ours(args)["update_s"])
-"""
+JOBS = ("prepare", "train", "first", "small", "large", "pretrained")
 
 
 class Checkout:
@@ -98,49 +87,40 @@ def against_peft(now: Checkout, data: PreparedData, images: int) -> dict[str, fl
     return found
 
 
-def exact_update(before: Checkout, now: Checkout) -> dict[str, float]:
-    old = float(before.python("-c", ONE_UPDATE)[1])
-    found = json.loads(
-        now.python(now.root / "scripts/benchmark.py", "--json", "--device", "cpu")[1]
-    )
-    del found["hardware"]
-    return {"before_s": old, "speedup": old / found["update_s"]} | found
-
-
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    before = Checkout(args.before, folder / "before")
-    now = Checkout(Path(__file__).parents[1], folder / "now")
-    small, data, results = folder / "small", args.data.path.resolve(), {}
+    now, results = Checkout(Path(__file__).parents[1], folder / "work"), dict[str, Any]()
+    small, data = folder / "small", args.data.path.resolve()
     write_inputs(args.data, folder, args.images, [s for s in SIZES if s in {"small", *args.jobs}])
 
-    def race(job: str, *words: object) -> dict[str, float]:
-        old, new = (checkout.fsic(*words)[0] for checkout in (before, now))
-        results[job] = {"before_s": old, "now_s": new, "speedup": old / new}
+    def timed(job: str, *words: object) -> dict[str, float]:
+        results[job] = {"seconds": now.fsic(*words)[0]}
         return results[job]
 
     if "prepare" in args.jobs:
         files = ["--pairs", folder / "pairs.csv", "--unpaired-captions", folder / "corpus.txt"]
-        files += ["--images", small, "--unpaired-images", small, "--out", "data"]
-        found = race("prepare", "prepare", *files)
-        found |= centred_cosines(before.work / "data", now.work / "data")
-    training = ["train", data, "--recipe", "aligned", "--scale", args.scale, "--save-dir", "run"]
-    if "train" in args.jobs:
-        found = race("train", *training)
-        for name, checkout in (("before", before), ("now", now)):
-            printed = checkout.fsic("evaluate", "run", data, "--json", "--no-baselines")[1]
-            found[f"{name}_cider"] = json.loads(printed)["CIDEr"]
-    elif {"first", *SIZES} & set(args.jobs):
-        before.fsic(*training)
-    run = before.work / "run"  # both caption with the same model
+        files += ["--images", small, "--unpaired-images", small]
+        found = timed("prepare", "prepare", *files, "--out", "data")
+        now.fsic("prepare", *files, "--precision", "float32", "--out", "exact")
+        found |= centred_cosines(now.work / "exact", now.work / "data")
+    if {"train", "first", *SIZES} & set(args.jobs):
+        timed(
+            "train",
+            "train",
+            data,
+            "--recipe",
+            "aligned",
+            "--scale",
+            args.scale,
+            "--save-dir",
+            "run",
+        )
     if "first" in args.jobs:
         for _ in ("first use", "timed"):
-            race("first", "caption", run, small / "0.jpg")
+            timed("first", "caption", "run", small / "0.jpg")
     for size in (size for size in SIZES if size in args.jobs):
-        race(size, "caption", run, folder / size)
+        timed(size, "caption", "run", folder / size)
     if "pretrained" in args.jobs:
         results["pretrained"] = against_peft(now, args.data, args.images // 4)
-    if "update" in args.jobs:
-        results["update"] = exact_update(before, now)
     return results
 
 
@@ -148,7 +128,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("before", type=Path, help="the earlier checkout")
     parser.add_argument("data", type=PreparedData)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--images", type=int, default=400, help="how many JPEGs")

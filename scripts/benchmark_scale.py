@@ -11,8 +11,8 @@ import numpy as np
 from benchmark_memory import peak_mb
 
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.fitting import make_plan
 from fairseq_fsic.training.process import run_plan
+from fairseq_fsic.training.sizing import make_plan
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000
 

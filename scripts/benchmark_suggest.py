@@ -4,19 +4,18 @@ import argparse
 import random
 from pathlib import Path
 
-from fairseq_fsic import Captioner
+from fairseq_fsic import suggest
+from fairseq_fsic.files.atomic import write_text
 from fairseq_fsic.preparation.pipeline import prepare
 from fairseq_fsic.preparation.request import Request
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.tables import ReadOptions, format_table
-from fairseq_fsic.storage.atomic import write_text
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.comparison import as_markdown, outcomes
 from fairseq_fsic.studies.evaluation import references_of
-from fairseq_fsic.studies.suggestions import suggest_images
 from fairseq_fsic.studies.trials import run_trial
-from fairseq_fsic.training.fitting import make_plan
+from fairseq_fsic.training.sizing import make_plan
 
 COUNT = 30
 
@@ -61,12 +60,12 @@ def main() -> None:
         first = generator.sample(pairs, COUNT)
         # The choice depends on the features alone, so this model need not be good.
         data, _ = train(first, folder / "first", seed, 0.01)
-        suggested = suggest_images(Captioner.load(folder / "first" / "run"), data, COUNT)
+        suggested = suggest(folder / "first" / "run", data.path, count=COUNT)
         choices = {
             "random": [
                 entry.name for entry in generator.sample(data.split("unpaired").entries, COUNT)
             ],
-            "suggested": [name for name, _ in suggested],
+            "suggested": [one.name for one in suggested],
         }
         for kind, chosen in choices.items():
             results[kind].append(train(first + chosen, folder / kind, seed, args.scale)[1])

@@ -12,9 +12,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.fitting import make_plan
-from fairseq_fsic.training.plan import parse_flags
+from fairseq_fsic.training.sizing import make_plan
 
 STAND_IN = Path(__file__).parents[1] / "tests" / "standin.py"
 SHORT = "--max-update 2 --caption-warmup-updates 0 --disable-validation --no-save"

@@ -20,13 +20,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from fairseq_fsic.data.entries import Entry
-from fairseq_fsic.encoders.hub import Source
 from fairseq_fsic.hardware.devices import fastest_dtype
-from fairseq_fsic.pretrained.families import DEFAULT_MODEL, blank_request
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.tokens import TokenStore
 from fairseq_fsic.studies.evaluation import assess
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.vlm.data import PretrainedData
+from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
+from fairseq_fsic.vlm.vocabulary import vocabulary_of
 
 PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 
@@ -39,13 +40,16 @@ class Rival:
         self.model: Any = get_peft_model(
             AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=dtype), config
         )
-        self.prompt, self.stored = blank_request(self.processor)["input_ids"][0], stored
+        self.prompt, self.stored = (
+            vocabulary_of(PretrainedSettings().spec).blank["input_ids"][0],
+            stored,
+        )
         self.features: Callable[[str, str], Tensor] = cache(self._features)
 
     @torch.no_grad()
     def _features(self, path: str, digest: str) -> Tensor:
-        if self.stored and digest in self.stored:
-            return torch.from_numpy(self.stored.read(digest))
+        if self.stored and (found := self.stored.read(digest)):
+            return found["seen.pooler_output"].flatten(0, -2)
         pixels = self.processor.image_processor([Image.open(path)], return_tensors="pt")
         return self.model.get_image_features(pixels["pixel_values"]).pooler_output[0]
 
@@ -101,7 +105,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     torch.manual_seed(args.seed)
-    rival = Rival(TokenStore(args.data.path, Source.find(DEFAULT_MODEL)) if args.stored else None)
+    view = PretrainedData(args.data, vocabulary_of(PretrainedSettings().spec), "cpu", "auto")
+    rival = Rival(view.token_store if args.stored else None)
     entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
     rival.train(args.data.split("train").entries, args.seed)
     trained = time.perf_counter()

@@ -10,17 +10,18 @@ import click
 import yaml
 
 from fairseq_fsic import Captioner, InputError
+from fairseq_fsic.api.arguments import take
 from fairseq_fsic.cli import options
+from fairseq_fsic.cli.options import parse_flags
+from fairseq_fsic.files.atomic import write_bytes, write_text
 from fairseq_fsic.metrics.scores import ScoreOptions
 from fairseq_fsic.preparation.pipeline import prepare
 from fairseq_fsic.preparation.request import Request
-from fairseq_fsic.storage.atomic import write_bytes, write_text
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.comparison import Study, outcomes
 from fairseq_fsic.studies.evaluation import references_of
 from fairseq_fsic.studies.trials import run_folder
-from fairseq_fsic.training.plan import parse_flags
 
 PAPER = yaml.safe_load(Path(__file__).with_name("paper_tables.yaml").read_bytes())
 EXPERIMENTS = [*PAPER["tables"], "figure2"]
@@ -135,12 +136,12 @@ def main(
     karpathy: Path, out: Path, only: tuple[str, ...], flags: tuple[str, ...], **given: Any
 ) -> None:
     logging.basicConfig(format="%(message)s")
-    inputs = options.take(given, "images", "features", "encoder", "grid")
+    inputs = take(given, "images", "features", "encoder", "grid")
     inputs["encoder"] = inputs["encoder"] or (None if inputs["features"] else "resnet101")
-    training = options.take(given, "recipe", "scale", "seeds") | {"flags": parse_flags(flags)}
-    sweeps = options.take(given, "sizes", "fractions")
-    extras = options.take(given, "corpus", "extra_images")
-    request = Request((karpathy,), out, vocabulary="words", **inputs)
+    training = take(given, "recipe", "scale", "seeds") | {"flags": parse_flags(flags)}
+    sweeps = take(given, "sizes", "fractions")
+    extras = take(given, "corpus", "extra_images")
+    request = Request(out, (karpathy,), vocabulary="words", max_corpus=0, **inputs)
     lab = Lab(request, training=training, scoring=ScoreOptions(**given), **extras)
     try:
         for name in only or EXPERIMENTS:

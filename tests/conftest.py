@@ -57,9 +57,13 @@ def data(scenes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """The folder of a tiny pretrained model of some family."""
-    from tests.pretrained.models import save_model
+    from tests.vlm.models import save_model
 
-    return cache(lambda family="idefics3": save_model(tmp_path_factory.mktemp(family), family))
+    @cache
+    def saved(family="idefics3", *more, **settings):
+        return save_model(tmp_path_factory.mktemp(family), family, *more, **settings)
+
+    return saved
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ def unpad(row):
 
 
 def each_image(images):
-    features, mask = images
+    features, mask, _ = images
     return [f if mask is None else f[mask[i]] for i, f in enumerate(features)]
 
 

@@ -1,45 +1,37 @@
-"""What version 0.1 offered and stored keeps working."""
+"""What earlier releases offered and stored keeps working."""
 
+import hashlib
 import json
 import shutil
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.recipes import NAMES
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
-from tests import tiny
-from tests.commands import ROOT, fsic
+from tests.commands import ROOT, checkpoint, fsic, inputs
 
 STORED = ROOT / "tests" / "fixtures" / "version1"
 FLAGS = json.loads((ROOT / "tests" / "fixtures" / "released-flags.json").read_text())
-IMPORTS = {
+IMPORTS = {  # all that their docs named
     "": "Captioner Decoder DecoderSettings InputError State register_decoder setting",
     ".testing": "check_decoder DecoderError",
-    ".captioner": "Caption Captioner",
-    ".core.batches": "Images Packed pack",
-    ".core.bridge": "Bridge Material",
-    ".core.decoder": "Decoder LayeredDecoder State select",
-    ".core.distillation": "DistillationSettings confidence distillation_loss pseudo_captions",
-    ".core.inversion": "InversionSettings refine",
-    ".core.model": "CaptionModel ModelSettings",
-    ".core.objective": "Batch Objective ObjectiveSettings TERMS draw_student",
-    ".core.search": "Hypotheses Search search",
-    ".core.sources": "Noise SourceSettings build_source",
-    ".core.space": "FeatureSpace",
-    ".core.teachers": "MeanTeachers",
-    ".criterions.self_distillation": "SelfDistillationCriterion",
-    ".data.dataset": "PreparedData",
+    ".assembly.objective": "TERM_TYPES",
+    ".core.decoder": "Decoder LayeredDecoder",
+    ".core.terms.term": "Term",
     ".decoders.recurrent": "RecurrentDecoder",
-    ".description": "Interface build_model",
-    ".encoders.store": "FeatureStore",
-    ".optimizer": "FsicAdam",
-    ".symbols": "BOS EOS PAD UNK",
+    ".encoders.backbones": "Backbone",
+    ".retrieval.sources": "KINDS Source build_source",
 }
+NO_LONGER_CUT = ("--max-tokens", "--max-caption-length")
+REMOVED = ("--pseudo-search", "--pseudo-temperature", "agreement", "advantage")  # see the changelog
+SECOND = ROOT / "tests" / "fixtures" / "version2"
 
 
 @pytest.mark.parametrize("module", IMPORTS)
@@ -53,7 +45,11 @@ def test_commands_keep_their_flags_and_defaults():
     for command, flags in FLAGS["fsic"].items():
         options = {o: p for p in group.commands[command].params for o in p.opts + p.secondary_opts}
         for flag, default in flags.items():
-            assert default is None or options[flag].default in (default, [default]), flag
+            assert (
+                default is None
+                or flag in NO_LONGER_CUT
+                or options[flag].default in (default, [default])
+            ), flag
         assert flags.keys() <= options.keys()
 
 
@@ -71,8 +67,10 @@ def test_fairseq_train_keeps_our_flags_with_their_defaults_and_choices(arch):
     for flag, (default, *choices) in (
         FLAGS["fairseq-train"] | FLAGS["architectures"][arch]
     ).items():
-        assert values[flag[2:].replace("-", "_")] == default, flag
-        assert all(choice in helps[flag] for choice in choices), flag
+        if flag in REMOVED:
+            continue
+        assert values[flag[2:].replace("-", "_")] == (0 if flag in NO_LONGER_CUT else default), flag
+        assert all(choice in helps[flag] for choice in choices if choice not in REMOVED), flag
 
 
 @pytest.mark.parametrize("model", ["checkpoint_last.pt", "export"])
@@ -112,14 +110,71 @@ def test_a_stored_fast_run_resumes(tmp_path):
     assert [stats["num_updates"] for stats in read_history(tmp_path)["train_inner"]] == [201, 202]
 
 
-def test_the_objective_still_takes_the_fitted_parts():
-    from fairseq_fsic.core.objective import Objective, ObjectiveSettings
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """A copy, in which the images have to be found again."""
+    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "project"))
+    printed = fsic("prepare", *inputs(Path("scenes")), "--encoder", "pixels", "--out", "data").err
+    assert "already prepared" in printed and "moved" in printed
 
-    model, batch, found = tiny.model(dtype=torch.float32), tiny.batch(torch.float32), []
-    batch = batch._replace(text=torch.randn(4, tiny.FEATURES))
-    settings = {"inner_steps": 1, "lambda_retrieved": 1.0, "pseudo_features": "text"}
-    released = Objective(ObjectiveSettings(**settings), bridge=tiny.fitted(), seed=0)
-    for forward in (released, tiny.objective(**settings).forward):
-        torch.manual_seed(0)
-        found.append(forward(model, batch, 5))
-    torch.testing.assert_close(*found)
+
+@pytest.mark.parametrize("model", ["run", "export"])
+@pytest.mark.parametrize("recipe", ["fast", "lookup", "pretrained", "best"])
+def test_models_of_version_2_give_the_same_captions(second, recipe, model):
+    decoding = ["--pretrained-model", "model", "--precision", "float32"]
+    fsic("evaluate", f"{recipe}/{model}", "data", "--out", "results.json", *decoding)
+    wanted = json.loads(Path(recipe, "results.json").read_text())
+    assert json.loads(Path("results.json").read_text()) == wanted
+    (found,) = fsic(
+        "caption", f"{recipe}/{model}", "scenes/images/test-0.png", "--json", *decoding
+    ).json
+    assert found["caption"] == wanted[0]["caption"]
+
+
+@pytest.mark.parametrize("recipe", ["fast", "pretrained"])
+def test_runs_of_version_2_resume_with_the_same_losses(second, recipe):
+    run = json.loads(Path(recipe, "resumed.json").read_text())
+    flags = [*run["flags"].split(), "--max-update", int(run["losses"][-1]["num_updates"])]
+    fsic("train", "data", "--save-dir", f"{recipe}/run", *flags)
+    for found, wanted in zip(
+        read_history(Path(recipe, "run"))["train_inner"], run["losses"], strict=True
+    ):
+        assert {key: found[key] for key in wanted} == pytest.approx(wanted, 2e-3)
+
+
+def test_a_token_store_of_version_1_spares_the_tower(second):
+    place, date = Path("model").resolve(), Path("model/model.safetensors").stat().st_mtime_ns
+    key = hashlib.sha256(json.dumps([str(place), None, date]).encode()).hexdigest()[:16]
+    next(Path("data/tokens-1").iterdir()).rename(f"data/tokens-1/{key}")
+    shutil.rmtree("scenes")
+    fsic("evaluate", "best/run", "data", "--pretrained-model", "model", "--out", "results.json")
+    assert Path("results.json").read_text() == Path("best/results.json").read_text()
+
+
+@pytest.mark.parametrize("model", ["fast/run", "best/export"])
+def test_a_stored_model_is_exported_without_its_captions(second, model):
+    fsic("export", model, "--out", "again", "--pretrained-model", "model")
+    assert not [name for name in load_file("again/model.safetensors") if "memory" in name]
+    assert Captioner.load("again").caption("scenes/images/test-0.png")[0]
+
+
+def test_a_run_goes_on_with_the_settings_that_its_recipe_had(tmp_path):
+    """The recipe `fast` of that release had another learning rate than this file gives it."""
+    (recipe := tmp_path / "changed.yaml").write_text(
+        "extends: fast\nflags: {width: 99, lr: 0.5, cell: maxout}"
+    )
+    (run := tmp_path / "run").mkdir()
+    began = torch.load(shutil.copy(STORED / "checkpoint_last.pt", run))["cfg"]
+    fsic(
+        "train",
+        STORED / "data",
+        "--save-dir",
+        run,
+        "--recipe",
+        recipe,
+        "--max-update",
+        202,
+        "--cpu",
+    )
+    now = checkpoint(run)["cfg"]
+    assert (now["model"]["width"], now["optimization"]["lr"]) == (16, began["optimization"]["lr"])

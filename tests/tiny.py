@@ -6,9 +6,10 @@ import examples.gru_decoder  # noqa: F401 (a decoder with none of the optional m
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
 from fairseq_fsic.core.batches import Batch, Images
-from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.values.symbols import EOS, PAD, SPECIALS
+from fairseq_fsic.values.vocabulary import Words
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
 ARCHS = [*SHIPPED, "gru"]
@@ -25,6 +26,9 @@ def model(arch="fsic_nic", vocabulary=VOCABULARY, seed=0, dtype=torch.float64, *
         architecture(arch).build(values, vocabulary, FEATURES) for _ in range(own.ensemble_size)
     ]
     built = CaptionModel(decoders, own, FEATURES).to(dtype)
+    built.vocabulary = Words(
+        "\n".join([*SPECIALS, *(f"w{i}" for i in range(4, vocabulary))]).encode()
+    )
     with torch.no_grad():  # so that teachers differ from students, and predictions are not flat
         for parameter in built.parameters():
             parameter += 0.4 * torch.randn_like(parameter)

@@ -4,36 +4,35 @@ from typing import Any
 
 from torch import nn
 
-from fairseq_fsic.assembly.lookup import LookupModel
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
-from fairseq_fsic.assembly.second import SecondDecoder
-from fairseq_fsic.decoders.lookup import ARCH as LOOKUP
-from fairseq_fsic.decoders.pretrained import Pretrained
+from fairseq_fsic.assembly.model_io import ModelIO
+from fairseq_fsic.assembly.saved import Saved
+from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.pretrained.space import JoinedSpace
-from fairseq_fsic.pretrained.vocabulary import PretrainedVocabulary
+from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.settings import read_settings
-from fairseq_fsic.storage.exports import Saved
-from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.storage import migrations
 
 
 def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:
     own, decoder = read_settings(ModelSettings, settings), architecture(settings["_name"])
-    vocabulary, size = interface.vocabulary, interface.feature_size
-    if isinstance(vocabulary, PretrainedVocabulary):  # it knows what the name stood for
-        name, revision = vocabulary.source
-        settings = settings | {"pretrained_model": name, "pretrained_revision": revision or ""}
-    students = [decoder.build(settings, len(vocabulary), size) for _ in range(own.ensemble_size)]
-    model = (LookupModel if settings["_name"] == LOOKUP else CaptionModel)(students, own, size)
+    vocabulary, size, traits = interface.vocabulary, interface.feature_size, decoder.traits
+    placed = traits.with_place(settings, vocabulary)
+    students = [decoder.build(placed, len(vocabulary), size) for _ in range(own.ensemble_size)]
+    for student in students:
+        traits.attach(student, vocabulary)
+    model = CaptionModel(students, own, size)
+    model.traits, model.vocabulary, model.unwritten = traits, vocabulary, vocabulary.unwritten
     model.vocabulary_size = len(vocabulary)
-    if isinstance(students[0], Pretrained):
-        model.space = JoinedSpace(size, students[0].feature_size)
+    model.space = traits.space(size, model.space.centred, own.feature_scale)
+    if settings.get("pooled"):
+        model.memory, model.pooled = None, PooledCaptions()
     if interface.second:
-        theirs = ModelIO.parse(interface.second)
-        second = build_model(interface.second["model"], theirs)
+        second = build_model(interface.second["model"], ModelIO.parse(interface.second))
         second.students = nn.ModuleList()
-        model.second = SecondDecoder(second, theirs.vocabulary, vocabulary)
+        model.second = FullPrecision()
+        model.second.model = second.requires_grad_(False)
     return model
 
 
@@ -41,8 +40,12 @@ def restore_model(saved: Saved) -> CaptionModel:
     """A trained model, without its students."""
     model = build_model(saved.settings, saved.interface)
     model.students = nn.ModuleList()
+    load_weights(model, saved)
+    return model
+
+
+def load_weights(model: nn.Module, saved: Saved) -> None:
     try:
-        model.load_state_dict(saved.weights)
+        model.load_state_dict(migrations.weights_of(saved.weights, model.state_dict()))
     except (RuntimeError, KeyError) as error:
         raise InputError(f"the weights do not fit {saved.settings['_name']}") from error
-    return model

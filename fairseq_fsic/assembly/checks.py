@@ -11,12 +11,9 @@ from typing import Any
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.data.sample import SampleSettings
-from fairseq_fsic.decoders.lookup import ARCH as LOOKUP
-from fairseq_fsic.decoders.registry import DecoderSettings
+from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
 from fairseq_fsic.retrieval.fitted import NO_TEXT
-from fairseq_fsic.retrieval.rewarded import BY_REWARD
 from fairseq_fsic.retrieval.sources import KINDS
 from fairseq_fsic.settings import read_settings
 from fairseq_fsic.storage.dataset import PreparedData
@@ -26,11 +23,8 @@ _INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"
 _PSEUDO_FEATURES = (
     f"pseudo_features pseudo_sigma pseudo_space borrow_neighbours inner_steps inner_scale {_INNER}"
 )
-_SEARCH = "pseudo_search pseudo_temperature"
-_DISTILLATION = (
-    f"{_SEARCH} pseudo_beam confidence distillation distill_after_updates distill_batch_size "
-    "distill_alone"
-)
+_DISTILLATION = "pseudo_beam confidence distillation distill_after_updates distill_batch_size"
+_DISTILLATION += " distill_alone"
 
 
 class Run(SimpleNamespace):
@@ -45,11 +39,10 @@ class Run(SimpleNamespace):
         self.has_captions = (
             min(data.counts["unpaired_captions"], self.unpaired_caption_batch_size) > 0
         )
-        self.pretrained = PRETRAINED in (self.arch, self._name)
+        self.traits = traits_of(self.arch or self._name)
         self.distils = self.has_images and self.lambda_images > 0
         self.retrieves = self.has_images and self.lambda_retrieved > 0
         self.critical = self.distils and self.distillation == "self-critical"
-        self.rewards = self.critical or (self.distils and self.confidence in BY_REWARD)
         self.inverts = self.has_captions and self.lambda_captions > 0
         self.sources = set(self.pseudo_features.split(",")) if self.inverts else set()
 
@@ -76,7 +69,8 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
         "--pseudo-space projected needs --pseudo-features noise",
     )
     yield (
-        run.inner_scale == "fitted" and (run.pretrained or run.pseudo_space == "projected"),
+        run.inner_scale == "fitted"
+        and (not run.traits.reads_features or run.pseudo_space == "projected"),
         "--inner-scale fitted needs a small decoder and --pseudo-space backbone",
     )
     yield run.sources & {"text", "adapted"} and not run.has_text, NO_TEXT
@@ -84,21 +78,8 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
         not (run.has_pairs or (run.has_images and run.has_captions)),
         "without pairs, training needs both unpaired images and unpaired captions",
     )
-    yield (
-        LOOKUP in (run.arch, run._name) and run.rerank == "none",
-        f"{LOOKUP} needs --rerank retrieved. Start from --recipe lookup",
-    )
-    if run.pretrained:
-        yield (
-            run.sources - {"noise", "borrowed"} or run.feature_space != "raw",
-            f"{PRETRAINED} reads its own vision tokens, so it takes only --feature-space raw and "
-            "--pseudo-features borrowed or noise. Start from --recipe pretrained",
-        )
+    yield from run.traits.conflicts(run)
     if run.distils:
-        yield (
-            run.confidence == "advantage" and run.distillation != "hard",
-            "--confidence advantage needs --distillation hard",
-        )
         yield (
             run.critical and run.confidence != "sum",
             "--distillation self-critical has its own weights: drop --confidence",
@@ -125,7 +106,6 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     )
     yield not run.has_pairs, "there are no pairs", "lambda_pairs"
     yield not run.distils, "--lambda-images is 0", _DISTILLATION
-    yield run.critical, "--distillation self-critical searches as the model decodes", _SEARCH
     yield not run.retrieves, "--lambda-retrieved is 0", "retrieved_neighbours"
     yield not run.inverts, "--lambda-captions is 0", _PSEUDO_FEATURES
     yield not run.inner_steps, "--inner-steps is 0", _INNER
@@ -138,7 +118,7 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     yield "borrowed" not in run.sources, "--pseudo-features borrows nothing", "borrow_neighbours"
     yield run.feature_space == "raw", "--feature-space is raw", "signal feature_scale"
     yield (
-        run.rerank != "retrieved" and not run.rewards,
+        run.rerank != "retrieved" and not run.critical,
         "neither reranking nor distillation retrieves captions",
         "rerank_neighbours",
     )
@@ -149,6 +129,6 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
         "decode_search decode_temperature second_decoder",
     )
     yield run.decode_search == "beam", "--decode-search is beam", "decode_temperature"
-    yield run.pretrained, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
+    yield from run.traits.idle(run)
     yield run.ensemble_size == 1, "--ensemble-size is 1", "ensemble_mean deal"
     yield not run.lambda_ramp_updates, "--lambda-ramp-updates is 0", "lambda_ramp_steps"

@@ -6,36 +6,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core.symbols import UNK
-from fairseq_fsic.data.vocabulary import Vocabulary
+from fairseq_fsic.assembly.model_io import ModelIO, with_vocabulary
+from fairseq_fsic.assembly.saved import read_stored
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.storage.checkpoints import read_checkpoint
-from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.values.symbols import UNK
+from fairseq_fsic.values.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
 
 
-def continuing(
-    checkpoint: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weights
-) -> Weights:
-    """The members are taken over. What is fitted stays `fresh`, as it comes from the new data."""
-    state = read_checkpoint(checkpoint)
-    theirs = ModelIO.parse(state["task_state"])
+def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weights) -> Weights:
+    """The members of a checkpoint or an export. What is measured from the data stays `fresh`."""
+    _, record, stored, _ = read_stored(path)
+    # An export has only the teachers, so the students start from those.
+    teachers = {name.replace("teachers.members", "students"): w for name, w in stored.items()}
+    earlier = {f"core.{name}": weight for name, weight in (teachers | stored).items()}
+    theirs = ModelIO.parse(with_vocabulary(record, ours.vocabulary))
     other = InputError(
-        f"cannot continue from {checkpoint}: it has another encoder, --recipe, --arch or sizes"
+        f"cannot continue from {path}: it has another encoder, --recipe, --arch or sizes"
     )
     members = [name for name in fresh if name.startswith(("core.students.", "core.teachers."))]
     if (theirs.encoder, theirs.feature_size) != (ours.encoder, ours.feature_size):
         raise other
-    if not state["model"].keys() >= set(members):
+    if not earlier.keys() >= set(members):
         raise other
     grown = theirs.vocabulary.symbols != ours.vocabulary.symbols
     axes = _token_axes(settings, ours.feature_size) if grown else {}
     spellings = spell(ours.vocabulary, theirs.vocabulary) if grown else []
     weights = dict(fresh)
     for name in members:
-        weight = state["model"][name]
+        weight = earlier[name]
         for axis in axes.get(name.replace("teachers.members", "students").split(".", 3)[3], ()):
             rows = weight.movedim(axis, 0)
             weight = torch.stack([rows[ids].mean(0) for ids in spellings]).movedim(0, axis)

@@ -22,7 +22,7 @@ def relative_size(run: Run, data: PreparedData) -> float:
     return float(np.sqrt(np.square(features, dtype=float).mean())) / SUITED_SIZE
 
 
-def fitted(settings: Any, size: float) -> Any:
+def scaled_to(settings: Any, size: float) -> Any:
     """Features c times as large have gradients c times as small, and c times as far to go."""
     return replace(
         settings, inner_lr=settings.inner_lr * size**2, pseudo_sigma=settings.pseudo_sigma * size
@@ -32,7 +32,7 @@ def fitted(settings: Any, size: float) -> Any:
 def misfit(run: Run, data: PreparedData) -> str | None:
     """A warning, if the authors' step is far from what these features need."""
     authors = (run.inner_scale, run.inner_lr, run.pseudo_space) == ("fixed", 1, "backbone")
-    if not (authors and run.inverts and run.inner_steps) or run.pretrained:
+    if not (authors and run.inverts and run.inner_steps) or not run.traits.reads_features:
         return None
     rate = relative_size(run, data) ** 2
     if 1 / TOLERANCE <= rate <= TOLERANCE:

@@ -1,4 +1,4 @@
-"""The paper's students and teachers, with all that is fitted from the data. It captions images."""
+"""The paper's students and teachers, with all that is fitted from the data."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,17 +11,19 @@ from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import Members, MemberSettings
 from fairseq_fsic.core.search import Hypotheses, Search, search
-from fairseq_fsic.core.symbols import PAD
+from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.embedders import EMBEDDERS
 from fairseq_fsic.retrieval.familiarity import Familiarity
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import MOST_BEAM, setting
+from fairseq_fsic.values.symbols import PAD
+from fairseq_fsic.values.vocabulary import Vocabulary
 
 TOP_K = 20  # tokens that a sampled candidate chooses among
-SECOND_VOTE = 0.15  # a beam's captions are near copies, and would elect one another
 LOGITS_AT_ONCE = 2**24
 
 
@@ -67,23 +69,30 @@ class ModelSettings(MemberSettings):
 
 
 class CaptionModel(Members):
-    """It alone owns what is fitted. `space` and `memory` are saved; the rest serves training."""
+    """It owns what is measured from the data. Its modules are saved; `fitted` serves training."""
 
     settings: ModelSettings
     fitted: FittedParts
+    vocabulary: Vocabulary
+    traits = Traits()
 
     def __init__(self, students: Sequence[Decoder], settings: ModelSettings, feature_size: int):
         super().__init__(students, settings)
         centred = settings.feature_space == "centred"
         self.space = FeatureSpace(feature_size, centred, settings.feature_scale)
         self.memory = None if settings.rerank == "none" else CaptionMemory()
+        self.pooled: PooledCaptions | None = None  # stands in for the memory in an export
         self.familiarity = Familiarity()
         self.vocabulary_size = 1
-        self.second: nn.Module | None = None  # proposes more candidates
+        self.second: nn.Module | None = None  # its `model` proposes more candidates
 
     @property
     def device(self) -> torch.device:
         return self.space.mean.device
+
+    @property
+    def reranks(self) -> bool:
+        return self.settings.rerank != "none"
 
     def fit(self, fitted: FittedParts) -> None:
         """Take from the training data what is measured, not learned."""
@@ -107,10 +116,10 @@ class CaptionModel(Members):
         """A model that does not rerank keeps no captions, but may look them up as it learns."""
         return self.fitted.memory.to(self.device) if self.memory is None else self.memory
 
-    def reward(self, tokens: Tensor, images: Images, memory: CaptionMemory | None = None) -> Tensor:
+    def reward(self, tokens: Tensor, images: Images) -> Tensor:
         """For captions [B, K, T] of unpaired images: [B, K]."""
         directions, count = self.space.directions(images), self.settings.rerank_neighbours
-        return (memory or self.training_memory()).cider_with_neighbours(tokens, directions, count)
+        return self.training_memory().cider_with_neighbours(tokens, directions, count)
 
     @torch.no_grad()
     def _start_at_frequencies(self, sample: TrainingSample) -> None:
@@ -126,37 +135,20 @@ class CaptionModel(Members):
     def default_search(self, rerank: bool = True) -> Search:
         settings = self.settings
         options = Search(
-            settings.decode_beam, settings.decode_max_len, lenpen=settings.decode_lenpen
+            settings.decode_beam,
+            settings.decode_max_len,
+            lenpen=settings.decode_lenpen,
+            banned=self.unwritten,
         )
-        if self.memory is None or not rerank:
+        if self.traits.copies_captions:
+            return replace(options, beam=settings.rerank_neighbours)
+        if not (self.reranks and rerank):
             return replace(options, beam=settings.plain_beam or options.beam)
         if settings.decode_search == "sampling":
             return replace(
                 options, sampling=True, temperature=settings.decode_temperature, top_k=TOP_K, seed=0
             )
         return options
-
-    def caption(
-        self,
-        images: Images,
-        options: Search | None = None,
-        members: Iterable[Decoder] | None = None,
-        rerank: bool = True,
-    ) -> Hypotheses:
-        """Captions for features as the store holds them, the best first."""
-        return self.ranked(images, options or self.default_search(rerank), members, rerank)[0]
-
-    def ranked(
-        self, images: Images, options: Search, members: Iterable[Decoder] | None, rerank: bool
-    ) -> tuple[Hypotheses, Tensor | None]:
-        """The same, and the captions' merits if they were reranked."""
-        found = self.propose(images, options, members)
-        if self.memory is None or not rerank or (options.sampling and options.seed is None):
-            return found, None
-        own = found.tokens.size(1)
-        if self.second is not None:
-            found = found.join(self.second(images, found.tokens.size(2)))
-        return best_first(found, self.merit(found.tokens, images, own))
 
     def images_at_once(self, options: Search) -> int:
         # Samples share most of their rows, so they need far fewer logits than this allows.
@@ -168,32 +160,8 @@ class CaptionModel(Members):
     def propose(
         self, images: Images, options: Search, members: Iterable[Decoder] | None = None
     ) -> Hypotheses:
+        """Captions as tokens, for images as the store holds them."""
         ensemble = self.ensemble(members)
         parts = images.split(self.images_at_once(options))
         found = [search(ensemble, self.for_decoding(part), options) for part in parts]
         return Hypotheses(*map(torch.cat, zip(*found, strict=True)))
-
-    def merit(self, tokens: Tensor, images: Images, own: int | None = None) -> Tensor:
-        """The CIDEr that each candidate [B, K, T] can expect, by the reranker's references.
-
-        Any after the first `own` are the second decoder's.
-        """
-        assert self.memory is not None
-        if self.settings.rerank == "candidates":
-            return self._consensus(tokens, own)
-        merit, weight = self.reward(tokens, images), self.settings.rerank_consensus
-        return (merit + weight * self._consensus(tokens, own)) / (1 + weight) if weight else merit
-
-    def _consensus(self, tokens: Tensor, own: int | None) -> Tensor:
-        own = own or tokens.size(1)
-        votes = torch.ones(tokens.size(1), device=tokens.device)
-        votes[own:] = SECOND_VOTE
-        return self.training_memory().cider_with_each_other(tokens, votes) / max(1, own - 1)
-
-
-def best_first(found: Hypotheses, merit: Tensor) -> tuple[Hypotheses, Tensor]:
-    """In the order of merit. A caption that was found again counts as not found."""
-    again = found.tokens[:, :, None].eq(found.tokens[:, None]).all(3).tril(-1).any(2)
-    found = found._replace(scores=found.scores.masked_fill(again, -torch.inf))
-    merit, order = merit.masked_fill(found.scores.isneginf(), -1).sort(descending=True, stable=True)
-    return found.take(order), merit

@@ -1,21 +1,21 @@
-"""From image files to what a trained model takes. Each file is decoded once."""
+"""From image files to what a trained model takes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 
+from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.encoders.encoder import Encoder, ahead
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.pretrained.space import join_features
-from fairseq_fsic.pretrained.tower import load_tower
-from fairseq_fsic.pretrained.vocabulary import PretrainedVocabulary
-from fairseq_fsic.readers.images import Picture, as_square, load_image
-from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.hardware.devices import TURN
+from fairseq_fsic.readers.images import Picture, load_square
 
 Read = tuple[list[InputError | None], Images | None]  # each picture's failure; the others' features
 
@@ -23,6 +23,7 @@ Read = tuple[list[InputError | None], Images | None]  # each picture's failure; 
 @dataclass
 class RawImages:
     io: ModelIO
+    traits: Traits
     device: str
     precision: str = "auto"
     moved_encoder: str | None = None
@@ -37,33 +38,31 @@ class RawImages:
             )
         return Encoder.restore(self.io.encoder, self.device, self.precision, self.moved_encoder)
 
-    def batches(self, pictures: Iterable[Picture], size: int) -> Iterator[Read]:
-        encoders = [self.encoder]
-        if isinstance(self.io.vocabulary, PretrainedVocabulary):
-            encoders.append(load_tower(self.io.vocabulary.source, self.device, self.precision))
-        steps = [encoder.identity.preprocessing for encoder in encoders]
+    @cached_property
+    def requester(self) -> Callable[[Picture], Any] | None:
+        return self.traits.requester(self.io.vocabulary, self.device, self.precision)
 
-        def decode(picture: Picture) -> list[np.ndarray] | InputError:
+    def batches(self, pictures: Iterable[Picture], size: int) -> Iterator[Read]:
+        with TURN:
+            encoder, request = self.encoder, self.requester
+
+        def decode(picture: Picture) -> tuple[np.ndarray, Picture] | InputError:
             try:
-                image = load_image(picture, max(one.size for one in steps))
+                return load_square(picture, encoder.identity.preprocessing), picture
             except InputError as error:
                 return error
-            return [as_square(image, one) for one in steps]
 
         decoded = ahead(decode, pictures, size)
         while batch := list(islice(decoded, size)):
-            good = [one for one in batch if isinstance(one, list)]
+            good = [one for one in batch if isinstance(one, tuple)]
             errors = [one if isinstance(one, InputError) else None for one in batch]
             if not good:
                 yield errors, None
                 continue
-            first, *tokens = (
-                np.stack(list(e.encode(one[i] for one in good))) for i, e in enumerate(encoders)
-            )
-            yield (
-                errors,
-                Images(torch.from_numpy(join_features(list(first), *tokens) if tokens else first)),
-            )
+            with TURN:
+                features = np.stack(list(encoder.encode(square for square, _ in good)))
+                requests = tuple(request(picture) for _, picture in good) if request else None
+            yield errors, Images(torch.from_numpy(features), None, requests)
 
     def read(self, pictures: Iterable[Picture], size: int) -> Iterator[Images]:
         """Raises the first failure."""

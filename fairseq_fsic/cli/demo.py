@@ -1,13 +1,16 @@
-import re
 import shlex
-import subprocess
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
+import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.errors import TrainingError
-from fairseq_fsic.host import PACKAGE, fairseq_command, require_fairseq
+from fairseq_fsic.host import require_fairseq
+
+_FILES = ("pairs.csv", "valid.csv", "test.csv", "unpaired-images.txt", "unpaired-captions.txt")
+_WITHOUT = {"unpaired-image-batch-size": 0, "unpaired-caption-batch-size": 0}
 
 
 @click.command()
@@ -15,55 +18,36 @@ from fairseq_fsic.host import PACKAGE, fairseq_command, require_fairseq
 def demo(out: Path) -> None:
     """Show on built-in drawings, offline, what unpaired data adds."""
     require_fairseq()
-    from fairseq_fsic.cli.prepare import prepare
-    from fairseq_fsic.cli.report import report
-    from fairseq_fsic.cli.train import train
-    from fairseq_fsic.metrics.intervals import bootstrap
-    from fairseq_fsic.metrics.scores import cider_by_image
     from fairseq_fsic.preparation.scenes import write_scenes
-    from fairseq_fsic.storage.dataset import PreparedData
-    from fairseq_fsic.studies.baselines import baseline_captions
-    from fairseq_fsic.studies.evaluation import references_of
 
-    def call(command: click.Command, *arguments: object) -> None:
-        words = list(map(str, arguments))
-        click.secho(f"\n$ fsic {command.name} {shlex.join(words)}", bold=True)
-        command.main(words, standalone_mode=False)
-
-    scenes, data = out / "scenes", out / "data"
-    alone, run = out / "pairs-alone", out / "all-data"
+    scenes, data, page = out / "scenes", out / "data", out / "report.html"
     if not scenes.exists():
         write_scenes(scenes, pairs=12, sentences=120)
-    files = ("pairs.csv", "valid.csv", "test.csv", "unpaired-images.txt", "unpaired-captions.txt")
-    inputs = [
-        word for name in (*files, "images") for word in (f"--{Path(name).stem}", scenes / name)
-    ]
-    call(prepare, *inputs, "--encoder", "pixels", "--out", data)
-    without = ["--unpaired-image-batch-size", 0, "--unpaired-caption-batch-size", 0]
-    call(train, data, "--recipe", "demo", "--save-dir", alone, *without)
-    call(train, data, "--recipe", "demo", "--save-dir", run)
+    inputs = {Path(name).stem: scenes / name for name in (*_FILES, "images")}
+    _announce("prepare", flags=inputs | {"encoder": "pixels", "out": data})
+    named: dict[str, Any] = {name.replace("-", "_"): path for name, path in inputs.items()}
+    fsic.prepare(out=data, encoder="pixels", **named)
 
-    prepared = PreparedData(data)
-    test = prepared.split("test")
-    before, after = _generate(data, alone), _generate(data, run)
-    for entry, old, new in list(zip(test.entries, before, after, strict=True))[:5]:
-        click.echo(f"\n{scenes / 'images' / entry.name}")
-        click.echo(f"  truth  {entry.captions[0]}\n  pairs  {old}\n  all    {new}")
-    click.echo(f"\nCIDEr on {len(test.entries)} held-out drawings, with its 95% interval:")
-    for name, captions in {
-        f"The {prepared.counts['paired_images']} pairs alone": before,
-        "The nearest caption, no training": baseline_captions(prepared, test)["nearest"],
-        "With the unpaired data": after,
-    }.items():
-        scores = cider_by_image(captions, references_of(test))
-        click.echo(f"  {name:<34}{bootstrap(scores[None])}")
-    call(report, run, data, "--out", out / "report.html")
+    found = []
+    for run, flags in ((out / "pairs-alone", _WITHOUT), (out / "all-data", {})):
+        _announce("train", data, flags={"recipe": "demo", "save-dir": run} | flags)
+        click.echo(fsic.train(data, run, recipe="demo", flags=flags).summary())
+        found.append(fsic.evaluate(run, data))
+    before, after = found
+    for name in list(after.captions)[:5]:
+        click.echo(f"\n{scenes / 'images' / str(name)}\n  truth  {after.references[name][0]}")
+        click.echo(f"  pairs  {before.captions[name]}\n  all    {after.captions[name]}")
+    click.echo(f"\nCIDEr on {len(after.captions)} held-out drawings, with its 95% interval:")
+    click.echo(f"  {'The 12 pairs alone':<34}{before.cider}")
+    click.echo(
+        f"  {'The nearest caption, no training':<34}{after.baselines['nearest']['CIDEr']:.1f}"
+    )
+    click.echo(f"  {'With the unpaired data':<34}{after.cider}")
+    _announce("report", run, data, flags={"out": page})
+    options.echo(f"Open {fsic.report(run, data, page)} to see the pictures with their captions.")
 
 
-def _generate(data: Path, run: Path) -> list[str]:
-    command = [*fairseq_command("generate"), str(data), "--user-dir", str(PACKAGE)]
-    command += ["--task", "few_shot_caption", "--path", str(run / "checkpoint_best.pt")]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8")
-    if done.returncode:
-        raise TrainingError(f"fairseq-generate failed: {done.stderr[-500:]}")
-    return re.findall(r"^D-\d+\t\S+\t(.*)$", done.stdout, re.MULTILINE)
+def _announce(*words: object, flags: Mapping[str, object]) -> None:
+    """The command that does the same."""
+    given = [word for name, value in flags.items() for word in (f"--{name}", value)]
+    click.secho(f"\n$ fsic {shlex.join(map(str, [*words, *given]))}", bold=True)

@@ -1,7 +1,9 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
+import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
 
 
@@ -9,16 +11,36 @@ from fairseq_fsic.cli import options
 @click.argument("run", type=options.EXISTING)
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The model folder to write.")
 @click.option("--onnx", is_flag=True, help="Add the encoder and a script that needs no torch.")
-def export(run: Path, out: Path, onnx: bool = False) -> None:
+@click.option(
+    "--with-captions",
+    is_flag=True,
+    help="Keep the training captions, readable, and caption exactly as the run.",
+)
+@click.option("--data", type=options.FOLDER, help="The run's data set, if it has moved.")
+@click.option("--score/--no-score", default=True, help="Score it, if it differs from the run.")
+@options.pretrained_model
+@options.user_dir
+def export(run: Path, out: Path, **given: Any) -> None:
     """Write a portable model, which needs neither fairseq nor the training data."""
-    from fairseq_fsic.pretrained.adapter import adapter_files
-    from fairseq_fsic.shipping.graphs import onnx_files
-    from fairseq_fsic.storage.exports import read_model, write_export
-
-    saved = read_model(run)
-    write_export(saved, out, onnx_files(saved) if onnx else adapter_files(saved))
+    model = fsic.export(run, out, **given)
     options.echo(f"The model is in {out}.")
-    if len(carried := saved.weights.get("memory.tokens", ())):
-        click.echo(f"For reranking it carries {len(carried)} training captions, which can be read.")
-    if saved.interface.encoder is None:
+    if model.captions:
+        click.echo(
+            f"It carries {model.captions} training captions, which anyone who has it can read."
+        )
+    if model.differs:
+        rare = f", nor {model.removed_words} rare pieces of words" * bool(model.removed_words)
+        click.echo(
+            f"It holds no training caption{rare}, so it may caption differently from the run."
+        )
+    if model.cider:
+        click.echo(
+            f"On {model.images} validation images, it scores CIDEr {model.cider}, "
+            f"and the run {model.run_cider}."
+        )
+    elif model.differs and given["score"]:
+        click.echo(
+            "There are no validation images to measure that on, so read some of its captions."
+        )
+    if not model.reads_images:
         click.echo("Its encoder is unknown, so it cannot caption raw images.")

@@ -10,6 +10,7 @@ from fairseq_fsic.errors import InputError, TrainingError, printable
 from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 
 COMMANDS = (
+    "learn",
     "demo",
     "prepare",
     "train",

@@ -1,18 +1,17 @@
 """Options and output that several commands share."""
 
-import io
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fairseq_fsic.errors import printable
-from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.errors import InputError, printable
+from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
 from fairseq_fsic.recipes import NAMES
-from fairseq_fsic.settings import PRECISIONS
+from fairseq_fsic.settings import JAVA_TIMEOUT, PRECISIONS
 
 
 class Range(click.FloatRange):
@@ -48,19 +47,6 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return decorate
 
 
-def _check_encodings(
-    context: click.Context, option: click.Parameter, given: list[str]
-) -> list[str]:
-    for file, _, name in (one.rpartition("=") for one in given):
-        try:
-            io.TextIOWrapper(io.BytesIO(), name)
-        except LookupError:
-            raise click.BadParameter(f"{name!r} is not a text encoding") from None
-        if file and not Path(file).expanduser().exists():
-            raise click.BadParameter(f"{file!r} does not exist")
-    return given
-
-
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 device = click.option(
     "--device", type=click.Choice(["cpu", "cuda", "mps"]), help="By default a GPU, if there is one."
@@ -72,19 +58,27 @@ precision = click.option(
     help="Of frozen models. auto is bf16 on CPUs that are faster in it.",
 )
 force = click.option(
-    "--force", is_flag=True, help="Replace a file that this command did not write."
+    "--force", is_flag=True, help="Replace a file that someone else wrote or changed."
 )
 reading = together(
     click.option(
         "--encoding",
-        default=["utf-8"],
+        default=[ReadOptions.encoding],
         multiple=True,
-        callback=_check_encodings,
         metavar="[FILE=]NAME",
         help="Of all text files, or of one file or folder; may be repeated.",
     ),
     click.option("--image-column", help="The column that holds the file names."),
     click.option("--caption-column", multiple=True, help="A column of captions; may be repeated."),
+    click.option(
+        "--sidecars",
+        type=click.Choice(SIDECAR_LAYOUTS),
+        default=ReadOptions.sidecars,
+        help="A text file beside an image has a caption on each line, or is one as a whole.",
+    ),
+    click.option(
+        "--accept-drafts", is_flag=True, help="Take a model's captions that nobody changed."
+    ),
 )
 recipe = together(
     click.option(
@@ -92,14 +86,33 @@ recipe = together(
     ),
     click.option("--scale", type=ABOVE_ZERO, help="Make the recipe's schedule longer or shorter."),
 )
+training = together(
+    recipe,
+    click.option(
+        "--time-budget", type=ABOVE_ZERO, metavar="MINUTES", help="Choose and shorten to fit."
+    ),
+    click.option("--gpus", type=POSITIVE, help="Train on so many GPUs.  [default: 1]"),
+)
+user_dir = click.option(
+    "--user-dir", type=FOLDER, help="A package that registers the model's decoder."
+)
+pretrained_model = click.option(
+    "--pretrained-model", help="The new place of the model's pretrained model, if it has moved."
+)
 decoding = together(
     click.option("--beam", type=POSITIVE, help="Beam size. By default the model's own."),
     click.option("--lenpen", type=float, help="Length penalty. By default the model's own."),
-    click.option("--no-rerank", is_flag=True, help="Use plain beam search."),
+    click.option(
+        "--no-rerank",
+        "rerank",
+        is_flag=True,
+        callback=lambda _, __, given: not given,
+        help="Use plain beam search.",
+    ),
     click.option("--members", default="", help="Members to decode with, such as 0,2."),
-    click.option("--user-dir", type=FOLDER, help="A package that registers the model's decoder."),
+    user_dir,
     click.option("--encoder", help="The new place of the model's encoder, if it has moved."),
-    click.option("--pretrained-model", help="The same for its pretrained model."),
+    pretrained_model,
     device,
     precision,
 )
@@ -109,25 +122,27 @@ scoring = together(
     click.option("--spice", is_flag=True, help="Add SPICE (needs Java and a download)."),
     click.option("--word-vectors", type=FILE, help="Add WMD, from this word2vec file."),
     click.option(
-        "--java-timeout", type=ABOVE_ZERO, default=600.0, help="Seconds allowed for each Java step."
+        "--java-timeout",
+        type=ABOVE_ZERO,
+        default=JAVA_TIMEOUT,
+        help="Seconds allowed for each Java step.",
     ),
 )
 
 
-def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options.pop(name) for name in names}
-
-
-def take_reading(options: dict[str, Any]) -> ReadOptions:
-    named = {
-        file: name for file, _, name in (one.rpartition("=") for one in options.pop("encoding"))
-    }
-    return ReadOptions(
-        named.pop("", "utf-8"),
-        options.pop("image_column"),
-        options.pop("caption_column"),
-        tuple((Path(file).expanduser(), name) for file, name in named.items()),
-    )
+def parse_flags(words: Sequence[str]) -> dict[str, Any]:
+    """The flags that a command passes on to fairseq-train."""
+    flags: dict[str, Any] = {}
+    name = None
+    for word in words:
+        if word.startswith("--") or word == "-a":
+            name, equals, value = ("--arch" if word == "-a" else word)[2:].partition("=")
+            flags[name] = value if equals else True
+        elif name and flags[name] is True:
+            flags[name] = word
+        else:
+            raise InputError(f"unexpected argument {word!r}")
+    return flags
 
 
 def echo(text: str, err: bool = False) -> None:

@@ -1,13 +1,13 @@
 """Images and captions as the method sees them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.symbols import BOS, PAD
+from fairseq_fsic.values.symbols import BOS, PAD
 
 
 class Images(NamedTuple):
@@ -15,12 +15,18 @@ class Images(NamedTuple):
 
     features: Tensor
     mask: Tensor | None = None
+    requests: tuple[Any, ...] | None = None  # for each image, what a decoder needs besides
 
     def select(self, rows: Tensor | slice) -> "Images":
-        return Images(self.features[rows], None if self.mask is None else self.mask[rows])
+        requests = self.requests
+        if requests is not None:
+            chosen = torch.arange(len(requests))[rows.cpu() if isinstance(rows, Tensor) else rows]
+            requests = tuple(requests[i] for i in chosen.tolist())
+        return Images(self.features[rows], None if self.mask is None else self.mask[rows], requests)
 
     def to(self, device: torch.device) -> "Images":
-        return Images(self.features.to(device), None if self.mask is None else self.mask.to(device))
+        mask = None if self.mask is None else self.mask.to(device)
+        return Images(self.features.to(device), mask, self.requests)
 
     def split(self, size: int) -> list["Images"]:
         return [self.select(slice(i, i + size)) for i in range(0, len(self.features), size)]
@@ -36,15 +42,17 @@ class Images(NamedTuple):
 def join_images(parts: list[Images]) -> Images:
     """One batch out of several, padded to the largest number of regions."""
     widths = [part.features.size(1) for part in parts]
+    each = (part.requests or (None,) * len(part.features) for part in parts)
+    requests = tuple(one for own in each for one in own) if any(p.requests for p in parts) else None
     if len(set(widths)) == 1 and all(part.mask is None for part in parts):
-        return Images(torch.cat([part.features for part in parts]))
+        return Images(torch.cat([part.features for part in parts]), None, requests)
     features, masks = [], []
-    for (regions, mask), width in zip(parts, widths, strict=True):
+    for (regions, mask, _), width in zip(parts, widths, strict=True):
         if mask is None:
             mask = regions.new_ones(regions.shape[:2], dtype=torch.bool)
         features.append(F.pad(regions, (0, 0, 0, max(widths) - width)))
         masks.append(F.pad(mask, (0, max(widths) - width)))
-    return Images(torch.cat(features), torch.cat(masks))
+    return Images(torch.cat(features), torch.cat(masks), requests)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ class Decoder(nn.Module):
         """Read tokens [B, T]; return the next tokens' logits [B, T, V] and the state after them."""
         raise NotImplementedError
 
+    def begin(self, images: Images) -> State:
+        """`start`, for a decoder that also reads the images' requests."""
+        return self.start(images.features, images.mask)
+
     def head(self) -> nn.Module | None:
         """The output layer that `reader` leaves out, if any. It must treat each row alone."""
         return None
@@ -52,8 +56,8 @@ class Decoder(nn.Module):
 
     def read(self, images: Images, captions: Packed, projected: bool = False) -> Tensor:
         """One row for each real token: the input of `head`, or the logits if there is none."""
-        start = self.start_projected if projected else self.start
-        return self.reader(captions)(select(start(*images), captions.image))
+        state = self.start_projected(*images[:2]) if projected else self.begin(images)
+        return self.reader(captions)(select(state, captions.image))
 
 
 class LayeredDecoder(Decoder):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder, State
 
 
@@ -33,7 +34,10 @@ class Ensemble(Decoder):
         self.geometric = geometric
 
     def start(self, features: Tensor, mask: Tensor | None) -> State:
-        return _merge([member.start(features, mask) for member in self.members])
+        return self.begin(Images(features, mask))
+
+    def begin(self, images: Images) -> State:
+        return _merge([member.begin(images) for member in self.members])
 
     @torch.no_grad()
     def forward(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:

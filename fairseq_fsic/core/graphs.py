@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-Step = Callable[[], None]
+Launch = Callable[[], None]
 
 
 class _Recorder:
@@ -17,7 +17,7 @@ class _Recorder:
         self.graphs: list[torch.cuda.CUDAGraph] = []  # the latest, which keep the pool alive
         self.warm = False
 
-    def record(self, step: Step) -> torch.cuda.CUDAGraph:
+    def record(self, step: Launch) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
         # Not `torch.cuda.graph`, which empties the caches; and the loader's thread pins memory.
         graph.capture_begin(self.pool, capture_error_mode="thread_local")
@@ -27,7 +27,7 @@ class _Recorder:
             graph.capture_end()
         return graph
 
-    def run(self, steps: list[Step], count: int) -> None:
+    def run(self, steps: list[Launch], count: int) -> None:
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             graphs: dict[int, torch.cuda.CUDAGraph] = {}
@@ -49,7 +49,7 @@ def _recorder(device: int) -> _Recorder:
     return _Recorder()
 
 
-def run_in_turn(steps: list[Step], count: int, graphs: bool) -> None:
+def run_in_turn(steps: list[Launch], count: int, graphs: bool) -> None:
     """Run `count` steps, the i-th being `steps[i % len(steps)]`. Steps work in place."""
     if graphs and count > 2 * len(steps):
         _recorder(torch.cuda.current_device()).run(steps, count)

@@ -70,11 +70,12 @@ def refine(
 
     def step_through(teacher: Decoder) -> Callable[[], None]:
         read, head = teacher.reader(captions), teacher.head()
-        begin = teacher.start_projected if projected else teacher.start
 
         def step() -> None:
             # Given z itself, autocast would take it for a weight and reuse its first cast.
-            rows = read(select(begin(z.clone(), start.mask), captions.image))
+            images = start._replace(features=z.clone())
+            state = teacher.start_projected(*images[:2]) if projected else teacher.begin(images)
+            rows = read(select(state, captions.image))
             with torch.no_grad():
                 to_rows = torch.empty_like(rows)
                 for chunk in chunks(rows, head):
@@ -91,4 +92,4 @@ def refine(
     with torch.enable_grad(), teachers.dropout(dropout), cudnn, fixed_weights(teachers):
         steps = [step_through(teacher) for teacher in list(teachers)[: settings.inner_steps]]
         run_in_turn(steps, settings.inner_steps, z.is_cuda and settings.cuda_graphs == "on")
-    return Images(z.detach(), start.mask)
+    return start._replace(features=z.detach())

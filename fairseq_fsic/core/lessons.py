@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Images, join_images, pack
 from fairseq_fsic.core.decoder import Decoder
-from fairseq_fsic.core.symbols import PAD
+from fairseq_fsic.values.symbols import PAD
 
 
 class Lesson(NamedTuple):

@@ -30,10 +30,12 @@ class MemberSettings:
         least=-MOST_LENPEN,
         most=MOST_LENPEN,
     )
-    decode_max_len: int = setting(20, "most tokens that the search writes", least=1, most=1000)
+    decode_max_len: int = setting(20, "most tokens that the search writes", least=1, most=10**5)
 
 
 class Members(nn.Module):
+    unwritten: tuple[int, ...] = ()  # tokens that no search may choose
+
     def __init__(self, students: Sequence[Decoder], settings: MemberSettings) -> None:
         super().__init__()
         self.settings = settings

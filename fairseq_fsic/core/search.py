@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -11,8 +12,8 @@ from torch.nn import functional as F
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.ensemble import Ensemble
-from fairseq_fsic.core.symbols import BOS, EOS, PAD, UNK
 from fairseq_fsic.hardware.products import fixed_weights
+from fairseq_fsic.values.symbols import BOS, EOS, PAD, UNK
 
 # Steps between looks for finished images. A look waits for a GPU, and changes no result.
 LOOK_EVERY = {"cpu": 1}
@@ -30,7 +31,8 @@ class Search:
     sampling: bool = False
     top_k: int = 0
     top_p: float = 0.0
-    seed: int | None = None  # every image then draws the same lots, and one sample is greedy
+    seed: int | None = None  # every image then uses the same random numbers; one sample is greedy
+    banned: tuple[int, ...] = ()  # tokens that are never written, besides the special ones
 
 
 class Hypotheses(NamedTuple):
@@ -68,7 +70,7 @@ def search(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
 def _beam_search(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
     beam, device = options.beam, images.features.device
     stride = LOOK_EVERY.get(device.type, 4)
-    state = ensemble.start(*images)
+    state = ensemble.begin(images)
     result, done = (
         _blank(images, beam, options, -math.inf),
         _blank(images, beam, options, -math.inf),
@@ -139,9 +141,9 @@ def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
     beam, device = options.beam, images.features.device
     drawn = _blank(images, beam, options, 0)
     tokens, log_probs = drawn.tokens.flatten(0, 1), drawn.log_probs.flatten(0, 1)
-    lots = _lots(options, len(drawn.tokens)).to(device)
+    uniform = _uniform_numbers(options, len(drawn.tokens)).to(device)
     alive = torch.arange(len(tokens), device=device)
-    row, state, prefixes = alive // beam, ensemble.start(*images), tokens[::beam]
+    row, state, prefixes = alive // beam, ensemble.begin(images), tokens[::beam]
     # A seeded search reports the model's own probabilities, and fairseq's the tempered ones.
     plain = options if options.seed is None else replace(options, temperature=1)
     for step in range(options.max_len + 1):
@@ -154,7 +156,7 @@ def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
         if options.top_p > 0:
             probs = probs.masked_fill(probs.cumsum(1) - probs >= options.top_p, 0)
         edges = probs.cumsum(1)[row]
-        choice = (edges < lots[alive, step, None] * edges[:, -1:]).sum(1)
+        choice = (edges < uniform[alive, step, None] * edges[:, -1:]).sum(1)
         tokens[alive, step], log_probs[alive, step] = order[row, choice], top[row, choice]
 
         going = tokens[alive, step].ne(EOS).nonzero()[:, 0]
@@ -168,7 +170,7 @@ def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
     return drawn._replace(scores=scores).best(beam)
 
 
-def _lots(options: Search, images: int) -> Tensor:
+def _uniform_numbers(options: Search, images: int) -> Tensor:
     """A number in [0, 1) for each sample and step, [images * beam, T]. 0 draws the likeliest."""
     beam, steps = options.beam, options.max_len + 1
     if options.seed is None:
@@ -193,6 +195,11 @@ def _last_tokens(tokens: Tensor, step: int) -> Tensor:
     return tokens[:, step - 1 : step] if step else torch.full_like(tokens[:, :1], BOS)
 
 
+@lru_cache(maxsize=8)
+def _as_tensor(ids: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(ids, device=device)
+
+
 def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) -> Tensor:
     """Log-probabilities [B * k, V], set to -inf for the tokens that may not come next."""
     if options.temperature != 1:
@@ -205,6 +212,8 @@ def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) ->
         log_probs.scatter_(1, ngrams[..., -1].masked_fill(~repeats, PAD), -math.inf)
     for token in (BOS, PAD, UNK):
         log_probs[:, token] = -math.inf
+    if options.banned:
+        log_probs.index_fill_(1, _as_tensor(options.banned, log_probs.device), -math.inf)
     if step == options.max_len:
         log_probs[:, UNK:] = -math.inf
     elif step < options.min_len:

@@ -17,8 +17,6 @@ NEIGHBOURHOOD = 4000  # images whose coverage is measured, at most
 def member_agreement(members: Sequence[Decoder], images: Images, tokens: Tensor) -> Tensor:
     """The probability mass that all members share, averaged along each caption: [B, K]."""
     count, beam, _ = tokens.shape
-    if len(members) == 1:
-        return torch.ones(count, beam)
     captions = pack_beams(tokens)
     read = [(member.head(), member.read(images, captions)) for member in members]
     shared = torch.cat(

@@ -9,11 +9,11 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
-from fairseq_fsic.assembly.inner_scale import fitted
+from fairseq_fsic.assembly.inner_scale import scaled_to
 from fairseq_fsic.assembly.objective import TERMS, ObjectiveSettings, build_objective
-from fairseq_fsic.core.symbols import PAD
 from fairseq_fsic.data.batching import as_batch
 from fairseq_fsic.settings import read_settings
+from fairseq_fsic.values.symbols import PAD
 
 
 @dataclass
@@ -25,7 +25,7 @@ class SelfDistillationConfig(ObjectiveSettings, FairseqDataclass):
 class SelfDistillationCriterion(FairseqCriterion):
     def __init__(self, cfg: SelfDistillationConfig, task: Any) -> None:
         super().__init__(task)
-        settings = fitted(read_settings(ObjectiveSettings, cfg), task.inner_size)
+        settings = scaled_to(read_settings(ObjectiveSettings, cfg), task.inner_size)
         self.objective = build_objective(settings, task.cfg.seed)
 
     def forward(

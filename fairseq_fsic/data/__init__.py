@@ -1,1 +1,1 @@
-"""The three training streams, and text as tokens."""
+"""From a prepared data set to batches: the three training streams, and samples of them."""

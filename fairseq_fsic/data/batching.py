@@ -15,11 +15,11 @@ from fairseq_fsic.storage.dataset import PreparedData
 
 
 def as_tensors(arrays: Arrays) -> dict[str, Any]:
-    return {name: a if a is None else torch.from_numpy(a) for name, a in arrays.items()}
+    return {k: torch.from_numpy(a) if isinstance(a, np.ndarray) else a for k, a in arrays.items()}
 
 
 def as_images(part: dict[str, Any]) -> Images:
-    return Images(part["features"], part["mask"])
+    return Images(part["features"], part["mask"], part.get("requests"))
 
 
 def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
@@ -51,6 +51,4 @@ def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) ->
         rows = np.concatenate([data.split("train").rows, unpaired_rows(data, settings)])
         return as_images(as_tensors(data.images(rows)))
 
-    return FittedParts(
-        sample, retrieve_by, lenders if data.vocabulary.kind == "pretrained" else None
-    )
+    return FittedParts(sample, retrieve_by, lenders if data.has_requests else None)

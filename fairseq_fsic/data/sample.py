@@ -10,6 +10,7 @@ from fairseq_fsic.storage.dataset import PreparedData
 
 MOST_PAIRED_CAPTIONS = 5000  # the predictor inverts a matrix of this size
 MOST_IMAGE_BYTES = 2**28
+LONG = 128  # tokens
 
 
 @dataclass
@@ -36,6 +37,9 @@ def draw_sample(data: PreparedData, settings: SampleSettings) -> Arrays:
         images = np.concatenate([images, unpaired])
     if settings.unpaired_caption_batch_size:
         unpaired = some(data.unpaired_caption_rows, settings.memory_captions)
+        if len(unpaired):  # one page of text would pad all the sentences to its length
+            lengths = data.lengths(unpaired)
+            unpaired = unpaired[lengths <= max(LONG, 2 * np.quantile(lengths, 0.99))]
         captions = np.concatenate([captions, unpaired])
     return data.store.batch(images) | {
         "tokens": data.tokens(captions, settings.max_caption_length),

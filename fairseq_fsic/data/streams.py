@@ -1,13 +1,14 @@
 """The three training streams. Batch i is a pure function of the seed and i."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fairseq_fsic.settings import setting
 from fairseq_fsic.storage.dataset import PreparedData, Split
 
-Arrays = dict[str, np.ndarray | None]
+Arrays = dict[str, Any]
 
 
 @dataclass
@@ -19,7 +20,9 @@ class StreamSettings:
     max_unpaired_images: int = setting(
         0, "learn from at most this many unpaired images; 0 is all", least=0
     )
-    max_caption_length: int = setting(64, "tokens at which training captions are cut", least=1)
+    max_caption_length: int = setting(
+        0, "cut training captions at so many tokens; 0 never", least=0
+    )
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

@@ -1,3 +1,3 @@
 """The base decoders. Importing one registers it."""
 
-from fairseq_fsic.decoders import att2in2, lookup, nic, pretrained, transformer, updown  # noqa: F401
+from fairseq_fsic.decoders import att2in2, lookup, nic, transformer, updown  # noqa: F401

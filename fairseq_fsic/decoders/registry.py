@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any, NamedTuple, TypeVar
 
 from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.decoders.traits import Traits, traits_of_class
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.settings import read_settings, setting
@@ -25,6 +26,10 @@ class DecoderSettings:
 class Architecture(NamedTuple):
     decoder: Callable[[Any, int, int], Decoder]
     settings: type
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of_class(self.decoder)
 
     def build(self, values: Mapping[str, Any], vocabulary_size: int, feature_size: int) -> Decoder:
         decoder = self.decoder(read_settings(self.settings, values), vocabulary_size, feature_size)
@@ -72,3 +77,8 @@ def architecture(name: str) -> Architecture:
             "own, import its package first, or give that folder as --user-dir"
         )
     return ARCHITECTURES[name]
+
+
+def traits_of(name: str | None) -> Traits:
+    """A decoder in a `--user-dir` that only fairseq will import counts as an ordinary one."""
+    return ARCHITECTURES[name].traits if name in ARCHITECTURES else Traits()

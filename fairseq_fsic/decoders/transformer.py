@@ -48,7 +48,7 @@ class Layer(nn.Module):
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
         )
-        self.dropout = nn.Dropout(settings.dropout / 2)  # it acts three times in each layer
+        self.dropout = nn.Dropout(settings.dropout / 2)  # dropout acts three times in each layer
 
     def attend(self, query: Tensor, memory: Tensor, allowed: Tensor | None) -> Tensor:
         """Queries [B, T, H] on a memory [B, S, 2H] of keys and values."""

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.encoders.identity import Preprocessing
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.values.identity import Preprocessing
 
 
 class Backbone(nn.Module):
@@ -22,9 +22,7 @@ class Backbone(nn.Module):
         """[B, 3, S, S] -> [B, R, D]: a grid of that side, or for 0 the pooled vector."""
         if not grid:
             return self.pooled(pixels)[:, None]
-        return (
-            F.adaptive_avg_pool2d(self.feature_map(pixels).float(), grid).flatten(2).transpose(1, 2)
-        )
+        return _pooled_to(self.feature_map(pixels).float(), (grid, grid)).flatten(2).transpose(1, 2)
 
     def pooled(self, pixels: Tensor) -> Tensor:
         """[B, 3, S, S] -> [B, D]"""
@@ -58,7 +56,7 @@ class Pixels(Backbone):
 
     def pooled(self, pixels: Tensor) -> Tensor:
         maps = self.feature_map(pixels)
-        colours = F.adaptive_avg_pool2d(maps[:, :27], (1, 2)).flatten(1)  # left and right
+        colours = _pooled_to(maps[:, :27], (1, 2)).flatten(1)  # left and right
         edges = F.normalize(maps[:, 27:].mean((2, 3)), dim=1)
         return torch.cat([colours.sqrt(), edges], 1)
 
@@ -67,8 +65,13 @@ class Timm(Backbone):
     def __init__(self, name: str) -> None:
         super().__init__()
         import timm
+        from huggingface_hub import try_to_load_from_cache
 
-        self.model: Any = timm.create_model(name, pretrained=True, num_classes=0)
+        # timm would ask the hub even about a file that is in the cache.
+        place = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+        cached = place and try_to_load_from_cache(place, "model.safetensors")
+        local = {"file": cached} if isinstance(cached, str) else None
+        self.model: Any = timm.create_model(name, True, pretrained_cfg_overlay=local, num_classes=0)
         config = self.model.pretrained_cfg
         mean, std = tuple(config["mean"]), tuple(config["std"])
         size = config["input_size"][-1]
@@ -124,6 +127,11 @@ class Torchvision(Backbone):
         if self.before_pooling is None:
             raise InputError("--grid: this torchvision model shows no feature map. Use timm's")
         return self.before_pooling(pixels)["found"]
+
+
+def _pooled_to(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Apple's GPUs can pool only to a size that divides the map's."""
+    return F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, size).to(maps.device)
 
 
 def preprocessing_of(steps: dict[str, Any], size: int) -> Preprocessing:

@@ -12,14 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_fsic.encoders.backbones import Backbone
 from fairseq_fsic.encoders.blocks import pack_layers
-from fairseq_fsic.encoders.hub import Source
-from fairseq_fsic.encoders.identity import Identity
+from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
 from fairseq_fsic.hardware.devices import default_device, dtype_for, in_halves
 from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.readers.images import Picture, load_square
+from fairseq_fsic.values.identity import Identity
 
 T = TypeVar("T")
 
@@ -29,23 +28,23 @@ class Encoder:
 
     def __init__(
         self,
-        name: str | Source,
+        name: str | ModelPlace,
         grid: int = 0,
         crop: bool = False,
         device: str | None = None,
         precision: str = "auto",
-        load: Callable[[Source, torch.dtype], Backbone] = load_backbone,
     ) -> None:
         source = find_encoder(name) if isinstance(name, str) else name
         self.device = default_device(device)
         self.dtype = torch.float32 if source.name == "pixels" else dtype_for(precision, self.device)
-        self.backbone = load(source, self.dtype).eval().requires_grad_(False).to(self.device)
+        self.backbone = (
+            load_backbone(source, self.dtype).eval().requires_grad_(False).to(self.device)
+        )
         use_fast_products(self.backbone)
         pack_layers(self.backbone)
         steps = replace(self.backbone.preprocessing, crop=crop)
         self.identity = Identity(source.name, grid, steps, source.revision)
-        small = self.device.type == "cpu" or self.backbone.batch_size == 1
-        self.batch_size = self.backbone.batch_size if small else 128
+        self.batch_size = self.backbone.batch_size if self.device.type == "cpu" else 128
 
     @classmethod
     def restore(
@@ -56,12 +55,15 @@ class Encoder:
         moved_to: str | None = None,
     ) -> "Encoder":
         """The recorded revision and preprocessing hold, whatever has been published since."""
-        source = (
-            find_encoder(moved_to) if moved_to else find_encoder(identity.name, identity.revision)
-        )
+        source = find_encoder(moved_to or identity.name, identity.revision)
         encoder = cls(source, device=device, precision=precision)
         encoder.identity = identity
         return encoder
+
+    @property
+    def key(self) -> str:
+        """All that decides its features, besides the images."""
+        return f"{self.identity} {self.identity.revision} {self.dtype}"
 
     @property
     def reads_text(self) -> bool:

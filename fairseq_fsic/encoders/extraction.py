@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from fairseq_fsic.storage.atomic import replacing
+from fairseq_fsic.files.atomic import replacing
+from fairseq_fsic.progress import tracked
 
 BLOCK = 128
 
@@ -41,8 +41,7 @@ class Extraction:
             return
         todo = [item for _, items in missing for item in items]
         total = sum(len(items) for _, items in blocks)
-        progress = tqdm(self.encode(todo), f"Encoding {unit}s", total, initial=total - len(todo))
-        features = iter(progress)
+        features = tracked(self.encode(todo), f"Encoding {unit}s", total, unit, total - len(todo))
         for path, items in missing:
             block = np.stack(list(islice(features, len(items))))
             with replacing(path, uuid.uuid4().hex) as draft, draft.open("wb") as file:

@@ -2,6 +2,7 @@
 
 import json
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from fairseq_fsic.encoders.blocks import (
     pack_layers,
     within,
 )
-from fairseq_fsic.encoders.hub import Source, quiet_transformers
+from fairseq_fsic.encoders.hub import ModelPlace, load_tokenizer
 from fairseq_fsic.errors import InputError
 
 # What config.json may leave out.
@@ -34,11 +35,18 @@ _DEFAULTS = {
 }
 
 
-def fits(config: dict[str, Any]) -> bool:
+def is_supported(config: dict[str, Any]) -> bool:
     towers = (_DEFAULTS | config.get(f"{side}_config", {}) for side in ("vision", "text"))
     return config.get("model_type") == "siglip" and all(
         t["hidden_act"] == ACTIVATION for t in towers
     )
+
+
+def _image_settings(folder: Path) -> dict[str, Any]:
+    """transformers 5 saves them inside the processor's file."""
+    joint = folder / "processor_config.json"
+    inner = json.loads(joint.read_bytes()).get("image_processor") if joint.exists() else None
+    return inner or json.loads((folder / "preprocessor_config.json").read_bytes())
 
 
 class _Stack(nn.Module):
@@ -107,11 +115,11 @@ class _Text(_Stack):
 class Siglip(Backbone):
     reads_text = True
 
-    def __init__(self, source: Source, config: dict[str, Any], dtype: torch.dtype) -> None:
+    def __init__(self, source: ModelPlace, config: dict[str, Any], dtype: torch.dtype) -> None:
         super().__init__()
         self.source, self.config, self.dtype = source, config, dtype
         self.vision = self._side(_Vision, "vision")
-        steps = json.loads(source.file("preprocessor_config.json").read_bytes())
+        steps = source.load(_image_settings)
         self.preprocessing = preprocessing_of({"resample": 3} | steps, steps["size"]["height"])
 
     def _side(self, kind: Any, side: str) -> Any:
@@ -136,10 +144,9 @@ class Siglip(Backbone):
     @cached_property
     def _text(self) -> tuple[Any, _Text]:
         """Loaded when first needed, as captioning does without it."""
-        name, revision = self.source
         tower = self._side(_Text, "text").requires_grad_(False).to(self.vision.probe.device)
         pack_layers(tower)
-        return quiet_transformers().AutoTokenizer.from_pretrained(name, revision=revision), tower
+        return self.source.load(load_tokenizer), tower
 
     def text(self, captions: list[str]) -> Tensor:
         tokenizer, tower = self._text

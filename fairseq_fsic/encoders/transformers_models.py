@@ -1,6 +1,6 @@
 """Any other image model that transformers can load, with its text side if it has one."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -8,19 +8,23 @@ from PIL import Image
 from torch import Tensor
 
 from fairseq_fsic.encoders.backbones import Backbone, patch_map, preprocessing_of, tokenise
-from fairseq_fsic.encoders.hub import Source, quiet_transformers, require_weights
+from fairseq_fsic.encoders.hub import (
+    ModelPlace,
+    load_tokenizer,
+    quiet_transformers,
+    require_weights,
+)
 from fairseq_fsic.errors import InputError
 
 CLASS_TOKEN = ("vit", "deit")  # their checkpoints lack the pooler
 
 
 class Transformers(Backbone):
-    def __init__(self, source: Source, dtype: torch.dtype) -> None:
+    def __init__(self, source: ModelPlace, dtype: torch.dtype) -> None:
         super().__init__()
         library, self.source = quiet_transformers(), source
-        options = {"revision": source.revision, "trust_remote_code": False}
         model, report = library.AutoModel.from_pretrained(
-            source.name, dtype=dtype, output_loading_info=True, **options
+            source.with_weights(), dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
         self.model: Any = model
         self.kind, self.reads_text = model.config.model_type, hasattr(model, "get_text_features")
@@ -30,9 +34,11 @@ class Transformers(Backbone):
             if self.kind not in CLASS_TOKEN or "pooler" not in name
         ]
         require_weights(source.name, used)
-        if self.kind == "vit_mae":  # it would hide three quarters of the patches, at random
+        if self.kind == "vit_mae":  # MAE would hide three quarters of the patches, at random
             model.config.mask_ratio = 0.0
-        processor = library.AutoImageProcessor.from_pretrained(source.name, **options)
+        processor = source.load(
+            partial(library.AutoImageProcessor.from_pretrained, trust_remote_code=False)
+        )
         pixels = processor(Image.new("RGB", (64, 64)), return_tensors="pt")["pixel_values"]
         if pixels.dim() != 4:
             raise InputError(
@@ -43,7 +49,7 @@ class Transformers(Backbone):
 
     def _run(self, pixels: Tensor) -> Any:
         more = {}
-        if self.kind == "vit_mae":  # and it would shuffle them
+        if self.kind == "vit_mae":  # MAE would shuffle the patches
             count = (pixels.size(2) // self.model.config.patch_size) ** 2
             more["noise"] = torch.arange(count, device=pixels.device).expand(len(pixels), -1)
         return (self.model.vision_model if self.reads_text else self.model)(
@@ -65,9 +71,7 @@ class Transformers(Backbone):
 
     @cached_property
     def tokenizer(self) -> Any:
-        return quiet_transformers().AutoTokenizer.from_pretrained(
-            self.source.name, revision=self.source.revision
-        )
+        return self.source.load(load_tokenizer)
 
     def text(self, captions: list[str]) -> Tensor:
         length = self.model.config.text_config.max_position_embeddings

@@ -12,7 +12,7 @@ def keep_freed_memory() -> None:
     """By default glibc returns a large tensor to the kernel, and pays page faults for the next."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that glibc allows
         libc.mallopt(_TRIM_THRESHOLD, 2**30)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import time
 from collections.abc import Callable
 from functools import cache
@@ -12,10 +13,14 @@ from torch import Tensor
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.products import linear
+from fairseq_fsic.settings import PRECISIONS
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# Threads take turns to load and to run models: loading changes torch's default precision, and a
+# search lays out the weights. One turn uses all the cores anyway.
+TURN = threading.RLock()
 BF16_GAIN = 1.3  # for less, exact float32 is the better deal
 
 
@@ -66,6 +71,10 @@ def product_rate(dtype: torch.dtype) -> float:
 
 
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:
+    if precision not in PRECISIONS:
+        raise InputError(
+            f"--precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}"
+        )
     named = {"float32": torch.float32, "bf16": torch.bfloat16}
     return fastest_dtype(device) if precision == "auto" else named[precision]
 
@@ -74,7 +83,9 @@ def in_halves(work: Callable[[list[Any]], list[T]], batch: list[Any]) -> list[T]
     """`work(batch)`, or of its halves in turn where the GPU's memory is too small for it."""
     try:
         return work(batch)
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:  # Apple's GPUs have no class of error for full memory
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
         if len(batch) == 1:
             raise InputError(
                 "one item is too much for the GPU's memory. Use --device cpu"

@@ -13,6 +13,7 @@ from fairseq_fsic.errors import InputError
 PACKAGE = Path(__file__).resolve().parents[1]
 _ADAPTERS = (
     "host.patches",
+    "host.saving",
     "host.optimizer",
     "models.caption",
     "criterions.self_distillation",

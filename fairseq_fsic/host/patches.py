@@ -11,8 +11,8 @@ from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
 from fairseq_fsic.errors import InputError, printable
+from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.host.records import record
-from fairseq_fsic.storage.atomic import replacing
 
 _copy, _save, _report = PathManager.copy, checkpoint_utils.torch_persistent_save, sys.excepthook
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from fairseq_fsic.data.words import words
+from fairseq_fsic.values.words import words
 
 
 def diagnose(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:

@@ -13,7 +13,8 @@ class Interval(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.mean:.1f} [{self.low:.1f}, {self.high:.1f}]"
+        mean, low, high = (round(value, 1) + 0 for value in self)  # the sum turns -0.0 into 0.0
+        return f"{mean:.1f} [{low:.1f}, {high:.1f}]"
 
 
 def bootstrap(scores: np.ndarray) -> Interval:

@@ -11,8 +11,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from fairseq_fsic.data import words
 from fairseq_fsic.metrics import java
+from fairseq_fsic.settings import JAVA_TIMEOUT
+from fairseq_fsic.values import words
 
 log = logging.getLogger(__name__)
 Corpus = dict[int, list[str]]  # tokenised captions by image, as pycocoevalcap takes them
@@ -24,7 +25,7 @@ class ScoreOptions:
     meteor: bool = False
     spice: bool = False
     word_vectors: Path | None = None
-    java_timeout: float = 600
+    java_timeout: float = JAVA_TIMEOUT
 
 
 def tokenised(captions: Sequence[Sequence[str]]) -> Corpus:

@@ -1,4 +1,4 @@
 """The fairseq model."""
 
-# fairseq registers the task as it loads, and that needs `caption` whole: so it must load first.
+# Importing fairseq registers our task, which imports `caption.py`. So fairseq must come first.
 import fairseq  # noqa: F401

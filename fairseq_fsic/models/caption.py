@@ -17,6 +17,7 @@ from fairseq_fsic.core.algorithm import WeightedSum
 from fairseq_fsic.core.batches import Batch
 from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.storage import migrations
 
 
 class FewShotCaptionModel(BaseFairseqModel):
@@ -26,7 +27,8 @@ class FewShotCaptionModel(BaseFairseqModel):
         self.adopted: Weights | None = None  # stands in for what --finetune-from-model loads
 
     def load_state_dict(self, state_dict: dict[str, Tensor], *rest: Any, **more: Any) -> Any:
-        return super().load_state_dict(self.adopted or state_dict, *rest, **more)
+        weights = self.adopted or migrations.weights_of(state_dict, self.state_dict())
+        return super().load_state_dict(weights, *rest, **more)
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":

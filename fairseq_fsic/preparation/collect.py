@@ -4,15 +4,17 @@ import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_fsic.data.entries import Entry, file_key
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.request import Request
-from fairseq_fsic.readers.captions import METADATA, read_captions
+from fairseq_fsic.readers.captions import METADATA, as_entries, read_captions
 from fairseq_fsic.readers.corpus import read_corpus
-from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import list_images
-from fairseq_fsic.readers.matching import find_files
-from fairseq_fsic.storage.dataset import PARTS
+from fairseq_fsic.readers.matching import Finder, find_files
+from fairseq_fsic.readers.memory import Given, InMemory, memory_images
+from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.storage.dataset import PARTS, PreparedData, is_data_set
+from fairseq_fsic.values.entries import Entry, file_key
 
 
 @dataclass
@@ -44,7 +46,8 @@ def draw_paired(count: int, fraction: float) -> list[int]:
 
 def collect(request: Request, findings: Findings) -> Collection:
     parts: dict[str, list[Entry]] = {part: [] for part in PARTS}
-    for path in request.pairs:
+    earlier = [path for path in request.pairs if isinstance(path, Path) and is_data_set(path)]
+    for path in (path for path in request.pairs if path not in earlier):
         for entry in _read(path, request, findings):
             parts[entry.split or "train"].append(entry)
     for split, given in (("valid", request.valid), ("test", request.test)):
@@ -63,14 +66,20 @@ def collect(request: Request, findings: Findings) -> Collection:
                 findings.add(f"{split} images without a caption, left out", entry.name)
         parts[split] = [entry for entry in parts[split] if entry.captions]
 
+    for path in reversed(earlier):
+        _add_earlier(parts, PreparedData(path))
     training = _merged(parts["train"])
     parts["train"] = [entry for entry in training if entry.captions]
     parts["unpaired"] = [entry for entry in training if not entry.captions]
-    corpus = [
-        caption
-        for path in request.unpaired_captions
-        for caption in read_corpus(path, request.reading, findings)
-    ]
+    held_out = {entry.name for entry in parts["valid"] + parts["test"]}
+    held_out -= {entry.name for entry in training}
+    corpus: list[str] = []
+    for path in request.unpaired_captions:
+        if isinstance(path, Path) and is_data_set(path):
+            data = PreparedData(path)
+            corpus += map(data.caption, data.unpaired_caption_rows)
+        else:
+            corpus += read_corpus(path, request.reading, findings, held_out)
     if request.paired_fraction is not None:
         everything = parts["train"]
         drawn = draw_paired(len(everything), request.paired_fraction)
@@ -96,17 +105,44 @@ def place(entry: Entry) -> str:
     return entry.path or entry.name
 
 
-def _read(path: Path, request: Request, findings: Findings) -> list[Entry]:
-    unpacked = request.out.resolve().with_name(f"{request.out.resolve().name}.images")
-    entries = read_captions(path, replace(request.reading, unpack_to=unpacked), findings)
-    if not any(entry.captions for entry in entries):
+def unpacked_folder(out: Path) -> Path:
+    """For images that were given inside a table or in memory."""
+    return out.resolve().with_name(f"{out.resolve().name}.images")
+
+
+def _add_earlier(parts: dict[str, list[Entry]], data: PreparedData) -> None:
+    """Its captioned images, unless another input has captions for them."""
+    captioned = {place(entry) for entries in parts.values() for entry in entries if entry.captions}
+    for part in ("train", "valid", "test"):
+        kept = [e for e in data.parts[part].entries if place(e) not in captioned]
+        parts[part] = [replace(entry, copy_of=None) for entry in kept] + parts[part]
+
+
+def _options(request: Request, folders: list[Path | None]) -> ReadOptions:
+    finder = Finder([folder for folder in folders if folder])
+    return replace(request.reading, unpack_to=unpacked_folder(request.out), find=finder.file_of)
+
+
+def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
+    if isinstance(path, InMemory):
+        own, folders = None, [request.images, Path()]
+    else:
+        # The captions of a folder are for its own images.
+        own = path if path.is_dir() else path.parent if path.name.lower() in METADATA else None
+        folders = [request.images, None if path.is_dir() else path.parent]
+    entries = read_captions(path, _options(request, [own, *folders]), findings)
+    if not any(entry.captions for entry in entries) and DRAFTS not in findings.items:
         raise InputError("; ".join([f"{path}: has no captions", *findings.summary()]))
-    if path.is_dir() or path.name.lower() in METADATA:  # its captions are for its own images
-        find_files(entries, [path if path.is_dir() else path.parent], findings)
-    return _located(entries, [request.images, None if path.is_dir() else path.parent], findings)
+    if own:
+        find_files(entries, [own], findings)
+    return _located(entries, folders, findings)
 
 
-def _unpaired(path: Path, request: Request, findings: Findings) -> list[Entry]:
+def _unpaired(path: Given, request: Request, findings: Findings) -> list[Entry]:
+    if isinstance(path, InMemory):
+        options = _options(request, [request.images, Path()])
+        entries = as_entries(memory_images(path, options, findings), options, findings)
+        return _located(entries, [request.images, Path()], findings)
     if not path.is_dir():
         names = [name for line in request.reading.open(path).lines if (name := line.strip())]
         if not names:
@@ -115,7 +151,7 @@ def _unpaired(path: Path, request: Request, findings: Findings) -> list[Entry]:
         return _located(entries, [request.images, path.parent], findings)
     folder, images = path.resolve(), request.images and request.images.resolve()
     root = images if images and folder.is_relative_to(images) else folder
-    names = [file.relative_to(root).as_posix() for file in list_images(folder)]
+    names = [file.relative_to(root).as_posix() for file in list_images(folder, findings)]
     return _located([Entry(file_key(name), name) for name in names], [root], findings)
 
 
@@ -129,4 +165,5 @@ def _merged(entries: list[Entry]) -> list[Entry]:
     for entry in entries:
         if (first := merged.setdefault(place(entry), entry)) is not entry:
             first.captions += entry.captions
+            first.context = entry.context | first.context
     return list(merged.values())

@@ -6,17 +6,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairseq_fsic.data.entries import Entry
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.encoders.extraction import NOTHING, Extraction
-from fairseq_fsic.encoders.identity import DEFAULT_ENCODER, Identity, describe
+from fairseq_fsic.encoders.loading import find_encoder
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation import sources
 from fairseq_fsic.preparation.collect import place
 from fairseq_fsic.preparation.request import Request
 from fairseq_fsic.readers.features import Precomputed
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData, is_data_set
 from fairseq_fsic.storage.features import Named
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.values.identity import DEFAULT_ENCODER, Identity, describe
+from fairseq_fsic.values.words import clean
 
 
 class Features:
@@ -29,7 +31,7 @@ class Features:
         self.images: Precomputed | None = None
         self.texts: Precomputed | None = None
         self.known: dict[tuple[str, str], np.ndarray] = {}  # so that nothing is encoded twice
-        if request.features and sources.is_data_set(request.features):
+        if request.features and is_data_set(request.features):
             self.earlier = PreparedData(request.features)
             self.images = sources.earlier_images(self.earlier)
             self.texts = sources.earlier_texts(self.earlier)
@@ -39,7 +41,7 @@ class Features:
             self.texts = sources.open_given(request.text_features, request.reading, text=True)
         self.keys = sources.match_images(entries, self.images) if self.images else {}
         if self.images and not (self.earlier and self.earlier.store.encoder):
-            # Only an image that does not exist either may lack features: the check reports it.
+            # An image may lack features only if its file is missing too, which the check reports.
             expected = [entry for entry in entries if entry.digest or not request.images]
             sources.require(self.images, [e.name for e in expected if not self.has(e)], "images")
 
@@ -59,8 +61,11 @@ class Features:
         recorded = self.earlier.store.encoder if self.earlier else None
         if request.encoder or not request.features:
             name = request.encoder or DEFAULT_ENCODER
+            source = find_encoder(
+                name, recorded.revision if recorded and _is(name, recorded) else None
+            )
             self.encoder = Encoder(
-                name, request.grid, request.crop, request.device, request.precision
+                source, request.grid, request.crop, request.device, request.precision
             )
         elif request.grid or request.crop:
             raise InputError("--grid and --crop need --encoder: given features stay as they are")
@@ -87,8 +92,8 @@ class Features:
     def of_captions(self, captions: list[str]) -> Iterator[Named]:
         extracted = iter(self._extract_captions(captions))
         for caption in captions:
-            if self.texts and caption in self.texts.index:
-                yield repr(caption), sources.pooled(self.texts.read(caption))[None]
+            if self.texts and clean(caption) in self.texts.index:
+                yield repr(caption), sources.pooled(self.texts.read(clean(caption)))[None]
             elif ("text", caption) in self.known:
                 yield repr(caption), self.known["text", caption]
             else:
@@ -122,13 +127,15 @@ class Features:
         if not self.encoder:
             return NOTHING
         paths, digests = [place(entry) for entry in todo], [str(entry.digest) for entry in todo]
-        return Extraction(self.folder, repr(self.identity), paths, digests, self.encoder.images)
+        return Extraction(self.folder, self.encoder.key, paths, digests, self.encoder.images)
 
     def _extract_captions(self, captions: list[str]) -> Extraction:
-        todo = [text for text in captions if not (self.texts and text in self.texts.index)]
+        todo = [text for text in captions if not (self.texts and clean(text) in self.texts.index)]
         todo = [text for text in todo if ("text", text) not in self.known]
         if self.encoder and self.encoder.reads_text:
-            return Extraction(self.folder, f"{self.identity} text", todo, todo, self.encoder.texts)
+            return Extraction(
+                self.folder, f"{self.encoder.key} text", todo, todo, self.encoder.texts
+            )
         if self.texts:
             sources.require(self.texts, todo, "captions")
         return NOTHING
@@ -145,3 +152,7 @@ class Features:
         cosine = float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))
         if entry.digest and not cosine > 0.8:
             raise InputError(f"{claim}: for {entry.name}, the cosine between them is {cosine:.2f}")
+
+
+def _is(name: str, recorded: Identity) -> bool:
+    return recorded.name in (name, str(Path(name).resolve()))

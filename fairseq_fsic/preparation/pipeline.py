@@ -11,31 +11,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from fairseq_fsic.data.vocabulary import Pieces, Vocabulary, Words
 from fairseq_fsic.encoders.extraction import discard_blocks
-from fairseq_fsic.encoders.identity import describe
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.preparation import alignment, check, selection, sources
+from fairseq_fsic.errors import InputError, OtherInputsError
+from fairseq_fsic.files.atomic import replacing, write_text
+from fairseq_fsic.files.digests import sampled_digest
+from fairseq_fsic.files.locks import lock_beside, locked
+from fairseq_fsic.preparation import alignment, check, selection
 from fairseq_fsic.preparation.collect import Collection, collect
 from fairseq_fsic.preparation.features import Features
 from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.progress import tracked
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.storage.atomic import replacing
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage import migrations
+from fairseq_fsic.storage.dataset import PreparedData, is_data_set
 from fairseq_fsic.storage.features import write_store
-from fairseq_fsic.storage.locks import lock_beside, locked
 from fairseq_fsic.storage.tokens import share_tokens
 from fairseq_fsic.storage.versions import VERSIONS
+from fairseq_fsic.values.identity import describe
+from fairseq_fsic.values.vocabulary import Pieces, Vocabulary, Words
+from fairseq_fsic.values.words import clean
 
 log = logging.getLogger(__name__)
 
 
 def prepare(request: Request) -> dict[str, Any]:
     """Write the data set, or finish what an interrupted call began. Return its manifest."""
+    if not request.pairs and not request.unpaired_images:
+        raise InputError("Give --pairs, --unpaired-images or both")
     out = request.out.resolve()
-    if out.exists() and not sources.is_data_set(out) and (out.is_file() or any(out.iterdir())):
+    if out.exists() and not is_data_set(out) and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{request.out}: exists and is not a prepared data set. Use another --out")
     with _alone(request):
         findings = Findings()
@@ -43,9 +48,12 @@ def prepare(request: Request) -> dict[str, Any]:
         problems = check.check_files(collection)
         features = Features(request, collection.entries(), work_folder(out))
         check.drop_unusable(collection, features.has, problems, findings)
+        if features.earlier and not (request.drop_captions or request.paired_fraction):
+            check.require_earlier_captions(collection, features.earlier)
         check.check_overlap(collection, findings)
         if not collection.parts["train" if request.pairs else "unpaired"]:
-            hint = "" if request.images else ". Give the images' folder with --images"
+            lost = "captions without an image, left out" in findings.items and not request.images
+            hint = ". Give the images' folder with --images" * lost
             causes = "; ".join(findings.summary()) or "it has none in a training split"
             first, kind = (
                 [*request.pairs, *request.unpaired_images][0],
@@ -76,12 +84,13 @@ def write_data_set(
         "vocabulary_size": len(vocabulary),
         "encoder": describe(features.identity),
         "images": request.images and str(request.images.resolve()),
+        "made_at": str(request.out.resolve()),
         "inputs": _fingerprint(request, collection, features, vocabulary, arrays),
         "alignment": None,
         "findings": findings.items,
     }
-    if sources.is_data_set(request.out):
-        manifest = _unchanged(request, manifest)
+    if is_data_set(request.out):
+        manifest = _unchanged(request, collection, manifest)
     else:
         try:
             embeds = _embeds_text(request, collection, features, manifest)
@@ -152,15 +161,16 @@ def _build(
     rows: dict[str, int] = {}
     if embeds:
         captions = collection.paired_captions() + collection.corpus
-        arrays["text_rows"] = np.array([rows.setdefault(text, len(rows)) for text in captions])
+        arrays["text_rows"] = np.array(
+            [rows.setdefault(clean(text), len(rows)) for text in captions]
+        )
     entries = collection.entries()
     features.extract(entries, list(rows), request.shard or (0, 1))
     if request.shard:
         return
-    groups = {"images": tqdm(features.of_images(entries), "Storing", len(entries), delay=2)}
+    groups = {"images": tracked(features.of_images(entries), "Storing", len(entries), "image")}
     if rows:
-        groups["captions"] = tqdm(features.of_captions(list(rows)), "Storing", len(rows), delay=2)
-    listed = {part: list(map(vars, entries)) for part, entries in collection.parts.items()}
+        groups["captions"] = tracked(features.of_captions([*rows]), "Storing", len(rows), "caption")
     with replacing(request.out) as draft:
         draft.mkdir()
         write_store(draft / "features.h5", features.identity, groups)
@@ -171,8 +181,12 @@ def _build(
             (draft / "text_keys.txt").write_text("\n".join(rows), "utf-8")
         if features.earlier:
             share_tokens(features.earlier.path, draft)
-        (draft / "images.json").write_text(json.dumps(listed), "utf-8")
+        (draft / "images.json").write_text(_listed(collection), "utf-8")
         (draft / "dataset.json").write_text(json.dumps(manifest, indent=1), "utf-8")
+
+
+def _listed(collection: Collection) -> str:
+    return json.dumps({part: list(map(vars, es)) for part, es in collection.parts.items()})
 
 
 def _tokenise(
@@ -184,14 +198,21 @@ def _tokenise(
         if request.vocabulary == "words"
         else Pieces.learn(captions, request.vocabulary_size)
     )
-    tokens, offsets = array("i"), array("q", [0])
-    for caption in tqdm(captions, "Tokenising", delay=2):
+    tokens, offsets, texts = array("i"), array("q", [0]), []
+    for caption in tracked(captions, "Tokenising", len(captions), "caption"):
         ids = vocabulary.encode(caption)
-        if len(ids) > limit:
+        if limit and len(ids) > limit:
             findings.add(f"captions cut at {limit} tokens (--max-tokens)", repr(caption[:60]))
+            caption = vocabulary.decode(ids[:limit])
         tokens.extend(ids[:limit])
         offsets.append(len(tokens))
-    return vocabulary, {"tokens": np.asarray(tokens), "offsets": np.asarray(offsets)}
+        texts.append(caption.encode())
+    return vocabulary, {
+        "tokens": np.asarray(tokens),
+        "offsets": np.asarray(offsets),
+        "text": np.frombuffer(b"".join(texts), np.uint8),
+        "text_starts": np.cumsum([0, *map(len, texts)]),
+    }
 
 
 def _alignment(collection: Collection, features: Features) -> alignment.Alignment:
@@ -222,26 +243,58 @@ def _fingerprint(
     def digest(*values: Any) -> str:
         return hashlib.sha256(b"".join(values)).hexdigest()[:32]
 
-    def stamp(path: Path | None) -> bytes:
-        return repr(path and (path.resolve(), path.stat().st_mtime_ns)).encode()
+    def contents(path: Path | None) -> bytes:
+        files = [] if path is None else sorted(path.iterdir()) if path.is_dir() else [path]
+        if is_data_set(path):  # a data set's other files change as it is used or moved
+            files = [file for file in files if file.name == "features.h5"]
+        some = [file for file in files[:: 1 + len(files) // 100] if file.is_file()]
+        return f"{len(files)} {sampled_digest(some)}".encode()
 
     parts = collection.parts.items()
     listed = {part: [(e.id, e.name, e.digest, e.captions) for e in es] for part, es in parts}
+    contexts = [(entry.name, entry.context) for entry in collection.entries() if entry.context]
+    narrowed = 0 < request.max_corpus < len(set(collection.corpus))
     return {
         "images or captions": digest(json.dumps(listed).encode()),
-        "corpus or vocabulary": digest(vocabulary.serialized, *arrays.values()),
+        "other columns": digest(json.dumps(contexts).encode()),
+        "corpus or vocabulary": digest(vocabulary.serialized, arrays["tokens"], arrays["offsets"]),
+        "spelling": digest(arrays["text"]),
+        "--max-corpus": str(request.max_corpus * narrowed),
         "encoder": digest(repr(features.identity).encode()),
-        "given features": digest(stamp(request.features), stamp(request.text_features)),
+        "encoder's weights": str(features.identity and features.identity.revision),
+        "given features": digest(contents(request.features), contents(request.text_features)),
     }
 
 
-def _unchanged(request: Request, manifest: dict[str, Any]) -> dict[str, Any]:
-    existing = PreparedData(request.out).manifest
-    changed = [kind for kind, now in manifest["inputs"].items() if existing["inputs"][kind] != now]
-    if changed:
-        raise InputError(
+def _unchanged(
+    request: Request, collection: Collection, manifest: dict[str, Any]
+) -> dict[str, Any]:
+    data = PreparedData(request.out)
+    before, now = data.manifest["inputs"], dict(manifest["inputs"])
+    if data.manifest["format_version"] < 3:
+        now["given features"] = migrations.given_features_digest(
+            request.features, request.text_features
+        )
+    if changed := [kind for kind in now if before.get(kind, now[kind]) != now[kind]]:
+        raise OtherInputsError(
             f"{request.out}: was prepared from different inputs ({'; '.join(changed)}). Use a new "
             f"--out; with --features {request.out} it reuses the features"
         )
     log.info("%s is already prepared from these inputs.", request.out)
-    return existing
+    kept = [entry for part in data.parts.values() for entry in part.entries]
+    if [entry.path for entry in kept] != [entry.path for entry in collection.entries()]:
+        _relink(data, collection, manifest)
+    return data.manifest
+
+
+def _relink(data: PreparedData, collection: Collection, manifest: dict[str, Any]) -> None:
+    """The same images lie elsewhere now. Only the recorded places change."""
+    listed = json.loads((data.path / "images.json").read_bytes())
+    for part, records in listed.items():
+        for record, entry in zip(records, collection.parts[part], strict=True):
+            record["path"] = entry.path
+    stored = json.loads((data.path / "dataset.json").read_bytes())
+    stored |= {name: manifest[name] for name in ("images", "made_at")}
+    write_text(data.path / "images.json", json.dumps(listed))
+    write_text(data.path / "dataset.json", json.dumps(stored, indent=1))
+    log.info("It now records where the images have moved to.")

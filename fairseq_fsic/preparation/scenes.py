@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
+from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.readers.tables import format_table
-from fairseq_fsic.storage.atomic import replacing
 
 SIZE = 96
 COLOURS = {

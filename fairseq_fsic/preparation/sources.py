@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from fairseq_fsic.data.entries import Entry, file_key
-from fairseq_fsic.data.words import clean
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.collect import place
 from fairseq_fsic.readers.features import Precomputed, open_precomputed
 from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.values.entries import Entry, file_key
+from fairseq_fsic.values.words import clean
 
 
 def open_given(path: Path, options: ReadOptions, text: bool = False) -> Precomputed:
@@ -20,10 +20,6 @@ def open_given(path: Path, options: ReadOptions, text: bool = False) -> Precompu
     return open_precomputed(
         path, lambda keys: [spell(key) for key in options.open(keys).lines if key.strip()]
     )
-
-
-def is_data_set(path: Path | None) -> bool:
-    return path is not None and (path / "dataset.json").exists()
 
 
 def earlier_images(data: PreparedData) -> Precomputed:

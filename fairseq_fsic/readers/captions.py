@@ -3,38 +3,45 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.data.entries import SPLITS, Entry, file_key
-from fairseq_fsic.data.words import clean
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.readers.cells import captions_in
-from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.folders import is_image_name, list_files, list_images
+from fairseq_fsic.files.atomic import write_bytes
+from fairseq_fsic.readers.cells import captions_in, names_in
+from fairseq_fsic.readers.columns import no_columns
+from fairseq_fsic.readers.findings import DRAFTS, Findings
+from fairseq_fsic.readers.folders import images_among, is_image_name, list_files, list_images
 from fairseq_fsic.readers.json_files import read_json_rows
+from fairseq_fsic.readers.matching import Finder
+from fairseq_fsic.readers.memory import Given, InMemory, memory_rows
 from fairseq_fsic.readers.parquet import is_parquet, read_parquet
-from fairseq_fsic.readers.rows import ReadOptions, Row, no_columns
-from fairseq_fsic.readers.sidecars import match_sidecars
+from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.readers.sidecars import sidecar_rows
 from fairseq_fsic.readers.tables import read_table
 from fairseq_fsic.readers.text import UserFile
 from fairseq_fsic.readers.token_files import is_token_file, read_token_file
 from fairseq_fsic.readers.workbooks import is_workbook, read_workbook
-from fairseq_fsic.storage.atomic import write_bytes
+from fairseq_fsic.values.entries import SPLITS, Entry, file_key
+from fairseq_fsic.values.words import tidy
 
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image folder
 
 
-def read_captions(path: Path, options: ReadOptions, findings: Findings) -> list[Entry]:
+def read_captions(path: Given, options: ReadOptions, findings: Findings) -> list[Entry]:
     """One entry for each image, in the file's order."""
-    rows = (
-        _folder_rows(path, options, findings)
-        if path.is_dir()
-        else _file_rows(path, options, findings)
-    )
+    if isinstance(path, InMemory):
+        rows: Iterable[Row] = memory_rows(path, options, findings)
+    else:
+        rows = (_folder_rows if path.is_dir() else _file_rows)(path, options, findings)
+    return as_entries(rows, options, findings)
+
+
+def as_entries(rows: Iterable[Row], options: ReadOptions, findings: Findings) -> list[Entry]:
     entries: dict[object, Entry] = {}
     for row in rows:
-        captions, split = captions_of(row, findings), split_of(row)
-        for image in row.image if isinstance(row.image, list) and row.image else [row.image]:
+        captions, split = captions_of(row, options, findings), split_of(row)
+        for image in names_in(row.image):
             name, file = (
                 _unpacked(image, options) if isinstance(image, dict | bytes) else (image, None)
             )
@@ -48,6 +55,7 @@ def read_captions(path: Path, options: ReadOptions, findings: Findings) -> list[
             if split != entry.split:
                 raise InputError(f"{row.where}: {key} is in two splits, {entry.split} and {split}")
             entry.captions += captions
+            entry.context = (row.context or {}) | entry.context
     return list(entries.values())
 
 
@@ -58,7 +66,7 @@ def structured_rows(
     if is_workbook(file):
         return read_workbook(file, options, findings)
     if is_parquet(file):
-        return read_parquet(file, options)
+        return read_parquet(file, options, findings)
     if not file.text.strip():
         raise InputError(f"{file.path}: the file is empty")
     if file.is_json:
@@ -68,13 +76,15 @@ def structured_rows(
     return read_table(file, options, findings)
 
 
-def captions_of(row: Row, findings: Findings) -> list[str]:
+def captions_of(row: Row, options: ReadOptions, findings: Findings) -> list[str]:
     if row.flagged:
         findings.add("captions flagged as precanned or rejected, left out", row.where)
         return []
-    captions = list(captions_in(row.captions, row.where, findings))
-    if isinstance(row.draft, str) and clean(row.draft) in captions:
-        findings.add("drafts from `fsic suggest` that nobody changed, kept", row.where)
+    captions = list(captions_in(row.captions, row.where, findings, row.literal))
+    draft = tidy(row.draft) if isinstance(row.draft, str) else None
+    if draft in captions and not (row.accepted or options.accept_drafts):
+        findings.add(DRAFTS, row.where)
+        captions.remove(draft)
     return captions
 
 
@@ -104,21 +114,20 @@ def _folder_rows(folder: Path, options: ReadOptions, findings: Findings) -> Iter
         split = _split_in([*inner.parent.parts, re.split(r"[-_.]", table.name)[0]])
 
         def within(image: object, parent: Path = inner.parent) -> object:
-            if isinstance(image, list):
-                return list(map(within, image))
+            if len(names := names_in(image)) > 1 or names[0] is not image:
+                return list(map(within, names))
             named = isinstance(image, str) and image.strip() and parent.parts
             return f"{parent.as_posix()}/{file_key(str(image))}" if named else image
 
-        for row in _file_rows(table, options, findings):
+        beside = replace(options, find=Finder([table.parent]).file_of)
+        for row in _file_rows(table, beside, findings):
             yield row._replace(image=within(row.image), split=row.split or split)
     covered = {table.parent for table in tables}
     rest = [file for file in files if covered.isdisjoint(file.parents)]
-    images = [file for file in rest if is_image_name(file.name)] if tables else list_images(folder)
-    sidecars = match_sidecars(images, rest if images else (), findings)
-    for image in images:
-        lines = [line for text in sidecars[image] for line in options.open(text).lines]
-        inner = image.relative_to(folder)
-        yield Row(str(image), inner.as_posix(), lines, _split_in(inner.parent.parts))
+    images = images_among(rest, findings) if tables else list_images(folder, findings)
+    for row in sidecar_rows(images, rest if images else [], options, findings):
+        inner = row.image.relative_to(folder)
+        yield row._replace(image=inner.as_posix(), split=_split_in(inner.parent.parts))
 
 
 def _split_in(names: Iterable[str]) -> str | None:

@@ -1,28 +1,38 @@
 """Captions without images: plain lines, or those of any format with captions."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.captions import captions_of, split_of, structured_rows
 from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.memory import Given, InMemory, memory_rows
 from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.values.entries import file_key
 
 
 def read_corpus(
-    path: Path, options: ReadOptions | str, findings: Findings | None = None
+    path: Given, options: ReadOptions, findings: Findings, held_out: Collection[str] = ()
 ) -> list[str]:
-    """`options` may be just an encoding."""
-    options = replace(ReadOptions(options) if isinstance(options, str) else options, text_only=True)
-    file, findings, captions = options.open(path), findings or Findings(), []
-    rows = structured_rows(file, options, findings)
-    if rows is None:
-        rows = (Row(f"{path}, line {n}", None, [line]) for n, line in enumerate(file.lines, 1))
-    for row in rows:
+    """Without the captions of validation and test images, whose names are `held_out`."""
+    options = replace(options, text_only=True)
+    captions = []
+    for row in _rows(path, options, findings):
         if (split := split_of(row)) in ("valid", "test") and row.captions:
             findings.add(f"{split} captions in the corpus, left out", row.where)
+        elif isinstance(row.image, str) and file_key(row.image) in held_out:
+            findings.add("captions of validation or test images in the corpus, left out", row.where)
         else:
-            captions += captions_of(row, findings)
+            captions += captions_of(row, options, findings)
     if not captions:
-        raise InputError("; ".join([f"{path}: the file has no captions", *findings.summary()]))
+        raise InputError("; ".join([f"{path}: has no captions", *findings.summary()]))
     return captions
+
+
+def _rows(path: Given, options: ReadOptions, findings: Findings) -> Iterable[Row]:
+    if isinstance(path, InMemory):
+        return memory_rows(path, options, findings)
+    file = options.open(path)
+    if (rows := structured_rows(file, options, findings)) is not None:
+        return rows
+    return (Row(f"{path}, line {n}", None, [line]) for n, line in enumerate(file.lines, 1))

@@ -3,11 +3,17 @@
 from collections import defaultdict
 
 SHOWN = 5
+DRAFTS = "drafts that nobody changed or accepted, left out (--accept-drafts)"
 
 
 class Findings:
     def __init__(self) -> None:
         self.items: dict[str, list[str]] = defaultdict(list)
+        self.remarks: dict[str, list[str]] = defaultdict(list)
+
+    def remark(self, kind: str, item: str) -> None:
+        """Something that users should know, though nothing is wrong: `--strict` lets it pass."""
+        self.remarks[kind].append(item)
 
     def add(self, kind: str, item: str) -> None:
         """`kind` says what is wrong and what was done about it; `item` says where."""
@@ -15,7 +21,7 @@ class Findings:
 
     def summary(self) -> list[str]:
         lines = []
-        for kind, items in self.items.items():
+        for kind, items in (self.items | self.remarks).items():
             more = f"; and {len(items) - SHOWN} more" if len(items) > SHOWN else ""
             lines.append(f"{kind} ({len(items)}): {'; '.join(items[:SHOWN])}{more}")
         return lines

@@ -1,6 +1,7 @@
 """The one image loader, for training and for captioning."""
 
 import hashlib
+import io
 import math
 import threading
 import warnings
@@ -8,31 +9,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from fairseq_fsic.encoders.identity import Preprocessing
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.readers.folders import ARCHIVES
+from fairseq_fsic.readers.deep_images import decode_deep, eight_bits, is_deep, levels
+from fairseq_fsic.readers.folders import ARCHIVES, RAW
+from fairseq_fsic.values.identity import Preprocessing
 
-Picture = str | Path | Image.Image
-MAX_PIXELS = 80_000_000
+Picture = str | Path | bytes | Image.Image
+MAX_PIXELS = 80_000_000  # as decoded: a JPEG is decoded at down to an eighth of its side
+MAX_JPEG_PIXELS = 400_000_000
 LARGE = 8_000_000  # pixels; threads take turns with such images, which keeps memory flat
+MOST_SIDE = 2000  # that a caller can ask a large JPEG to keep
+_ORIENTATION = ExifTags.Base.Orientation
 _TURN = threading.Lock()
 _TO_UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # by EXIF's number
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # our limit is lower
+# Pillow refuses twice this number as it opens a file. Our own limits follow.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(
+    Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2
+)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about damaged EXIF blocks
 with suppress(ImportError):  # the light install may lack it
-    import_module("pillow_heif").register_heif_opener()
+    import_module("pi_heif").register_heif_opener()
 
 
 def load_image(source: Picture, side: int) -> Image.Image:
     """Upright RGB. `side` is what the caller will shrink it to, so a large image comes smaller."""
     if isinstance(source, Image.Image):
         return _plain(source, side)
-    with _opened(Path(source), 3 * side // 2) as image:
+    with _opened(source if isinstance(source, bytes) else Path(source), 3 * side // 2) as image:
         return _plain(image, side)
 
 
@@ -48,67 +58,88 @@ def as_square(image: Image.Image, steps: Preprocessing) -> np.ndarray:
     )
 
 
-def check_image(path: Path) -> str:
-    """Decode the file as cheaply as possible, and return a digest of its bytes."""
-    with _opened(path, 1):
-        return file_digest(path)
-
-
 def file_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
 
 
 @contextmanager
-def _opened(path: Path, side: int) -> Iterator[Image.Image]:
-    """Decoded; a JPEG at the smallest scale that leaves it `side` pixels each way."""
-    too_large = InputError(f"{path}: more than {MAX_PIXELS:,} pixels")
+def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
+    name, suffix = (source, source.suffix.lower()) if isinstance(source, Path) else ("bytes", "")
+    if suffix in RAW:  # some would open as a TIFF, and give their tiny preview
+        raise InputError(f"{name}: a camera's raw file. Export it as a JPEG")
     try:
-        with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            image.draft(None, (side, side))
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            image = _open(file, side)
             with _TURN if image.width * image.height > LARGE else nullcontext():
-                image.load()
-                yield image
+                yield _loaded(image, file, side)
                 image.close()
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        limits = f"{MAX_PIXELS:,} pixels, or {MAX_JPEG_PIXELS:,} in a JPEG"
+        raise InputError(f"{name}: more than {limits}") from None
     except UnidentifiedImageError:
-        advice = ". Unpack the archive, and give its folder" * (path.suffix.lower() in ARCHIVES)
-        raise InputError(f"{path}: not an image that Pillow can read{advice}") from None
+        advice = ". Unpack the archive, and give its folder" * (suffix in ARCHIVES)
+        raise InputError(f"{name}: not an image that Pillow can read{advice}") from None
     except Exception as error:  # on a damaged file, Pillow's decoders raise all kinds
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _open(file: BinaryIO, side: int) -> Image.Image:
+    """A JPEG at the smallest scale that leaves it `side` pixels each way."""
+    start = file.read(32).ljust(32)
+    try:
+        image = Image.open(file)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if deep := decode_deep(file.read(), MAX_PIXELS):
+            return deep
+        raise
+    if image.width * image.height > MAX_JPEG_PIXELS:
+        raise Image.DecompressionBombError
+    image.draft(None, (min(side, MOST_SIDE),) * 2)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if is_deep(image, start):
+        file.seek(0)
+        deep = decode_deep(file.read(), MAX_PIXELS)
+        assert deep
+        deep.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+        return deep
+    return image
+
+
+def _loaded(image: Image.Image, file: BinaryIO, side: int) -> Image.Image:
+    try:
+        image.load()
+        return image
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        # Some phones leave out a panorama's end marker. If pixels are missing too, they turn grey.
+        file.seek(0)
+        whole = _open(io.BytesIO(file.read() + b"\xff\xd9"), side)
+        if whole.convert("RGB").getpixel((whole.width - 1, whole.height - 1)) == (128,) * 3:
+            raise
+        return whole
 
 
 def _plain(image: Image.Image, side: int) -> Image.Image:
     turn = None
     with suppress(Exception):  # a damaged EXIF block says nothing against the pixels
-        turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    white = _white(image)
+        turn = _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))
+    ends = levels(np.asarray(image)) if image.mode.startswith(("I", "F")) else None
     factor = max(1, min(image.size) // (4 * side)) if image.width * image.height > LARGE else 1
     plain = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
     for top in range(0, image.height, 256 * factor):  # in strips, as each step makes a copy
         strip = image.crop((0, top, image.width, min(top + 256 * factor, image.height)))
-        plain.paste(_to_rgb(strip, white).reduce(factor), (0, top // factor))
+        plain.paste(_to_rgb(strip, ends).reduce(factor), (0, top // factor))
     return plain if turn is None else plain.transpose(turn)
 
 
-def _white(image: Image.Image) -> float | None:
-    """For more than 8 bits, which Pillow would clip. Cameras store 10, 12 or 14 of them in 16."""
-    if not image.mode.startswith(("I", "F")):
-        return None
-    values = np.asarray(image)
-    brightest = float(values.max(initial=0, where=np.isfinite(values)))
-    scales = [1.0] if image.mode == "F" else [2.0**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    return next((scale for scale in scales if scale >= brightest), brightest)
-
-
-def _to_rgb(image: Image.Image, white: float | None) -> Image.Image:
-    if white:
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32)).clip(0, white)
-        image = Image.fromarray((values * 255 / white).round())
+def _to_rgb(image: Image.Image, ends: tuple[float, float] | None) -> Image.Image:
+    if ends:  # Pillow would clip more than 8 bits
+        image = Image.fromarray(eight_bits(np.asarray(image), *ends))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))

@@ -1,30 +1,41 @@
 """Captions in JSON: records, COCO's and Karpathy's layouts, maps, and lists under a key."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
-from fairseq_fsic.data.entries import SPLITS
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.columns import FLAGS, SAMPLE, Columns, find_columns, is_header, no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
-from fairseq_fsic.readers.rows import FLAGS, ReadOptions, Row, find_columns, no_columns
+from fairseq_fsic.readers.records import flattened
+from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
+from fairseq_fsic.values.entries import SPLITS
 
 
 def read_json_rows(file: UserFile, options: ReadOptions, findings: Findings) -> Iterable[Row]:
     values, where = file.json_values(), str(file.path)
     if len(values) == 1:
         return _rows(where, values[0], options, findings)
-    return record_rows(where, values, options)
+    return record_rows(where, values, options, findings)
 
 
-def record_rows(source: str, records: Iterable[Any], options: ReadOptions) -> Iterator[Row]:
-    for number, record in enumerate(records, 1):
-        where = f"{source}, record {number}"
+def record_rows(
+    source: str, records: Iterable[Any], options: ReadOptions, findings: Findings
+) -> Iterator[Row]:
+    places = ((f"{source}, record {n}", record) for n, record in enumerate(records, 1))
+    rest = ((where, flattened(record, where, findings)) for where, record in places)
+    first = list(islice(rest, SAMPLE))
+    known: dict[tuple[str, ...], Columns | None] = {}  # records may differ in their keys
+    for where, record in chain(first, rest):
         if isinstance(record, dict):
-            cells = list(record.values())
-            if columns := find_columns(list(record), options, where, cells):
-                yield columns.row(where, cells)
+            if (keys := tuple(record)) not in known:
+                alike = [one for _, one in first if isinstance(one, dict) and tuple(one) == keys]
+                rows = [list(one.values()) for one in alike or [record]]
+                known[keys] = find_columns(keys, options, where, rows)
+            if columns := known[keys]:
+                yield columns.row(where, list(record.values()))
                 continue
         elif isinstance(record, list) and record[1:] and is_image_name(str(record[0])):
             yield Row(where, record[0], record[1:])
@@ -37,11 +48,13 @@ def record_rows(source: str, records: Iterable[Any], options: ReadOptions) -> It
 
 def _rows(where: str, value: Any, options: ReadOptions, findings: Findings) -> Iterable[Row]:
     if not isinstance(value, dict):
-        return record_rows(where, value if isinstance(value, list) else [value], options)
+        return record_rows(where, value if isinstance(value, list) else [value], options, findings)
+    if flattened(value, where, Findings()) is not value:
+        return record_rows(where, [value], options, findings)
     if _is_records(images := value.get("images", [])) and (
         "annotations" in value
         or "sentences" in images[0]
-        or not find_columns(list(images[0]), options, where)
+        or not is_header(list(images[0]), options)
     ):
         return _standard(where, value, findings)
     parts = {key: part for key, part in value.items() if part and isinstance(part, list | dict)}
@@ -57,10 +70,10 @@ def _rows(where: str, value: Any, options: ReadOptions, findings: Findings) -> I
         if inner[1:]:
             raise InputError(f"{where}: {inner[0]!r} and {inner[1]!r} both hold captions. Keep one")
         return _rows(f"{where}, {inner[0]}", parts[inner[0]], options, findings)
-    if find_columns(list(value), options, where):
-        return record_rows(where, _by_column(value), options)
+    if is_header(list(value), options, [list(value.values())]):
+        return record_rows(where, _by_column(value), options, findings)
     if len(parts) == 1 and _is_records(records := next(iter(parts.values()))):
-        return record_rows(where, records, options)  # it says what they lack
+        return record_rows(where, records, options, findings)  # its error names what they lack
     return _mapped(where, value, options)
 
 
@@ -70,7 +83,8 @@ def _is_records(value: Any) -> bool:
 
 def _holds_captions(part: Any, options: ReadOptions, where: str) -> bool:
     if _is_records(part):
-        return bool(find_columns(list(part[0]), options, where, list(part[0].values())))
+        first = flattened(part[0], where, Findings())
+        return is_header(list(first), options, [list(first.values())])
     return isinstance(part, dict) and any(is_image_name(k) or k.lower() in SPLITS for k in part)
 
 
@@ -87,8 +101,8 @@ def _mapped(source: str, value: dict[str, Any], options: ReadOptions) -> Iterato
         where = f"{source}, key {name!r}"
         if isinstance(found, dict):
             cells = [*found.values(), name]
-            own = find_columns(list(found), options, where, cells)
-            if not (columns := own or find_columns([*found, "image"], options, where)):
+            own = find_columns(list(found), options, where, [cells])
+            if not (columns := own or find_columns([*found, "image"], options, where, [cells])):
                 raise no_columns(where, str(found), options)
             yield columns.row(where, cells)
         else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.json_files import record_rows
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
@@ -13,8 +14,8 @@ def is_parquet(file: UserFile) -> bool:
     return file.content.startswith(b"PAR1\x15")
 
 
-def read_parquet(file: UserFile, options: ReadOptions) -> Iterator[Row]:
-    return record_rows(str(file.path), _records(file), options)
+def read_parquet(file: UserFile, options: ReadOptions, findings: Findings) -> Iterator[Row]:
+    return record_rows(str(file.path), _records(file), options, findings)
 
 
 def _records(file: UserFile) -> Iterator[dict[str, Any]]:

@@ -1,31 +1,147 @@
-"""A text file beside each image, with a caption on each line."""
+"""Captions that lie beside their images in text, JSON or XMP files, or else inside them."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
 
-from fairseq_fsic.data.entries import file_key
-from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.outputs import Ledger
+from fairseq_fsic.readers.columns import find_columns
+from fairseq_fsic.readers.findings import DRAFTS, Findings
+from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.values.entries import file_key
 
-SUFFIXES = (".txt", ".caption", ".captions")
+TEXT = (".txt", ".caption", ".captions")
+_TAKEOUT = re.compile(r"\.supp[\w-]*$")  # Google cuts ".supplemental-metadata" anywhere
+_STRUCTURE = re.compile(r"^\s*([-*•]\s|#+\s|\*\*)|:\**\s*$", re.MULTILINE)
+_SENTENCE_END = re.compile(r"[.!?][\"')]*(\s+(?=[^\sa-z])|\s*$)|[。！？]")
+_LONG_LINE = 160  # characters
 
 
 def match_sidecars(
-    images: list[Path], files: Iterable[Path], findings: Findings
+    images: list[Path], files: Iterable[Path], suffixes: tuple[str, ...] = TEXT
 ) -> dict[Path, list[Path]]:
-    """For x.png, those of `files` that are called x.txt, x.png.txt or x.caption."""
-    exact, loose, found = defaultdict(list), defaultdict(list), defaultdict(list)
+    """For each file with one of these suffixes, its images: x.txt and x.png.txt are x.png's."""
+    exact, loose = defaultdict(list), defaultdict(list)
     for image in images:
         for name in (image.name, image.stem):
             exact[image.parent, file_key(name)].append(image)
             loose[image.parent, file_key(name).casefold()].append(image)
-    for text in (file for file in files if file.suffix.lower() in SUFFIXES):
-        name = file_key(text.stem)
-        owners = exact[text.parent, name] or loose[text.parent, name.casefold()]
-        if not owners:
-            findings.add("captions without an image, left out", str(text))
-        elif owners[1:]:
-            findings.add("sidecars that fit several images, given to each", str(text))
-        for image in owners:
-            found[image].append(text)
+    owners = {}
+    for file in (file for file in files if file.suffix.lower() in suffixes):
+        name = file_key(_TAKEOUT.sub("", file.stem))
+        owners[file] = exact[file.parent, name] or loose[file.parent, name.casefold()]
+    return owners
+
+
+def sidecar_rows(
+    images: list[Path], files: list[Path], options: ReadOptions, findings: Findings
+) -> Iterator[Row]:
+    """A row for each image, which is named by its whole path."""
+    texts = _sidecars(images, files, TEXT, findings)
+    rows = dict(_text_rows(texts, options, findings))
+    bare = [image for image in images if image not in rows]
+    for image, found in _sidecars(bare, files, (".json",), findings).items():
+        rows[image] = Row(str(found[0]), image, [_json_captions(one, options) for one in found])
+    # Where sidecars hold the captions, those inside the other images are some agency's or camera's.
+    if not any(any(row.captions) for row in rows.values()):
+        rows |= dict(_embedded_rows(images, files, options, findings))
+    return (rows.get(image, Row(str(image), image, [])) for image in images)
+
+
+def _sidecars(
+    images: list[Path], files: list[Path], suffixes: tuple[str, ...], findings: Findings
+) -> dict[Path, list[Path]]:
+    from fairseq_fsic.readers.copies import same_picture
+
+    found, matched = defaultdict(list), match_sidecars(images, files, suffixes)
+    served = {owners[0] for owners in matched.values() if len(owners) == 1}
+    for file, owners in matched.items():
+        owners = [image for image in owners if len(owners) == 1 or image not in served] or owners
+        if not owners and suffixes == TEXT:
+            findings.add("captions without an image, left out", str(file))
+        elif all(same_picture(owners[0], other) for other in owners[1:]):
+            for image in owners:
+                found[image].append(file)
+        else:
+            names = " or ".join(image.name + file.suffix for image in owners)
+            raise InputError(f"{file}: could be for several images. Call it {names}")
     return found
+
+
+def _text_rows(
+    sidecars: dict[Path, list[Path]], options: ReadOptions, findings: Findings
+) -> Iterator[tuple[Path, Row]]:
+    ledger, texts = Ledger(), {}
+    for file in dict.fromkeys(file for files in sidecars.values() for file in files):
+        if ledger.is_ours(file) and not options.accept_drafts:
+            findings.add(DRAFTS, str(file))
+        else:
+            texts[file] = options.open(file).text.strip()
+    whole = options.sidecars == "whole" or (
+        options.sidecars == "auto" and _are_whole(texts, findings)
+    )
+    for image, files in sidecars.items():
+        own = [texts[file] for file in files if file in texts]
+        captions = own if whole else [line for text in own for line in text.split("\n")]
+        yield image, Row(str(files[0]), image, captions)
+
+
+def _are_whole(texts: dict[Path, str], findings: Findings) -> bool:
+    """Is each file one caption? One tool wrote them all, so they are judged together."""
+    layouts = {file: _layout(text) for file, text in texts.items() if "\n" in text}
+    counts, others = Counter(layouts.values()), [f for f in layouts if layouts[f] != "lines"]
+    if counts["whole"] > counts["lines"]:
+        for file in layouts:
+            findings.remark("sidecars of several paragraphs, each kept as one caption", str(file))
+        return True
+    if 4 * len(others) > len(layouts):
+        raise InputError(
+            f"{others[0]}: could be one caption, or a caption on each line. Say which with "
+            "--sidecars whole or --sidecars lines"
+        )
+    for file in others:
+        findings.add("sidecars that may be one caption, read by line (--sidecars)", str(file))
+    return False
+
+
+def _layout(text: str) -> str:
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    sentences, gaps = [len(_SENTENCE_END.findall(line)) for line in lines], "\n\n" in text
+    wrapped = not text[0].islower() and any(
+        len(line) > 40 and not _SENTENCE_END.match(line[-1]) and after[0].islower()
+        for line, after in pairwise(lines)
+    )
+    if _STRUCTURE.search(text) or (wrapped and sentences[-1]) or (gaps and max(sentences) > 1):
+        return "whole"
+    long = any(n > 1 and len(line) > _LONG_LINE for n, line in zip(sentences, lines, strict=True))
+    return "unclear" if long or (gaps and any(sentences)) else "lines"
+
+
+def _json_captions(path: Path, options: ReadOptions) -> list[Any]:
+    captions: list[Any] = []
+    for record in options.open(path).json_values():
+        where, table = str(path), replace(options, text_only=True)
+        if isinstance(record, dict) and (columns := find_columns(list(record), table, where)):
+            captions += filter(None, columns.row(where, list(record.values())).captions)
+    return captions
+
+
+def _embedded_rows(
+    images: list[Path], files: list[Path], options: ReadOptions, findings: Findings
+) -> Iterator[tuple[Path, Row]]:
+    from fairseq_fsic.readers.embedded import embedded_caption, xmp_caption
+
+    packets = _sidecars(images, files, (".xmp",), findings)
+    for image in images:
+        try:
+            texts = [xmp_caption(options.open(file).content) for file in packets.get(image, ())]
+        except ParseError as error:
+            raise InputError(f"{packets[image][0]}: not valid XMP: {error}") from error
+        text = next(filter(None, texts), "") or embedded_caption(image, options.encoding_of(image))
+        yield image, Row(str(image), image, [text], literal=True)

@@ -9,23 +9,26 @@ from itertools import islice
 from typing import NamedTuple
 
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.cells import names_a_file
+from fairseq_fsic.readers.columns import SAMPLE, Columns, find_columns, is_header, no_columns
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.folders import SUFFIXES, is_image_name
-from fairseq_fsic.readers.rows import Columns, ReadOptions, Row, find_columns
+from fairseq_fsic.readers.folders import SUFFIXES
+from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
 
 HEADER_WITHIN = 50  # lines
 ONE_COLUMN = "\x1f"  # a separator that no text has
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+csv.field_size_limit(2**30)  # we have limits of our own, with clearer messages
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 
 Line = tuple[str, list[str]]  # where it stands, and its cells
 
 
-class Layout(NamedTuple):
+class TableStart(NamedTuple):
     start: int  # the first line below the header
     header: list[str]
-    columns: Columns
+    columns: Columns | None = None  # unless the header and the rows are to tell
 
 
 def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list[Row] | None:
@@ -34,23 +37,39 @@ def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list
         delimiter: [_cells(line, delimiter) for line in file.lines[: HEADER_WITHIN + 1]]
         for delimiter in "\t|;," + ONE_COLUMN * options.text_only
     }
-    found = [(with_header(top, options, f"{file.path}, line"), d) for d, top in tops.items()]
+    found = [(with_header(top, options), d) for d, top in tops.items()]
     if not any(layout for layout, _ in found):
-        found = [(without_header(top, options), d) for d, top in tops.items()]
+        found = [
+            (without_header(top, options) or without_header(_records(file, d), options), d)
+            for d, top in tops.items()
+        ]
     layouts = [(layout, delimiter) for layout, delimiter in found if layout]
     if not layouts and options.text_only and file.path.suffix.lower() == ".csv":
-        layouts = [(Layout(0, ["caption"], Columns(None, [0], {})), ONE_COLUMN)]
+        layouts = [(TableStart(0, ["caption"], Columns.at(None, [0])), ONE_COLUMN)]
     if not layouts:
         return None
     layout, delimiter = min(layouts, key=lambda one: (one[0].start, -len(one[0].header)))
     lines = list(_split(file, layout.start, delimiter, findings))
+    columns = columns_of(layout, lines, options, f"{file.path}, line {layout.start}")
     if delimiter == "," and layout.start and ", " not in file.lines[layout.start - 1]:
-        _report_cut_captions(file, layout, findings)
-    return list(rows_of(lines, layout, findings))
+        cut = set(_cut_captions(file, layout, columns))
+        for where in (where for where, _ in lines if where in cut):
+            findings.add("captions that a bare comma may have cut, left out", where)
+        lines = [line for line in lines if line[0] not in cut]
+    return list(rows_of(lines, layout.header, columns, findings))
 
 
-def rows_of(lines: Iterable[Line], layout: Layout, findings: Findings) -> Iterator[Row]:
-    _, header, columns = layout
+def columns_of(layout: TableStart, lines: list[Line], options: ReadOptions, where: str) -> Columns:
+    padding = [""] * len(layout.header)
+    rows = [[*cells, *padding] for _, cells in lines[:: 1 + len(lines) // SAMPLE] if any(cells)]
+    if columns := layout.columns or find_columns(layout.header, options, where, rows):
+        return columns
+    raise no_columns(where, ", ".join(layout.header), options)
+
+
+def rows_of(
+    lines: Iterable[Line], header: list[str], columns: Columns, findings: Findings
+) -> Iterator[Row]:
     # Text under no heading right after a caption is its rest, cut off by a bare separator.
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     width = named if named - 1 in columns.captions else len(header)
@@ -65,24 +84,24 @@ def rows_of(lines: Iterable[Line], layout: Layout, findings: Findings) -> Iterat
             yield columns.row(where, [*map(_from_cell, cells), *[""] * len(header)])
 
 
-def with_header(top: list[list[str]], options: ReadOptions, where: str) -> Layout | None:
+def with_header(top: list[list[str]], options: ReadOptions) -> TableStart | None:
     for index, header in enumerate(top[:HEADER_WITHIN]):
         below = [cells for cells in top[index + 1 :] if any(cells)]
         if options.text_only and not _heads(header, top[:index], below):
             continue
-        if columns := find_columns(header, options, f"{where} {index + 1}", *below[:1]):
-            return Layout(index + 1, header, columns)
+        if is_header(header, options, below):
+            return TableStart(index + 1, header)
     return None
 
 
-def without_header(top: list[list[str]], options: ReadOptions) -> Layout | None:
+def without_header(top: list[list[str]], options: ReadOptions) -> TableStart | None:
     """Only if the cells leave no doubt: a column of file names or ids, and one of text."""
     rows = [cells for cells in top[:HEADER_WITHIN] if any(cells)]
     if not rows or min(map(len, rows)) < 2:
         return None
     width = min(Counter(map(len, rows)).most_common(1)[0][0], len(rows[0]))
     columns = list(zip(*(cells[:width] for cells in rows if len(cells) >= width), strict=True))
-    names = [i for i, cells in enumerate(columns) if all(map(_names_a_file, cells))]
+    names = [i for i, cells in enumerate(columns) if all(map(names_a_file, cells))]
     if not names and all(re.fullmatch(r"[!-~]*\d[!-~]*", cell) for cell in columns[0]):
         names = [0]
     texts = [
@@ -92,7 +111,7 @@ def without_header(top: list[list[str]], options: ReadOptions) -> Layout | None:
     ]
     if len(names) != 1 or len(texts) != 1:
         return None
-    return Layout(0, ["unnamed"] * width, Columns(names[0], texts, {}))
+    return TableStart(0, ["unnamed"] * width, Columns.at(names[0], texts))
 
 
 def format_table(rows: Iterable[Sequence[object]]) -> str:
@@ -109,8 +128,12 @@ def _from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _names_a_file(cell: str) -> bool:
-    return is_image_name(cell) or bool(re.fullmatch(r"https?://\S+", cell))
+def _records(file: UserFile, delimiter: str) -> list[list[str]]:
+    """The first rows, where a quoted cell may span several lines."""
+    lines = (f"{line}\n" for line in file.lines)
+    return list(
+        islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), HEADER_WITHIN)
+    )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -128,8 +151,10 @@ def _split(file: UserFile, start: int, delimiter: str, findings: Findings) -> It
     body = [line.rstrip(" ") + "\n" for line in islice(file.lines, start, None)]
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     # A stray quote and a later one enclose whole rows.
-    rows_inside = rf"({_SUFFIX})\s*{delimiter}|{delimiter}\S+({_SUFFIX})\n"
-    fused = re.compile(rows_inside if delimiter in ",;" else re.escape(delimiter), re.IGNORECASE)
+    bar = re.escape(delimiter)
+    rows_inside = rf"\n[^\s{bar}]+({_SUFFIX})\s*{bar}|{bar}\S+({_SUFFIX})\n|({_SUFFIX})\s*{bar}\S"
+    rows_inside += {"|": r"|\n\S+\s*\|", "\t": r"|\t"}.get(delimiter, "")
+    fused = re.compile(rows_inside, re.IGNORECASE)
     lines, number = [], start + 1
     try:
         for cells in reader:
@@ -151,12 +176,12 @@ def _split(file: UserFile, start: int, delimiter: str, findings: Findings) -> It
     yield from lines
 
 
-def _report_cut_captions(file: UserFile, layout: Layout, findings: Findings) -> None:
+def _cut_captions(file: UserFile, layout: TableStart, columns: Columns) -> Iterator[str]:
     """A space follows the comma in a sentence, but not the one that a program puts after a cell."""
-    followed = [i + 1 for i in layout.columns.captions if i + 1 < len(layout.header)]
+    followed = [i + 1 for i in columns.captions if i + 1 < len(layout.header)]
+    quoted = False  # the line begins inside a quoted cell
     for number, line in enumerate(file.lines, 1) if followed else ():
-        cells = next(csv.reader([line]), [])
-        if '"' not in line and any(re.match(r" \S", "".join(cells[i : i + 1])) for i in followed):
-            findings.add(
-                "captions that a bare comma may have cut, kept", f"{file.path}, line {number}"
-            )
+        cells = [] if quoted or '"' in line else line.split(",")
+        if any(re.match(r" \S", "".join(cells[i : i + 1])) for i in followed):
+            yield f"{file.path}, line {number}"
+        quoted ^= line.count('"') % 2 == 1

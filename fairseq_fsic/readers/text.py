@@ -14,11 +14,11 @@ from typing import Any
 from fairseq_fsic.errors import InputError
 
 MAX_BYTES = 2**31
-MAX_LINE = 10_000  # characters in a line of a table, a list or a corpus
+MAX_LINE = 200_000  # characters in a line of a table, a list or a corpus
 MAX_NESTING = 32  # levels of JSON
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # it begins as UTF-16's does
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's mark, which is the start of this one
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
@@ -51,9 +51,11 @@ class UserFile:
             raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
     def _within_limit(self, file: Any, size: int = 0) -> bytes:
-        if size > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise InputError(f"{self.path}: more than 2 GB. Split it into several files")
-        return content
+        content = io.BytesIO()  # in pieces, as `read(n)` sets aside all n bytes at once
+        while max(size, content.tell()) <= MAX_BYTES:
+            if not content.write(file.read(2**20)):
+                return content.getvalue()
+        raise InputError(f"{self.path}: more than 2 GB. Split it into several files")
 
     @cached_property
     def text(self) -> str:
@@ -122,10 +124,6 @@ class UserFile:
             if value != found[key]:
                 raise ValueError(f"the key {key!r} has two values. Put them in a list")
         return found
-
-
-def read_lines(path: Path, encoding: str = "utf-8") -> list[str]:
-    return UserFile(path, encoding).lines
 
 
 def _one_line_end(text: str) -> str:

@@ -3,6 +3,13 @@
 A YAML file has `flags`, and may change them under an architecture's name, and under
 `without-images` and `without-captions` (unpaired ones), `without-pairs` and `without-text`
 (embeddings). Under `stages` it may name the recipes of a `second-decoder` and of a `teacher`.
+Under `data` it says how it depends on the data:
+
+    stand-in      the recipe to take in its place, unless it is named, with no useful embeddings
+    pairs         the number of paired images that its schedule is for; it is always fitted to them
+    vocabulary    the kind that it was published with
+
+`continued` has the flags for a run that starts from a trained model.
 """
 
 from pathlib import Path
@@ -24,7 +31,7 @@ def recipe_flags(
     text: bool = True,
 ) -> Flags:
     """`name` is one of `NAMES`, or a YAML file of the user's own."""
-    recipe = _load(name)
+    recipe = _load(name, text)
     flags = recipe.get("flags", {})
     flags |= recipe.get(arch or flags.get("arch"), {})
     for kind, present in {
@@ -37,11 +44,18 @@ def recipe_flags(
     return flags
 
 
-def recipe_stages(name: str) -> dict[str, Any]:
-    return _load(name).get("stages", {})
+def recipe_section(name: str | None, section: str) -> dict[str, Any]:
+    return _load(name).get(section, {}) if name else {}
 
 
-def _load(name: str, within: tuple[str, ...] = ()) -> dict[str, Any]:
+def suited(name: str, text: bool) -> str:
+    """The recipe itself, or its stand-in if it needs text embeddings and there are none."""
+    return name if text else _load(name, own_only=True).get("data", {}).get("stand-in", name)
+
+
+def _load(
+    name: str, text: bool = True, within: tuple[str, ...] = (), own_only: bool = False
+) -> dict[str, Any]:
     import yaml
 
     path = FOLDER / f"{name}.yaml" if name in NAMES else Path(name)
@@ -49,7 +63,8 @@ def _load(name: str, within: tuple[str, ...] = ()) -> dict[str, Any]:
         raise InputError(f"there is no recipe {name!r}. Give a YAML file or {', '.join(NAMES)}")
     try:
         own = yaml.safe_load(path.read_bytes())
-        base = _load(own["extends"], (*within, name)) if "extends" in own else {}
+        inherits = "extends" in own and not own_only
+        base = _load(suited(own["extends"], text), text, (*within, name)) if inherits else {}
         sections = [key for key in own if key not in ("about", "extends")]
         return base | {key: base.get(key, {}) | own[key] for key in sections}
     except (yaml.YAMLError, TypeError) as error:

@@ -1,5 +1,7 @@
 about: Text embeddings as pseudo features, for an encoder with a text side.
 extends: fast
+data:
+  stand-in: fast
 flags:
   dropout: 0.2
   teacher-alpha: 0.99

@@ -10,7 +10,6 @@ flags:
   batch-size: 2
   unpaired-image-batch-size: 24
   unpaired-caption-batch-size: 72
-  max-caption-length: 32
   pseudo-features: predicted,predicted,borrowed
   borrow-neighbours: 8
   retrieved-neighbours: 32

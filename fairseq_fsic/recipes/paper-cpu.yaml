@@ -1,5 +1,7 @@
 about: The paper's algorithm, long enough to use the image, for about a thousand paired images.
 extends: paper
+data:
+  vocabulary:
 flags:
   width: 128
   dropout: 0.3

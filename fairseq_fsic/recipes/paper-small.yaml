@@ -1,5 +1,7 @@
 about: The paper's algorithm at a size for two CPU cores.
 extends: paper
+data:
+  vocabulary:
 flags:
   width: 256
   teacher-alpha: 0.97

@@ -1,4 +1,6 @@
 about: The paper's settings as its released code has them. It takes days on a CPU.
+data:
+  vocabulary: words
 flags:
   arch: fsic_nic
   width: 512

@@ -1,4 +1,6 @@
 about: LoRA on a pretrained vision-language model, for few pairs and no corpus.
+data:
+  pairs: 60
 flags:
   arch: fsic_pretrained
   ensemble-size: 1
@@ -30,6 +32,9 @@ flags:
   rerank: retrieved
   rerank-neighbours: 32
   rerank-consensus: 0.5
+continued:  # validating on more would take longer than the training
+  lr: 0.0005
+  max-valid-images: 30
 without-captions:
   rerank: candidates
 without-pairs:

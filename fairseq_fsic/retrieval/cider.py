@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.symbols import PAD
+from fairseq_fsic.values.symbols import PAD
 
 ORDERS = 4
 LENGTH_SIGMA = 6.0
@@ -38,7 +38,7 @@ def inverse_frequencies(tokens: Tensor) -> Tensor:
     return (len(tokens) / counts.clamp_min(1)).log()
 
 
-class _Bag(NamedTuple):
+class Bag(NamedTuple):
     hashes: Tensor  # [B, K, 4, T]
     weights: Tensor  # [B, K, 4, T] squared inverse frequencies, 0 where there is no n-gram
     occurrence: Tensor  # [B, K, 4, T] 1 at an n-gram's first position, 2 at its second...
@@ -46,12 +46,14 @@ class _Bag(NamedTuple):
     lengths: Tensor  # [B, K]
 
 
-def _bag(tokens: Tensor, table: Tensor) -> _Bag:
+def bag_of(tokens: Tensor, table: Tensor) -> Bag:
     hashes = ngrams(tokens)
     weights = table[hashes % BUCKETS].float().square() * hashes.ge(0)
-    same = hashes[..., None] == hashes[..., None, :]
-    norms = (weights * same.sum(-1)).sum(-1).sqrt().clamp_min(1e-9)
-    return _Bag(hashes, weights, same.tril().sum(-1), norms, hashes[:, :, 0].ge(0).sum(-1))
+    # By sorting, as comparing all positions with each other is too much for a page of text.
+    ordered, order = hashes.sort(stable=True)
+    first, end = (torch.searchsorted(ordered, hashes, right=right) for right in (False, True))
+    norms = (weights * (end - first)).sum(-1).sqrt().clamp_min(1e-9)
+    return Bag(hashes, weights, order.argsort() - first + 1, norms, hashes[:, :, 0].ge(0).sum(-1))
 
 
 def _counts(wanted: Tensor, among: Tensor) -> Tensor:
@@ -68,7 +70,7 @@ def _counts(wanted: Tensor, among: Tensor) -> Tensor:
 
 def pairwise_cider(candidates: Tensor, references: Tensor, table: Tensor) -> Tensor:
     """CIDEr-D of each candidate [B, K, T] against each reference [B, R, T'] alone: [B, K, R]."""
-    ours, theirs = _bag(candidates, table), _bag(references, table)
+    ours, theirs = bag_of(candidates, table), bag_of(references, table)
     counts = _counts(ours.hashes.transpose(1, 2).flatten(2), theirs.hashes.transpose(1, 2))
     counts = counts.unflatten(2, candidates.shape[1:])  # [B, 4, K, T, R]
     clipped = counts * (ours.occurrence.transpose(1, 2)[..., None] <= counts)

@@ -5,33 +5,30 @@ how near it comes to the training captions. Nearness to the images themselves mi
 an encoder puts what it knows little about near the middle of everything.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.retrieval.memory import Measured
+from fairseq_fsic.retrieval.pooled import groups_of
 from fairseq_fsic.retrieval.space import unit
 
 LEAST_IMAGES, MOST_IMAGES, MOST_CAPTIONS = 30, 4000, 4000
-MOST_AXES, NEAREST, FOLDS = 256, 8, 5
+MOST_AXES, FOLDS = 256, 5
+NEAREST, NEAREST_TOPICS = 8, 2
 FALSE_ALARMS = 0.02
 
 
-class Familiarity(FullPrecision):
+class Familiarity(Measured):
     """An image is unfamiliar if its cues are weaker than those of nearly all training images."""
 
     mean: Tensor  # [D]
     axes: Tensor  # [D, r]
-    captions: Tensor  # [N, D], none without text embeddings
+    topics: Tensor  # [G, D] means of similar captions' embeddings; none without those
+    captions: Tensor  # [N, D] single captions' embeddings, which models of format 2 have instead
     weights: Tensor  # of the cues
     least: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        for name in ("mean", "axes", "captions", "weights", "least"):
-            self.register_buffer(name, torch.zeros(0))
+    BUFFERS = ("mean", "axes", "topics", "captions", "weights", "least")
 
     def fit(self, images: Images, text: Tensor | None = None) -> None:
         if len(images.features) < LEAST_IMAGES:
@@ -39,7 +36,8 @@ class Familiarity(FullPrecision):
         vectors = unit(images.select(_at_most(MOST_IMAGES, images.features)).pooled())
         if text is not None:
             text = unit(text[_at_most(MOST_CAPTIONS, text)])
-            self.captions = unit(text - text.mean(0)).half()
+            distinct = unit(text - text.mean(0)).unique(dim=0)
+            self.topics = groups_of(distinct, torch.arange(len(distinct)))[0].half()
         # Each image is judged as a new one will be: by axes that were found without it.
         fold, held_out = torch.arange(len(vectors)) % FOLDS, []
         for number in range(FOLDS):
@@ -53,7 +51,7 @@ class Familiarity(FullPrecision):
         """None where too few images were seen to tell."""
         if not len(self.mean):
             return [None] * len(images.features)
-        vectors = unit(images.pooled()[:, : len(self.mean)])
+        vectors = unit(images.pooled())
         return (self._cues(vectors) @ self.weights < self.least).tolist()
 
     def _find_axes(self, vectors: Tensor) -> None:
@@ -67,19 +65,11 @@ class Familiarity(FullPrecision):
 
     def _cues(self, vectors: Tensor) -> Tensor:
         cues = [(unit(vectors - self.mean) @ self.axes).norm(dim=1)]
-        if len(self.captions):
-            cosines = vectors @ self.captions.to(vectors.dtype).T
-            cues.append(cosines.topk(min(NEAREST, len(self.captions))).values.mean(1))
+        for texts, count in ((self.topics, NEAREST_TOPICS), (self.captions, NEAREST)):
+            if len(texts):
+                cosines = vectors @ texts.to(vectors.dtype).T
+                cues.append(cosines.topk(min(count, len(texts))).values.mean(1))
         return torch.stack(cues, 1)
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in [name for name in state if name.startswith(prefix)]:
-            if name.removeprefix(prefix) not in self._buffers:  # another way to tell
-                del state[name]
-        for name, tensor in self._buffers.items():  # a model of format 1 has none
-            assert tensor is not None
-            setattr(self, name, state.setdefault(prefix + name, tensor).to(tensor.device))
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def _at_most(count: int, rows: Tensor) -> slice:

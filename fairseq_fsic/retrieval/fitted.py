@@ -18,7 +18,7 @@ from fairseq_fsic.retrieval.space import FeatureSpace
 log = logging.getLogger(__name__)
 
 LEAST_COSINE, MOST_COSINE = 0.1, 0.9  # a handful of pairs can measure anything
-USUAL_COSINE = 0.45  # without pairs to measure it on
+USUAL_COSINE = 0.45  # between a caption and its image, where no pairs can measure it
 NO_TEXT = (
     "this data set has no text embeddings. Prepare it with an image-text --encoder that "
     "understands its captions, or train with --recipe fast"
@@ -91,11 +91,11 @@ class FittedParts:
     def _memory_by(self, embedder: Embedder) -> CaptionMemory:
         if embedder in self._memories:
             return self._memories[embedder]
-        _, tokens, text, *_ = self.sample
+        _, tokens, text, owners, scored_as = self.sample
         memory = self._memories[embedder] = CaptionMemory()
         parts = (slice(start, start + AT_ONCE) for start in range(0, len(tokens), AT_ONCE))
         keys = [embedder.coordinates(tokens[p], None if text is None else text[p]) for p in parts]
-        memory.fill(tokens, torch.cat(keys), embedder.basis, self.sample.scored_as)
+        memory.fill(tokens, torch.cat(keys), embedder.basis, scored_as, owners)
         return memory
 
     def _fit_embedder(self, kind: str) -> Embedder:

@@ -15,22 +15,12 @@ from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Images, pack_beams
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.search import search
-from fairseq_fsic.core.terms.images import PseudoCaptions, UnpairedImages
+from fairseq_fsic.core.terms.images import UnpairedImages
 from fairseq_fsic.core.terms.term import Step, total
-from fairseq_fsic.retrieval.memory import CaptionMemory
-
-BY_REWARD = ("agreement", "advantage")  # of --confidence
-REWARD_TEMPERATURE = 0.2  # on CIDEr's own scale, where 1 is a good caption
 
 
 class RewardedImages(UnpairedImages):
-    """The paper's term, with two more ways to weigh pseudo captions and a self-critical loss."""
-
-    def pseudo_captions(self, step: Step, images: Images) -> PseudoCaptions:
-        found, kind = super().pseudo_captions(step, images), self.settings.confidence
-        if kind not in BY_REWARD:
-            return found
-        return weigh_by_reward(found, step.model.reward(found.tokens, images), kind)
+    """The paper's term, with a self-critical loss as one more kind of distillation."""
 
     def loss(self, step: Step) -> Tensor:
         if self.settings.distillation != "self-critical":
@@ -44,15 +34,7 @@ class RewardedImages(UnpairedImages):
         )
 
 
-def weigh_by_reward(found: PseudoCaptions, rewards: Tensor, kind: str) -> PseudoCaptions:
-    preferred = (found.weights.log() + rewards / REWARD_TEMPERATURE).softmax(1)
-    # Subtracting the mean weight also pushes the student away from the worse captions.
-    return found._replace(weights=preferred - found.weights if kind == "advantage" else preferred)
-
-
-def self_critical_loss(
-    model: Any, student: Decoder, images: Images, beam: int, memory: CaptionMemory | None = None
-) -> Tensor:
+def self_critical_loss(model: Any, student: Decoder, images: Images, beam: int) -> Tensor:
     """Raise the captions in the student's beam that beat its mean reward, and lower the rest.
 
     After Rennie et al. (2017).
@@ -64,9 +46,7 @@ def self_critical_loss(
         torch.clear_autocast_cache()  # weights that the search cast may carry no gradient
         captions = pack_beams(found.tokens)
         rows = student.read(features, captions)
-    rewards = model.reward(found.tokens, images, memory).masked_fill(
-        found.scores.isneginf(), torch.nan
-    )
+    rewards = model.reward(found.tokens, images).masked_fill(found.scores.isneginf(), torch.nan)
     advantages = (rewards - rewards.nanmean(1, keepdim=True)).flatten()
     loss = losses.cross_entropy(captions.targets, advantages[captions.caption])
     return losses.summed_loss(rows, student.head(), loss) / len(rows)

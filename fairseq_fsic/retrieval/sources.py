@@ -101,12 +101,13 @@ class Borrowed(Source):
         self.register_buffer("keys", directions @ self.embedder.basis)
         self.register_buffer("features", images.features)
         self.register_buffer("mask", images.mask)
+        self.requests = images.requests
 
     def forward(
         self, tokens: Tensor, text: Tensor | None, space: FeatureSpace, shape: tuple[int, int]
     ) -> Images:
         rows = any_of(nearest(self.embedder.coordinates(tokens, text), self.keys, self.neighbours))
-        return space.for_training(Images(self.features, self.mask).select(rows))
+        return space.for_training(Images(self.features, self.mask, self.requests).select(rows))
 
 
 class Mixture(Source):

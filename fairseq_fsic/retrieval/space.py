@@ -36,7 +36,7 @@ class FeatureSpace(FullPrecision):
 
     def fit(self, images: Images) -> None:
         parts = images.split(256)
-        self.mean = torch.cat([Images(unit(f), mask).pooled() for f, mask in parts]).mean(0)
+        self.mean = torch.cat([Images(unit(f), mask).pooled() for f, mask, _ in parts]).mean(0)
         self.length = widen(images.features[:, 0]).norm(dim=1).mean()
 
     def same_as(self, other: "FeatureSpace") -> bool:
@@ -45,9 +45,8 @@ class FeatureSpace(FullPrecision):
         return self.scale == other.scale and all(map(torch.equal, self.buffers(), other.buffers()))
 
     def directions(self, images: Images) -> Tensor:
-        """[B, D]. Whatever follows the encoder's D features is for a pretrained decoder."""
-        features = images.features[..., : len(self.mean)]
-        return unit(Images(self._centre(features), images.mask).pooled())
+        """[B, D]"""
+        return unit(Images(self._centre(images.features), images.mask).pooled())
 
     def for_decoding(self, images: Images) -> Images:
         features = widen(images.features)
@@ -56,8 +55,8 @@ class FeatureSpace(FullPrecision):
         return Images(features, images.mask)
 
     def for_training(self, images: Images) -> Images:
-        features, mask = self.for_decoding(images)
-        return Images(self._noisy(features) if self.centred else features, mask)
+        images = self.for_decoding(images)
+        return images._replace(features=self._noisy(images.features)) if self.centred else images
 
     def from_directions(self, directions: Tensor, regions: int) -> Images:
         """Training features for images that lie in the directions [B, D]."""

@@ -1,1 +1,1 @@
-"""A small decoder with its encoder as ONNX graphs, and the script that runs them."""
+"""Exports: the portable folder, what it leaves out, and ONNX graphs with their script."""

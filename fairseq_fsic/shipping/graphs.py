@@ -13,14 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.assembly.building import restore_model
-from fairseq_fsic.assembly.lookup import LookupModel
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.assembly.saved import Saved
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
-from fairseq_fsic.encoders.identity import Identity
+from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.storage.exports import Saved
+from fairseq_fsic.readers.folders import SUFFIXES
+from fairseq_fsic.retrieval import pooled
+from fairseq_fsic.values.identity import Identity
 
 
 class _Start(nn.Module):
@@ -35,7 +37,7 @@ class _Start(nn.Module):
         steps = self.encoder.preprocessing
         pixels = (pixels.float() / 255 - torch.tensor(steps.mean)) / torch.tensor(steps.std)
         images = Images(self.backbone.regions(pixels.permute(0, 3, 1, 2), self.encoder.grid))
-        state = self.model.ensemble().start(*self.model.for_decoding(images))
+        state = self.model.ensemble().begin(self.model.for_decoding(images))
         return {"direction": self.model.space.directions(images)} | state
 
 
@@ -52,8 +54,10 @@ class _Step(nn.Module):
 @torch.no_grad()
 def onnx_files(saved: Saved) -> dict[str, bytes]:
     encoder, vocabulary = saved.interface.encoder, saved.interface.vocabulary
-    if vocabulary.kind == "pretrained" or isinstance(model := restore_model(saved), LookupModel):
+    traits = traits_of(saved.settings["_name"])
+    if traits.copies_captions or not traits.reads_features:
         raise InputError("--onnx takes a small decoder, such as those of aligned and distilled")
+    model = restore_model(saved)
     if encoder is None or model.second or model.settings.decode_search != "beam":
         raise InputError("--onnx needs a known encoder, beam search and no second decoder")
     start = _Start(model, encoder).eval()
@@ -70,13 +74,20 @@ def onnx_files(saved: Saved) -> dict[str, bytes]:
     ]
     config = {
         "preprocessing": asdict(encoder.preprocessing),
-        "settings": asdict(model.settings),
+        "settings": asdict(model.settings) | {"decode_beam": model.default_search().beam},
+        "unwritten": model.unwritten,
+        "suffixes": SUFFIXES,
+        "pooling": {"deals": pooled.DEALS, "reach": pooled.REACH, "group": pooled.GROUP},
         "symbols": vocabulary.symbols,
         "joiner": " " * (vocabulary.kind == "words"),
     }
     memory = io.BytesIO()
     np.savez(
-        memory, **{k: v.numpy() for k, v in (model.memory or nn.Module()).state_dict().items()}
+        memory,
+        **{
+            k: v.numpy()
+            for k, v in (model.pooled or model.memory or nn.Module()).state_dict().items()
+        },
     )
     return {
         "start.onnx": _graph(start, (pixels,)),

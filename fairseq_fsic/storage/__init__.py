@@ -1,1 +1,1 @@
-"""The versioned formats that users keep, and writing that loses nothing."""
+"""The versioned formats that users keep."""

@@ -2,30 +2,34 @@
 
 dataset.json    format version, counts, what the data check found
 images.json     the images of `train`, `valid`, `test` and `unpaired`, in the store's row order
-vocabulary.*    the tokeniser
-tokens.npy      the token ids of all training captions end to end, the paired ones first
-offsets.npy     where each caption starts in them
+text.npy        all training captions end to end in UTF-8, the paired ones first
+text_starts.npy where each caption starts in them
+vocabulary.*    the small decoders' tokeniser
+tokens.npy      a cache of the same captions as its token ids
+offsets.npy     where each caption starts in those
 text_rows.npy   each caption's row among the store's text embeddings, if it has any
 text_keys.txt   the caption of each of those rows
 features.h5     the feature store
-tokens-1/       the token store, once a pretrained decoder has used the data
+tokens-2/       the token store, once a pretrained decoder has used the data
 """
 
 import json
+import os
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_fsic.core.symbols import EOS, PAD
-from fairseq_fsic.data.entries import Entry
-from fairseq_fsic.data.vocabulary import load_vocabulary
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.storage import migrations
 from fairseq_fsic.storage.features import FeatureStore
 from fairseq_fsic.storage.versions import check_version
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.values.symbols import EOS, PAD
+from fairseq_fsic.values.vocabulary import Vocabulary, learned_vocabulary
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
@@ -33,23 +37,36 @@ FOLDS = 3
 ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
 
 
+def is_data_set(path: Path | None) -> bool:
+    return path is not None and (path / "dataset.json").exists()
+
+
 class Split(NamedTuple):
     entries: list[Entry]
     rows: np.ndarray  # in the feature store
 
+    def without(self, digests: Collection[str]) -> "Split":
+        """The images that are neither one of these nor a copy of one."""
+        kept = [i for i, e in enumerate(self.entries) if {e.digest, e.copy_of}.isdisjoint(digests)]
+        return Split([self.entries[i] for i in kept], self.rows[kept])
+
+    def digests(self) -> set[str]:
+        return {digest for e in self.entries for digest in (e.digest, e.copy_of) if digest}
+
 
 class PreparedData:
+    has_requests = False  # `images` gives more than the feature store holds
+
     def __init__(self, path: str | Path, fold: int = 0) -> None:
         """With a `fold` from 1, that part of the pairs is the validation set."""
         self.path, self.fold = Path(path), fold
-        if not (self.path / "dataset.json").is_file():
+        if not is_data_set(self.path):
             raise InputError(f"{path}: not a prepared data set. Make one with `fsic prepare`")
-        self.manifest = self._json("dataset.json")
-        check_version("data set", self.manifest.get("format_version"), self.path)
+        stored = self._json("dataset.json")
+        check_version("data set", stored.get("format_version"), self.path)
+        self.manifest = migrations.manifest_of(stored)
         self.counts: dict[str, int] = self.manifest["counts"]
-        self.vocabulary = self._own_vocabulary = load_vocabulary(
-            self.path, self.manifest["vocabulary"]
-        )
+        self.vocabulary = self.own_vocabulary = self._vocabulary(self.manifest["vocabulary"])
         self.store = FeatureStore(self.path / "features.h5")
         self.has_text = "captions" in self.store.offsets
 
@@ -70,29 +87,45 @@ class PreparedData:
         listed, parts, row = self._json("images.json"), {}, 0
         for name in PARTS:
             entries = [Entry(**record) for record in listed[name]]
+            for entry in entries:
+                entry.path = self.place_now(entry.path)
             parts[name] = Split(entries, np.arange(row, row + len(entries)))
             row += len(entries)
         return parts
 
+    def place_now(self, recorded: str | None) -> str | None:
+        """Where a file is, if the data set has moved and the file has moved with it."""
+        made_at, here = self.manifest["made_at"], self._here
+        if not recorded or made_at in (None, here) or Path(recorded).drive != Path(made_at).drive:
+            return recorded
+        moved = os.path.normpath(os.path.join(here, os.path.relpath(recorded, made_at)))
+        return moved if os.path.exists(moved) else recorded
+
     @cached_property
     def held_out(self) -> list[int]:
-        """The paired images that stand in for a missing validation set, if enough can be spared."""
-        pairs = self.counts["paired_images"]
+        """The paired images that stand in for a missing validation set, each with its copies."""
+        copies: dict[str, list[int]] = {}
+        for row, entry in enumerate(self.parts["train"].entries):
+            copies.setdefault(entry.picture, []).append(row)
+        groups, generator = list(copies.values()), random.Random(0)
+        count = min(round(HELD_OUT_SHARE * len(groups)), HELD_OUT_MOST)
         if self.fold:
-            return sorted(random.Random(0).sample(range(pairs), pairs)[self.fold - 1 :: FOLDS])
-        count = min(round(HELD_OUT_SHARE * pairs), HELD_OUT_MOST)
-        if self.counts["valid_images"] or count < ENOUGH_IMAGES:
-            return []
-        return sorted(random.Random(0).sample(range(pairs), count))
+            chosen = generator.sample(groups, len(groups))[self.fold - 1 :: FOLDS]
+        else:
+            wanted = not self.counts["valid_images"] and count >= ENOUGH_IMAGES
+            chosen = generator.sample(groups, count * wanted)
+        return sorted(row for group in chosen for row in group)
 
     def split(self, name: str) -> Split:
         if name not in PARTS:
             raise InputError(f"there is no split {name!r}, only {', '.join(PARTS)}")
         pairs = self.parts["train"]
         if name == "train":
-            rows = np.setdiff1d(pairs.rows, self.held_out)
-        elif name == "valid" and (self.fold or not self.counts["valid_images"]):
-            rows = np.array(self.held_out or pairs.rows, dtype=int)
+            # Before version 3, `prepare` left validation and test images among the pairs.
+            judged = self.parts["valid"].digests() | self.parts["test"].digests()
+            rows = np.setdiff1d(pairs.without(judged).rows, self.held_out)
+        elif name == "valid" and self.held_out:
+            rows = np.array(self.held_out)
         elif self.parts[name].entries:
             return self.parts[name]
         else:
@@ -116,27 +149,39 @@ class PreparedData:
         owners = np.repeat(np.arange(len(images)), np.array(list(map(len, rows)), dtype=int))
         return np.concatenate([*rows, owners[:0]]), owners
 
-    def images(self, rows: Sequence[int] | np.ndarray) -> dict[str, np.ndarray | None]:
+    def images(self, rows: Sequence[int] | np.ndarray) -> dict[str, Any]:
         """What a model takes of these images."""
         return self.store.batch(rows)
 
-    def caption(self, row: int) -> str:
-        return self._own_vocabulary.decode(
-            self._tokens[self._offsets[row] : self._offsets[row + 1]].tolist()
-        )
+    def prepare_images(self, rows: Sequence[int] | np.ndarray) -> tuple[int, Iterable[object]]:
+        """Any slow work that `images` would first do for them: its number of steps, and those."""
+        return 0, ()
 
-    def tokens(self, rows: np.ndarray, limit: int) -> np.ndarray:
-        """Captions [B, T], cut at `limit` tokens, then ended and padded."""
+    def caption(self, row: int) -> str:
+        """A training caption, as the user wrote it."""
+        if self.manifest["has_texts"]:
+            return (
+                self._text[self._text_starts[row] : self._text_starts[row + 1]].tobytes().decode()
+            )
+        if row < self.counts["paired_captions"]:
+            image = int(self._first_caption.searchsorted(row, "right")) - 1
+            return self.parts["train"].entries[image].captions[row - self._first_caption[image]]
+        ids = self._tokens[self._offsets[row] : self._offsets[row + 1]]
+        return self.own_vocabulary.decode(ids.tolist())
+
+    def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
+        """Captions [B, T], cut at any `limit`, then ended and padded."""
         starts = self._offsets[rows]
-        lengths = np.minimum(self._offsets[rows + 1] - starts, limit)
+        lengths = self.lengths(rows).clip(None, limit or 2**31)
         steps = np.arange(lengths.max(initial=0) + 1)
         batch = np.where(steps == lengths[:, None], EOS, PAD)
         real = steps < lengths[:, None]
         batch[real] = self._tokens[(starts[:, None] + steps)[real]]
         return batch
 
-    def lengths(self) -> np.ndarray:
-        return np.diff(self._offsets)
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        """In tokens, without the end token."""
+        return self._offsets[rows + 1] - self._offsets[rows]
 
     def text_features(self, rows: np.ndarray) -> np.ndarray:
         """The captions' embeddings [B, D]."""
@@ -157,6 +202,25 @@ class PreparedData:
     @cached_property
     def _text_rows(self) -> np.ndarray:
         return self._array("text_rows.npy")
+
+    @cached_property
+    def _text(self) -> np.ndarray:
+        return self._array("text.npy")
+
+    @cached_property
+    def _text_starts(self) -> np.ndarray:
+        return self._array("text_starts.npy")
+
+    @cached_property
+    def _here(self) -> str:
+        return str(self.path.resolve())
+
+    def _vocabulary(self, kind: str) -> Vocabulary:
+        path = self.path / f"vocabulary.{kind}"
+        try:
+            return learned_vocabulary(kind, path.read_bytes())
+        except (OSError, RuntimeError, UnicodeError) as error:
+            raise InputError(f"{path}: the vocabulary is missing or damaged") from error
 
     def _array(self, name: str) -> np.ndarray:
         try:

@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 import h5py
 import numpy as np
 
-from fairseq_fsic.encoders.identity import Identity
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.storage.versions import VERSIONS, check_version
+from fairseq_fsic.values.identity import Identity
 
 T = TypeVar("T")
 Named = tuple[str, np.ndarray]  # what to call it in a message, and its features [R, D]

@@ -1,52 +1,54 @@
-"""The token store: a pretrained model's vision tokens, for those images that a run has used.
+"""The token store: what a pretrained model's tower makes of those images that a run has used.
 
-DATA/tokens-1/MODEL/DIGEST.npy holds one image's tokens [R, D] in float16. The 1 is the format's
-version, MODEL a digest of the model's name and revision, and DIGEST that of the image's bytes.
+DATA/tokens-2/KEY/DIGEST.safetensors holds one image's tensors. The 2 is the format's version, KEY a
+digest of the model, its preprocessing and its precision, and DIGEST that of the image's bytes.
+Where DATA is read-only, the files go into the user's cache.
 """
 
-import hashlib
-import json
+import os
 import shutil
 import uuid
 from pathlib import Path
 
-import numpy as np
+from safetensors.torch import load_file, save
+from torch import Tensor
 
-from fairseq_fsic.encoders.hub import Source
-from fairseq_fsic.storage.atomic import replacing
+from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.storage.versions import VERSIONS
 
 FOLDER = f"tokens-{VERSIONS['token store']}"
 
 
 class TokenStore:
-    def __init__(self, data: Path, source: Source) -> None:
-        # A folder has no revision, so new weights in it show only by their date.
-        dates = (
-            []
-            if source.revision
-            else sorted(f.stat().st_mtime_ns for f in Path(source.name).glob("*.safetensors"))
-        )
-        model = hashlib.sha256(json.dumps([*source, *dates]).encode()).hexdigest()[:16]
-        self.folder = data / FOLDER / model
+    def __init__(self, data: Path, key: str) -> None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fairseq-fsic"
+        self.folders = [place / FOLDER / key for place in (data, cache)]
 
-    def __contains__(self, digest: object) -> bool:
-        return (self.folder / f"{digest}.npy").exists()
+    def find(self, digest: str | None) -> Path | None:
+        return next(filter(Path.exists, self._paths(digest)), None)
 
-    def read(self, digest: str) -> np.ndarray:
-        return np.load(self.folder / f"{digest}.npy")
+    def read(self, digest: str | None) -> dict[str, Tensor] | None:
+        return load_file(path) if (path := self.find(digest)) else None
 
-    def write(self, digest: str, tokens: np.ndarray) -> None:
-        with (
-            replacing(self.folder / f"{digest}.npy", uuid.uuid4().hex) as draft,
-            draft.open("wb") as file,
-        ):
-            np.save(file, tokens)
+    def write(self, digest: str | None, tensors: dict[str, Tensor]) -> None:
+        own, cached = self._paths(digest)
+        try:
+            _write(own, tensors)
+        except OSError:
+            _write(cached, tensors)
+
+    def _paths(self, digest: str | None) -> list[Path]:
+        return [folder / f"{digest}.safetensors" for folder in self.folders]
+
+
+def _write(path: Path, tensors: dict[str, Tensor]) -> None:
+    with replacing(path, uuid.uuid4().hex) as draft:
+        draft.write_bytes(save(tensors))
 
 
 def share_tokens(earlier: Path, data: Path) -> None:
     """Give a new data set the tokens of the one that it grew from."""
-    for file in (earlier / FOLDER).glob("*/*.npy"):
+    for file in earlier.glob("tokens-*/*/[!.]*"):
         twin = data / file.relative_to(earlier)
         twin.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, twin)

@@ -4,9 +4,7 @@ from pathlib import Path
 
 from fairseq_fsic.errors import InputError
 
-# A version 2 may hold what version 1 could not: the encoder's revision, no pairs, a pretrained
-# decoder, lookup. Whatever version 1 holds means the same in it, so both have one reader.
-VERSIONS = {"data set": 2, "feature store": 2, "token store": 1, "checkpoint": 2, "export": 2}
+VERSIONS = {"data set": 3, "feature store": 2, "token store": 2, "checkpoint": 3, "export": 3}
 
 
 def check_version(kind: str, found: object, path: Path) -> None:

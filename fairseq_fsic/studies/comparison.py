@@ -13,13 +13,14 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
-from fairseq_fsic.recipes import Flags, recipe_stages
+from fairseq_fsic.recipes import Flags, recipe_section
+from fairseq_fsic.settings import SEEDS
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import references_of
 from fairseq_fsic.studies.trials import effective_flags, run_folder, run_trial, run_trunk
 from fairseq_fsic.studies.variants import variant_flags
-from fairseq_fsic.training.fitting import make_plan
 from fairseq_fsic.training.plan import Plan
+from fairseq_fsic.training.sizing import make_plan
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +33,14 @@ class Study:
     out: Path
     recipe: str | None
     flags: Flags
-    seeds: int = 3
+    seeds: int = SEEDS
     split: str = "test"
     scale: float | None = None
     jobs: int = 1
     branch_after: int | None = None
 
     def plan(self, variant: str, seed: int, advise: bool = False) -> Plan:
-        if self.recipe and recipe_stages(self.recipe):
+        if recipe_section(self.recipe, "stages"):
             raise InputError(
                 f"{self.recipe} trains several models, so compare takes only its parts"
             )

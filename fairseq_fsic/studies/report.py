@@ -7,65 +7,87 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_fsic.assembly.lookup import LookupModel
+from fairseq_fsic.assembly.image_use import LEAST_GAP, shuffle_gaps
 from fairseq_fsic.assembly.objective import TERMS
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.core.terms.images import DistillationSettings, pseudo_captions
 from fairseq_fsic.data.batching import stored_images
-from fairseq_fsic.data.entries import Entry
-from fairseq_fsic.encoders.identity import describe
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.diagnostics import warnings_about
-from fairseq_fsic.metrics.image_use import LEAST_GAP, shuffle_gaps
 from fairseq_fsic.metrics.scores import cider_by_image
 from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.baselines import baseline_captions
 from fairseq_fsic.studies.comparison import outcomes
-from fairseq_fsic.studies.evaluation import caption_split, references_of, standing
+from fairseq_fsic.studies.evaluation import caption_split, references_of, unlearned, verdict_on
 from fairseq_fsic.studies.pages import inline, render, thumbnail
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.runs import cross_validated
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.values.identity import describe
 
-SHOWN, SHUFFLED = 6, 100
-THUMBNAIL = 224
+PSEUDO, SHUFFLED, UNSCORED, PAGE = 4, 100, 24, 12  # images
+LARGE, SMALL, MOST_LARGE = 480, 224, 300  # pixels, and how many pictures get the first
 
 
-def render_report(captioner: Captioner, run: Path, data: PreparedData, split_name: str) -> str:
-    split = data.split(split_name)
-    references = references_of(split)
-    if not all(references):
-        raise InputError(f"the {split_name} split has no captions to score against")
-    captions = caption_split(captioner, data, split)
-    baselines = baseline_captions(data, split)
-    looked_up = {f"No training: {name}": [texts] for name, texts in baselines.items()}
-    results = outcomes({"This model": [captions]} | looked_up, references)
-    ciders = cider_by_image(captions, references)
-    order = np.argsort(-ciders, kind="stable")
-
-    def cards(indices: np.ndarray) -> list[dict[str, Any]]:
-        return [
-            _card(split.entries[i]) | {"caption": captions[i], "cider": ciders[i]} for i in indices
-        ]
-
+def render_report(
+    captioner: Captioner, run: Path, data: PreparedData, split_name: str | None
+) -> str:
+    """With no split to score on, it shows captions of unpaired images."""
+    folder = run if run.is_dir() else run.parent
+    body = _scored(captioner, data, split_name) if split_name else _unscored(captioner, data)
+    cards = body.pop("cards")
     return render(
         "report.html",
         run=run.resolve().name,
-        split=split_name,
-        images=len(captions),
         counts=data.counts,
         encoder=describe(data.store.encoder),
-        results=results,
-        warnings=standing(captions, baselines, references)[1:]
-        + warnings_about(results[0].scores, len(captions)),
-        gap=_shuffle_gap(captioner, data, split),
-        least_gap=LEAST_GAP,
-        figures=_figures(run if run.is_dir() else run.parent),
-        galleries={"Best": cards(order[:SHOWN]), "Worst": cards(order[SHOWN:][::-1][:SHOWN])},
+        cross_validated=cross_validated(folder),
+        figures=_figures(folder, judged=bool(data.unseen_images)),
+        pages=[cards[start : start + PAGE] for start in range(0, len(cards), PAGE)],
         pseudo=_pseudo_cards(captioner, data),
+        **body,
     )
 
 
-def _figures(run: Path) -> dict[str, str]:
+def _scored(captioner: Captioner, data: PreparedData, name: str) -> dict[str, Any]:
+    split = unlearned(captioner, data, name)
+    references, captions = references_of(split), caption_split(captioner, data, split)
+    baselines = baseline_captions(data, split)
+    looked_up = {f"No training: {name}": [texts] for name, texts in baselines.items()}
+    results = outcomes({"This model": [captions]} | looked_up, references)
+    ciders, cards = cider_by_image(captions, references), []
+    for rank, i in enumerate(np.argsort(ciders, kind="stable")):
+        card = _card(split.entries[i], LARGE if rank < MOST_LARGE else SMALL)
+        cards.append(card | {"caption": captions[i], "cider": ciders[i], "rank": rank + 1})
+    gap = _shuffle_gap(captioner, data, split)
+    return {
+        "split": name,
+        "images": len(captions),
+        "results": results,
+        "verdict": verdict_on(
+            captions, baselines, references, captioner.model.traits.copies_captions
+        ),
+        "warnings": warnings_about(results[0].scores, len(captions)),
+        "gap": gap and round(gap, 2) + 0,
+        "least_gap": LEAST_GAP,
+        "cards": cards,
+    }
+
+
+def _unscored(captioner: Captioner, data: PreparedData) -> dict[str, Any]:
+    split = some_of(data.parts["unpaired"], UNSCORED)
+    found = [best for best, *_ in captioner.stored(data, split.rows)]
+    ranked = sorted(zip(found, split.entries, strict=True), key=lambda one: one[0].confidence or 0)
+    return {
+        "cards": [
+            _card(entry, LARGE) | {"caption": best.text, "rank": rank}
+            for rank, (best, entry) in enumerate(ranked, 1)
+        ]
+    }
+
+
+def _figures(run: Path, judged: bool) -> dict[str, str]:
     history, figures = read_history(run), {}
 
     def curve(kind: str, key: str) -> plots.Curve:
@@ -76,33 +98,33 @@ def _figures(run: Path) -> dict[str, str]:
         term: line for term in TERMS if (line := curve("train_inner", f"loss_{term}"))[0]
     }:
         figures["Training losses"] = inline(plots.curves(losses, "update", "loss"), "png")
-    if history["valid"]:
+    if history["valid"] and judged:
         image = plots.curves({"CIDEr": curve("valid", "cider")}, "update", "validation CIDEr", "o")
         figures["Validation CIDEr"] = inline(image, "png")
     return figures
 
 
 def _shuffle_gap(captioner: Captioner, data: PreparedData, split: Split) -> float | None:
-    if isinstance(captioner.model, LookupModel) or len(split.rows) < 2:
+    if captioner.model.traits.copies_captions or len(split.rows) < 2:
         return None
     ids = list(range(min(len(split.rows), SHUFFLED)))
     return fmean(shuffle_gaps(captioner.model, captioner.view_of(data), split, ids))
 
 
 def _pseudo_cards(captioner: Captioner, data: PreparedData) -> list[dict[str, Any]]:
-    if isinstance(captioner.model, LookupModel):
+    if captioner.model.traits.copies_captions:
         return []
-    entries, rows = (column[:SHOWN] for column in data.parts["unpaired"])
+    entries, rows = (column[:PSEUDO] for column in data.parts["unpaired"])
     cards = []
     for images in stored_images(captioner.view_of(data), np.asarray(rows)):
         model, decode = captioner.model, captioner.interface.vocabulary.decode
         found = pseudo_captions(model, images.to(model.space.mean.device), DistillationSettings())
         for entry, tokens, weights in zip(entries, *map(torch.Tensor.tolist, found), strict=True):
             weighted = sorted(zip(weights, map(decode, tokens), strict=True), reverse=True)
-            cards.append(_card(entry) | {"weighted": weighted})
+            cards.append(_card(entry, LARGE) | {"weighted": weighted})
     return cards
 
 
-def _card(entry: Entry) -> dict[str, Any]:
-    picture = thumbnail(entry.path, THUMBNAIL)
+def _card(entry: Entry, side: int) -> dict[str, Any]:
+    picture = thumbnail(entry.path, side)
     return {"name": entry.name, "references": entry.captions, "picture": picture}

@@ -2,19 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.data.covering import covering_images
-from fairseq_fsic.data.entries import Entry
-from fairseq_fsic.encoders.hub import Source
+from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import default_device
-from fairseq_fsic.pretrained.families import ARCH, DEFAULT_MODEL
-from fairseq_fsic.pretrained.vocabulary import vocabulary_of
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.vlm.spec import ARCH
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +21,7 @@ DRAFTS = 4
 
 
 class Suggestion(NamedTuple):
-    name: str  # as `prepare` will find it
+    name: str  # as `prepare` will find the image
     path: str | None
     drafts: list[str]  # the best first
 
@@ -36,7 +35,7 @@ def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> 
     entries = [unpaired.entries[i] for i in chosen]
     return [
         Suggestion(
-            _name(entry, data.manifest["images"]),
+            name_of(entry, data),
             entry.path,
             list(dict.fromkeys(c.text for c in drafts)),
         )
@@ -44,19 +43,24 @@ def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> 
     ]
 
 
-def suggest_images(captioner: Captioner, data: PreparedData, count: int) -> list[tuple[str, str]]:
-    """Each image's name, with its best draft."""
-    return [(one.name, one.drafts[0]) for one in suggestions(captioner, data, count)]
-
-
 def untrained_captioner(
-    data: PreparedData, pretrained_model: str | None, device: str | None, precision: str
+    data: PreparedData,
+    pretrained_model: str | None = None,
+    device: str | None = None,
+    precision: str = "auto",
 ) -> Captioner | None:
     """The pretrained model as it is published, if it can be had."""
-    settings = {"_name": ARCH, "ensemble_size": 1, "decode_beam": DRAFTS, "decode_max_len": 48}
+    settings: dict[str, Any] = {
+        "_name": ARCH,
+        "ensemble_size": 1,
+        "decode_beam": DRAFTS,
+        "decode_max_len": 48,
+    }
     settings |= {"decode_lenpen": 1.0, "pretrained_precision": precision}
+    settings |= {"pretrained_model": pretrained_model} if pretrained_model else {}
     try:
-        vocabulary = vocabulary_of(Source.find(pretrained_model or DEFAULT_MODEL))
+        traits_of(ARCH).fetch(settings, data)
+        vocabulary = traits_of(ARCH).vocabulary(settings, data)
         interface = ModelIO(vocabulary, data.store.encoder, data.store.size)
         model = build_model(settings, interface).to(default_device(device))
     except InputError as error:
@@ -65,7 +69,9 @@ def untrained_captioner(
     return Captioner(model, interface, precision=precision)
 
 
-def _name(entry: Entry, folder: str | None) -> str:
+def name_of(entry: Entry, data: PreparedData) -> str:
+    """As `prepare` will find it with the same --images."""
+    folder = data.place_now(data.manifest["images"])
     inside = (
         folder and entry.path and Path(folder, entry.name).resolve() == Path(entry.path).resolve()
     )

@@ -7,10 +7,10 @@ from typing import Any
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.atomic import write_json
 from fairseq_fsic.host.user_dir import import_user_dir
 from fairseq_fsic.readers.results import as_results, read_results
 from fairseq_fsic.settings import flag
-from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.evaluation import caption_split
 from fairseq_fsic.training.plan import Plan
@@ -26,13 +26,13 @@ def effective_flags(plan: Plan, data: PreparedData) -> dict[str, Any]:
     given = {name.replace("-", "_"): value for name, value in plan.flags.items()}
     for name, default in vars(Run({}, data)).items():
         try:
-            if default is not None:
+            if isinstance(default, str | int | float):
                 given[name] = type(default)(given.get(name, default))
         except ValueError:
             raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
     run = Run(given, data)
     refuse_conflicts(run)
-    ignored = {*idle_settings(run), "save_dir", "tensorboard_logdir"}
+    ignored = {*idle_settings(run), "save_dir", "tensorboard_logdir", "traits"}
     return {name: value for name, value in vars(run).items() if name not in ignored}
 
 

@@ -6,6 +6,7 @@ from fairseq_fsic.recipes import Flags
 _NO_IMAGES: Flags = {"unpaired-image-batch-size": 0}
 _NO_CAPTIONS: Flags = {"unpaired-caption-batch-size": 0}
 
+USUAL_VARIANTS = ("pairs", "all")
 VARIANTS: dict[str, Flags] = {
     "all": {},
     "pairs": _NO_IMAGES | _NO_CAPTIONS | {"rerank": "none"},

@@ -1,6 +1,7 @@
 """The task `few_shot_caption`."""
 
-import logging
+import math
+import time
 from argparse import ArgumentParser
 from dataclasses import replace
 from functools import cached_property
@@ -14,30 +15,30 @@ from fairseq.data.iterators import EpochBatchIterator
 from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import DictConfig
-from torch import Tensor
+from torch import Tensor, distributed
 
+from fairseq_fsic.assembly.building import load_weights
 from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.assembly.continuing import continuing
+from fairseq_fsic.assembly.image_use import shuffle_gaps
 from fairseq_fsic.assembly.inner_scale import misfit, relative_size
+from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.raw_images import RawImages
+from fairseq_fsic.assembly.saved import Saved, read_model, read_stored
+from fairseq_fsic.core.batches import Images
 from fairseq_fsic.data.batching import fit_parts
-from fairseq_fsic.data.streams import Streams
-from fairseq_fsic.data.vocabulary import Vocabulary
-from fairseq_fsic.decoders.pretrained import PretrainedSettings
+from fairseq_fsic.data.streams import Streams, some_of
+from fairseq_fsic.decoders.registry import traits_of
+from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.hardware.devices import default_device, describe, dtype_for
 from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.host.steps import autocast_for, take_step
-from fairseq_fsic.metrics.image_use import shuffle_gaps
 from fairseq_fsic.models.caption import FewShotCaptionModel
-from fairseq_fsic.pretrained.data import PretrainedData, seen_by
-from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
-from fairseq_fsic.pretrained.vocabulary import vocabulary_of
+from fairseq_fsic.retrieval.pooled import rare_tokens
 from fairseq_fsic.settings import DECODE_BATCH, flag, read_settings
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.exports import Saved, read_model
-from fairseq_fsic.storage.model_io import ModelIO
+from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.storage.versions import VERSIONS, check_version
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
 from fairseq_fsic.tasks.datasets import (
@@ -47,11 +48,11 @@ from fairseq_fsic.tasks.datasets import (
     TypedImages,
 )
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
-from fairseq_fsic.tasks.resume import check_resume, restore_path, source_to_continue
-from fairseq_fsic.tasks.validation import Validation, validation_split
+from fairseq_fsic.tasks.resume import check_resume, record_data, restore_path
+from fairseq_fsic.tasks.validation import Validation
+from fairseq_fsic.values.vocabulary import Vocabulary
 
-log = logging.getLogger(__name__)
-Step = tuple[Tensor, int, dict[str, Any]]
+StepResult = tuple[Tensor, int, dict[str, Any]]
 
 
 def _by_name(cfg: DictConfig) -> dict[str, Any]:
@@ -69,18 +70,14 @@ class FewShotCaptionTask(FairseqTask):
         self.dictionary = TextDictionary(self.data.vocabulary)
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.validation = Validation()
-        self.trains = self.begun = False
+        self.trains, self.reported_at = False, -math.inf
         self.inner_size = 1.0
-        self.second: dict[str, Any] | None = None
+        self.traits, self.interface = Traits(), ModelIO.of(self.data)
+        self.typed: list[Images] = []  # by `fairseq-interactive`
 
-    @property
-    def interface(self) -> ModelIO:
-        return replace(ModelIO.of(self.data), second=self.second)
-
-    def use_vocabulary(self, vocabulary: Vocabulary, precision: str = "auto") -> None:
-        """A pretrained decoder brings its own. fairseq-generate holds the dictionary already."""
-        self.data = seen_by(vocabulary, self.data, self.device, precision)
-        self.dictionary.vocabulary = self.data.vocabulary
+    @cached_property
+    def validates(self) -> bool:
+        return bool(self.data.unseen_images and self._unlearned("valid").entries)
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -103,44 +100,81 @@ class FewShotCaptionTask(FairseqTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
-        saved = ModelIO.parse(state_dict)
-        self.use_vocabulary(saved.vocabulary)
-        self.second = saved.second
-        saved.require(self.data)
+        if not self.trains:  # a run has taken what it needs from its checkpoint already
+            self.interface = ModelIO.parse(state_dict)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
         self.model_config, self.trains = _by_name(cfg), not from_checkpoint
-        if self.trains and cfg._name == PRETRAINED:
-            own = read_settings(PretrainedSettings, cfg)
-            self.use_vocabulary(
-                vocabulary_of(source_to_continue(self.cfg, own)), own.pretrained_precision
+        self.traits = traits_of(cfg._name)
+        if not self.trains:
+            self._use(self.interface.vocabulary, "auto")
+            self.interface.require(self.data)
+            return self._built(cfg)
+
+        resumed = restore_path(self.cfg)
+        earlier = resumed or self.cfg.finetune_from_model or self.settings.start_from
+        record_of_earlier = read_stored(Path(earlier)).record if earlier else {}
+        vocabulary = self.traits.vocabulary(self.model_config, self.data, record_of_earlier)
+        self._use(vocabulary, self.model_config.get("pretrained_precision", "auto"))
+        learned = frozenset(record_of_earlier.get("learned", "").split())
+        self.interface = replace(ModelIO.of(self.data), learned=learned)
+        second = self._read_second(cfg.get("second_decoder"))
+        model = self._built(cfg)
+        if second:
+            load_weights(model.core.get_submodule("second.model"), second)
+        check_resume(self.cfg, self.data, model)
+        model.core.members(self.settings.members)  # a wrong list should not wait for validation
+        self._measure(model)
+        if earlier and not resumed:
+            model.adopted = continuing(
+                Path(earlier), self.model_config, self.interface, model.state_dict()
             )
-        second = self._read_second(cfg.get("second_decoder")) if self.trains else None
-        model = super().build_model(cfg, from_checkpoint)
+            model.load_state_dict(model.adopted)
+        return model
+
+    def _built(self, cfg: DictConfig) -> FewShotCaptionModel:
+        model = super().build_model(cfg, not self.trains)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
-        if second:
-            model.core.get_submodule("second.model").load_state_dict(second.weights)
-        if self.trains:
-            check_resume(self.cfg, self.data, model)
-            model.core.members(self.settings.members)  # a wrong list should not wait for validation
-            model.core.fit(fit_parts(self.data, self.settings, model.core.settings.retrieve_by))
-            if self.cfg.finetune_from_model and not restore_path(self.cfg):
-                earlier, fresh = Path(self.cfg.finetune_from_model), model.state_dict()
-                model.adopted = continuing(earlier, self.model_config, self.interface, fresh)
-            limit = self.settings.max_caption_length
-            log.info("%d captions are cut at %d tokens", (self.data.lengths() > limit).sum(), limit)
         return model
+
+    def _use(self, vocabulary: Vocabulary, precision: str) -> None:
+        """In place, as fairseq-generate holds the dictionary already."""
+        self.data = self.traits.view(self.data, vocabulary, self.device, precision)
+        self.dictionary.vocabulary = vocabulary
+
+    def _measure(self, model: FewShotCaptionModel) -> None:
+        """Take from the training data what the model and its checkpoints keep."""
+        fitted = fit_parts(self.data, self.settings, model.core.settings.retrieve_by)
+        model.core.fit(fitted)
+        pairs, vocabulary = self.data.split("train"), self.data.vocabulary
+        rare = rare_tokens(fitted.sample.tokens, fitted.sample.owners, len(vocabulary))
+        self.interface = replace(
+            self.interface,
+            learned=self.interface.learned | pairs.digests(),
+            rare=tuple(rare) if vocabulary.learned else None,
+        )
+        if limit := self.settings.max_caption_length:
+            rows = [self.data.captions_of(pairs.rows)[0], self.data.unpaired_caption_rows]
+            if cut := sum(int((self.data.lengths(some) > limit).sum()) for some in rows):
+                record("note", text=f"--max-caption-length cuts {cut} captions at {limit} tokens.")
 
     def _read_second(self, path: str | None) -> Saved | None:
         if not path:
             return None
         saved = read_model(Path(path))
         saved.interface.require_features(self.data)
-        if saved.interface.vocabulary.kind == "pretrained":
+        if not traits_of(saved.settings["_name"]).reads_features:
             raise InputError(f"--second-decoder {path} is pretrained, but must be a small decoder")
-        self.second = saved.interface.record() | {"model": saved.settings}
+        self.interface = replace(
+            self.interface,
+            second=saved.interface.record() | {"model": saved.settings},
+            learned=self.interface.learned | saved.interface.learned,
+        )
         return saved
+
+    def _unlearned(self, split: str) -> Split:
+        return self.data.split(split).without(self.interface.learned)
 
     def build_criterion(self, cfg: DictConfig) -> Any:
         """The last part to be built, so the first place that knows all the settings."""
@@ -151,10 +185,15 @@ class FewShotCaptionTask(FairseqTask):
             switched_off = name.endswith("batch_size") and not getattr(run, name)
             if getattr(run, name) != getattr(defaults, name) and not switched_off:
                 record("idle", flag=flag(name), reason=reason)
-        if run.pretrained and run.has_pairs and not (run.distils or run.retrieves or run.inverts):
-            # No term reads the unpaired images, so they need no vision tokens.
+        if (
+            self.data.has_requests
+            and run.has_pairs
+            and not (run.distils or run.retrieves or run.inverts)
+        ):
+            # No term reads the unpaired images, so they need not go through a tower.
             self.settings = replace(self.settings, unpaired_image_batch_size=0)
         if self.trains:
+            record_data(self.cfg, self.data)
             record("note", text=f"Training on {self._hardware(run)}.")
             if warning := misfit(run, self.data):
                 record("note", text=warning)
@@ -173,20 +212,23 @@ class FewShotCaptionTask(FairseqTask):
         return describe(device, dtype_for(precision, device))
 
     def load_dataset(self, split: str, **options: Any) -> None:
-        validates = self.trains and split == "valid"
-        images = (
-            validation_split(self.data, self.settings.max_valid_images)
-            if validates
-            else self.data.split(split)
-        )
+        if self.trains and split == "valid" and not self.validates:
+            return
+        if self.trains and split != "train":
+            images = some_of(self._unlearned(split), self.settings.max_valid_images)
+        else:
+            images = self.data.split(split)
         self.datasets[split] = ImagesToCaption(self.data, split, images)
-        if isinstance(self.data, PretrainedData):
-            rows = self._images_to_learn() if self.trains and split == "train" else images.rows
-            total = len(self.data.missing(rows))
-            for done, _ in enumerate(self.data.extract(rows), 1):
-                record(
-                    "progress", job=f"Encoding {split} images", unit="image", done=done, total=total
-                )
+        rows = self._images_to_learn() if self.trains and split == "train" else images.rows
+        several = self.trains and distributed.is_initialized()
+        share = (
+            slice(distributed.get_rank(), None, distributed.get_world_size())
+            if several
+            else slice(None)
+        )
+        total, steps = self.data.prepare_images(rows[share])
+        for done, _ in enumerate(steps, 1):
+            record("progress", job=f"Encoding {split} images", unit="image", done=done, total=total)
 
     def _images_to_learn(self) -> list[int]:
         """Any that this misses, as several processes take more, are encoded when they come."""
@@ -199,16 +241,17 @@ class FewShotCaptionTask(FairseqTask):
     ) -> tuple[list[Tensor], list[int]]:
         """Each line is the path of an image."""
         batches = self.raw_images.read([line.strip() for line in lines], DECODE_BATCH)
-        return [row for images in batches for row in images.features], [1] * len(lines)
+        self.typed[:] = [one for images in batches for one in images.split(1)]
+        return list(torch.arange(len(lines))[:, None]), [1] * len(lines)
 
     @cached_property
     def raw_images(self) -> RawImages:
-        return RawImages(self.interface, self.device)
+        return RawImages(self.interface, self.traits, self.device)
 
     def build_dataset_for_inference(
-        self, features: list[Tensor], *rest: Any, **more: Any
+        self, numbers: list[Tensor], *rest: Any, **more: Any
     ) -> TypedImages:
-        return TypedImages(features)
+        return TypedImages(numbers)
 
     def get_batch_iterator(
         self, dataset: FairseqDataset, max_sentences: int | None = None, **options: Any
@@ -245,16 +288,8 @@ class FewShotCaptionTask(FairseqTask):
         optimizer: Any,
         update_num: int,
         ignore_grad: bool = False,
-    ) -> Step:
-        if not self.begun:
-            record(
-                "progress",
-                job=TRAINING,
-                unit="update",
-                done=update_num,
-                total=self.cfg.max_update or None,
-            )
-            self.begun = True
+    ) -> StepResult:
+        self._report(update_num)
         model.train()
         try:
             with autocast_for(model, optimizer, self.settings.autocast == "bf16"):
@@ -267,18 +302,31 @@ class FewShotCaptionTask(FairseqTask):
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         if take_step(optimizer):
             model.core.update_teachers()
+        if update_num + 1 == self.cfg.max_update:
+            self._report(update_num + 1)
+
+    def _report(self, done: int) -> None:
+        if time.monotonic() - self.reported_at > 1 or done == self.cfg.max_update:
+            record(
+                "progress",
+                job=TRAINING,
+                unit="update",
+                done=done,
+                total=self.cfg.max_update or None,
+            )
+            self.reported_at = time.monotonic()
 
     def build_generator(self, models: list[Any], args: DictConfig, **options: Any) -> Generator:
         cores = [model.core for model in models]
         default = cores[0].default_search(not self.settings.no_rerank)
-        return Generator(cores, search_from_flags(default, args), self.settings)
+        return Generator(cores, search_from_flags(default, args), self.settings, self.typed)
 
-    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> Step:
+    def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> StepResult:
         search = model.core.default_search(not self.settings.no_rerank)
         generator = Generator([model.core], search, self.settings)
-        best = [found[0] for found in generator.generate(None, sample)]
-        captions = [self.dictionary.string(hypothesis["tokens"]) for hypothesis in best]
-        loss = -torch.cat([hypothesis["positional_scores"] for hypothesis in best]).mean()
+        best = [found[0] for found in generator.candidates(sample)]
+        captions = [one.text for one in best]
+        loss = -torch.tensor([value for one in best for value in one.log_probs]).mean()
         if not sample.get("dummy"):
             split, ids = self.dataset(sample["split"]).split, sample["id"].tolist()
             self.validation.add(
@@ -291,7 +339,7 @@ class FewShotCaptionTask(FairseqTask):
             return super().reduce_metrics(logging_outputs, criterion)
         for logs in logging_outputs:
             metrics.log_scalar("loss", float(logs["valid_loss"] / logs["batches"]), round=3)
-        # Training reads it before `post_validate` has run, which fairseq-validate never calls.
+        # Training reads the CIDEr before `post_validate`, which fairseq-validate never calls.
         for name, value in ({"cider": 0.0} if self.trains else self.validation.finish()).items():
             metrics.log_scalar(name, value, round=3)
 

@@ -36,6 +36,7 @@ class TaskSettings(SampleSettings):
     fold: int = setting(
         0, f"validate on this one of {FOLDS} parts of the pairs; 0 is none", least=0, most=FOLDS
     )
+    start_from: str = setting("", "as --finetune-from-model, but for an export")
     autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting(

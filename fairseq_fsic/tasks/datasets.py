@@ -7,14 +7,14 @@ import torch
 from fairseq.data import Dictionary, FairseqDataset
 from torch import Tensor
 
-from fairseq_fsic.core.symbols import SPECIALS
+from fairseq_fsic.assembly.image_use import first_references
 from fairseq_fsic.data.batching import as_tensors
 from fairseq_fsic.data.streams import Streams
-from fairseq_fsic.data.vocabulary import Vocabulary
-from fairseq_fsic.data.words import words
-from fairseq_fsic.errors import printable
-from fairseq_fsic.metrics.image_use import first_references
+from fairseq_fsic.errors import one_line
 from fairseq_fsic.storage.dataset import PreparedData, Split
+from fairseq_fsic.values.symbols import SPECIALS
+from fairseq_fsic.values.vocabulary import Vocabulary
+from fairseq_fsic.values.words import words
 
 
 class TrainingBatches(FairseqDataset):
@@ -54,22 +54,22 @@ class ImagesToCaption(FairseqDataset):
 
 
 class TypedImages(FairseqDataset):
-    """Features of the paths given to `fairseq-interactive`, under the names that it insists on."""
+    """The numbers of the images typed into `fairseq-interactive`, under the names it insists on."""
 
     name = "typed"
 
-    def __init__(self, features: list[Tensor]) -> None:
-        self.features = features
+    def __init__(self, numbers: list[Tensor]) -> None:
+        self.numbers = numbers
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.numbers)
 
     def __getitem__(self, index: int) -> int:
         return index
 
     def collater(self, samples: list[int]) -> dict[str, Any]:
-        features = torch.stack([self.features[i] for i in samples])
-        inputs = {"src_tokens": features, "src_lengths": torch.ones(len(samples))}
+        numbers = torch.stack([self.numbers[i] for i in samples])
+        inputs = {"src_tokens": numbers, "src_lengths": torch.ones(len(samples))}
         return {"id": torch.tensor(samples), "net_input": inputs}
 
 
@@ -83,7 +83,7 @@ class TextDictionary(Dictionary):
             self.add_symbol(symbol, overwrite=True)
 
     def string(self, tensor: Tensor | Sequence[int], *options: Any, **more: Any) -> str:
-        return printable(self.vocabulary.decode([int(token) for token in tensor]))
+        return one_line(self.vocabulary.decode([int(token) for token in tensor]))
 
     def encode_line(self, line: str, **options: Any) -> Tensor:
         return super().encode_line(line, words, **options)

@@ -1,6 +1,7 @@
 """Our search behind the interface that `fairseq-generate` calls."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +9,16 @@ import torch
 from omegaconf import DictConfig
 
 from fairseq_fsic.assembly.model import CaptionModel
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.assembly.ranker import ranker_of
+from fairseq_fsic.core.batches import Images, join_images
 from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.search import Search
-from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.data.batching import as_images
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.ranking.ranker import Candidate
 from fairseq_fsic.settings import flag
 from fairseq_fsic.tasks.config import TaskSettings
+from fairseq_fsic.values.symbols import EOS
 
 _UNSUPPORTED = (
     *("prefix_size", "constraints", "score_reference", "match_source_len", "lm_path"),
@@ -31,7 +34,9 @@ def search_from_flags(default: Search, cfg: DictConfig) -> Search:
     check_search(cfg.beam, lenpen)
     if not 0 < cfg.temperature < math.inf or not math.isfinite(cfg.sampling_topp):
         raise InputError("--temperature must be above 0, and it and --sampling-topp finite")
-    cfg.beam = cfg.beam or max(default.beam, cfg.nbest)  # fairseq prints it at the end
+    cfg.beam = cfg.beam or max(
+        default.beam, cfg.nbest
+    )  # fairseq-generate prints the beam at the end
     options = replace(
         default,
         beam=cfg.beam,
@@ -55,7 +60,14 @@ def search_from_flags(default: Search, cfg: DictConfig) -> Search:
 class Generator:
     eos = EOS
 
-    def __init__(self, models: list[CaptionModel], options: Search, settings: TaskSettings) -> None:
+    def __init__(
+        self,
+        models: list[CaptionModel],
+        options: Search,
+        settings: TaskSettings,
+        typed: Sequence[Images] = (),
+    ) -> None:
+        self.typed = typed
         self.model, self.options, self.rerank = models[0], options, not settings.no_rerank
         if not all(self.model.space.same_as(other.space) for other in models[1:]):
             raise InputError("the checkpoints in --path were trained on different feature spaces")
@@ -63,21 +75,25 @@ class Generator:
         self.members = [m for model in models for m in model.members(settings.members, students)]
 
     def generate(self, models: Any, sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
-        inputs = sample["net_input"]
-        images = Images(inputs["src_tokens"]) if "src_tokens" in inputs else as_images(inputs)
+        return [list(map(self._hypothesis, image)) for image in self.candidates(sample)]
+
+    def candidates(self, sample: dict[str, Any]) -> list[list[Candidate]]:
+        images = self._images(sample["net_input"])
         half = next(self.members[0].parameters()).dtype == torch.float16  # students under --fp16
         with torch.autocast(images.features.device.type, torch.float16, enabled=half):
-            found = self.model.caption(images, self.options, self.members, self.rerank)
-        return [
-            [
-                {
-                    "tokens": tokens[tokens != PAD],
-                    "positional_scores": log_probs[tokens != PAD],
-                    "score": float(score),
-                    "alignment": None,
-                }
-                for tokens, log_probs, score in zip(*image, strict=True)
-                if score > -math.inf
-            ]
-            for image in zip(*(part.cpu() for part in found), strict=True)
-        ]
+            return ranker_of(self.model, self.options, self.members, self.rerank)(images)
+
+    def _hypothesis(self, one: Candidate) -> dict[str, Any]:
+        return {
+            "tokens": torch.tensor([*self.model.vocabulary.encode(one.text), EOS]),
+            "positional_scores": torch.tensor(one.log_probs),
+            "score": one.score,
+            "alignment": None,
+        }
+
+    def _images(self, inputs: dict[str, Any]) -> Images:
+        if "src_tokens" not in inputs:
+            return as_images(inputs)
+        # `fairseq-interactive` passes on only these, which hold the numbers of the typed images.
+        typed = [self.typed[number] for number in inputs["src_tokens"][:, 0].tolist()]
+        return join_images(typed).to(self.model.device)

@@ -8,16 +8,13 @@ from pathlib import Path
 
 from torch import distributed, nn
 
-from fairseq_fsic.decoders.pretrained import PretrainedSettings
-from fairseq_fsic.encoders.hub import Source
+from fairseq_fsic.assembly.model_io import ModelIO, with_vocabulary
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.atomic import write_json
+from fairseq_fsic.files.locks import locked
 from fairseq_fsic.host.records import record
-from fairseq_fsic.pretrained.vocabulary import PretrainedVocabulary
-from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.storage.checkpoints import read_checkpoint, updates_done
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.locks import locked
-from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.tasks.config import FewShotCaptionConfig
 
 DATA_RECORD = "trained-on.json"
@@ -34,29 +31,16 @@ def restore_path(cfg: FewShotCaptionConfig) -> Path | None:
     return Path(cfg.restore_file)
 
 
-def source_to_continue(cfg: FewShotCaptionConfig, settings: PretrainedSettings) -> Source:
-    """A run stays with the revision that it began on, though the publisher has moved on."""
-    if (path := restore_path(cfg) or cfg.finetune_from_model) and not settings.pretrained_revision:
-        saved = ModelIO.parse(read_checkpoint(Path(path))["task_state"]).vocabulary
-        if (
-            isinstance(saved, PretrainedVocabulary)
-            and saved.source.name == settings.pretrained_model
-        ):
-            return saved.source
-    return settings.source
-
-
 def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module) -> None:
     if _is_first():
         _HELD.close()
         _HELD.enter_context(locked(Path(cfg.save_dir, ".fairseq.lock"), Path(cfg.save_dir)))
     path = restore_path(cfg)
     if path is None:
-        _record_data(cfg, data)
         return
     state = read_checkpoint(path)
     try:
-        ModelIO.parse(state["task_state"]).require(data)
+        ModelIO.parse(with_vocabulary(state["task_state"], data.vocabulary)).require(data)
     except InputError as error:
         raise InputError(f"cannot resume from {path}. {error}. {_advice(path)}") from None
     saved, built = (
@@ -77,8 +61,7 @@ def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module
         record("note", text=f"{found}. It continues on the new data.")
     if finished:
         record("note", text=f"{path} already has {updates_done(state)} updates.")
-        raise SystemExit(0)  # fairseq would take one more step before it looks
-    _record_data(cfg, data)
+        raise SystemExit(0)  # fairseq would take one more step before it checks --max-update
 
 
 def _advice(path: Path) -> str:
@@ -98,7 +81,7 @@ def _is_first() -> bool:
     return not distributed.is_initialized() or distributed.get_rank() == 0
 
 
-def _record_data(cfg: FewShotCaptionConfig, data: PreparedData) -> None:
+def record_data(cfg: FewShotCaptionConfig, data: PreparedData) -> None:
     if _is_first():
         write_json(Path(cfg.save_dir, DATA_RECORD), _summary(data))
 

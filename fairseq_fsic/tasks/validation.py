@@ -4,20 +4,9 @@ from statistics import fmean
 
 from torch import distributed
 
-from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.intervals import bootstrap
 from fairseq_fsic.metrics.scores import cider_by_image
-from fairseq_fsic.storage.dataset import PreparedData, Split
-
-STAND_INS = 16  # images that are captioned although training has seen them
-
-
-def validation_split(data: PreparedData, most: int) -> Split:
-    """fairseq writes checkpoint_best.pt only after a validation, so there is always one."""
-    split = data.split(
-        "valid" if data.counts["paired_images"] or data.unseen_images else "unpaired"
-    )
-    return some_of(split, most if data.unseen_images else STAND_INS)
+from fairseq_fsic.storage.dataset import Split
 
 
 class Validation:

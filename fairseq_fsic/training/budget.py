@@ -1,6 +1,5 @@
 """Fitting a schedule into a time budget."""
 
-import json
 import logging
 import math
 import tempfile
@@ -8,10 +7,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.pretrained.families import ARCH as PRETRAINED
-from fairseq_fsic.storage.atomic import write_json
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.costs import training_seconds
+from fairseq_fsic.training.costs import costs_of, training_seconds
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.process import run_plan
 
@@ -21,23 +18,22 @@ PROBE_UPDATES = 12
 MARGIN = 0.85
 
 
-def fit_budget(plan: Plan, minutes: float, data: PreparedData | None = None) -> Plan:
-    """Shorten the whole schedule if it would not fit. A resumed run keeps the same schedule."""
-    record, pretrained = plan.run / "budget.json", plan.flags.get("arch") == PRETRAINED
-    if not record.exists():
-        seconds = 60 * minutes
-        found = (
-            _estimate(plan, seconds, data)
-            if data and pretrained
-            else {"scale": _measure(plan, seconds)}
-        )
-        write_json(record, found)
-    flags = json.loads(record.read_text())
+def within_budget(plan: Plan, minutes: float, data: PreparedData) -> Plan:
+    """Shorten the whole schedule of a new run, if it would not fit."""
+    if costs_of(plan, data).tower:
+        flags = _estimate(plan, 60 * minutes, data)
+    else:
+        flags = {"scale": _measure(plan, 60 * minutes)}
     if (scale := flags.pop("scale")) < 1:
         log.info("To fit %.3g minutes, the schedule is cut to %.0f%%.", minutes, 100 * scale)
-    # fairseq's clock starts after the extraction, and a half-trained adapter is of no use.
-    flags |= {} if pretrained else {"stop-time-hours": minutes / 60}
     return replace(plan.scaled(scale), overrides=flags | plan.overrides)
+
+
+def with_deadline(plan: Plan, minutes: float, data: PreparedData) -> Plan:
+    """Not with a tower: fairseq's clock leaves its work out, and half an adapter is of no use."""
+    if costs_of(plan, data).tower:
+        return plan
+    return replace(plan, overrides={"stop-time-hours": minutes / 60} | plan.overrides)
 
 
 def _estimate(plan: Plan, seconds: float, data: PreparedData) -> dict[str, float]:

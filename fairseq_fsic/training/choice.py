@@ -8,20 +8,26 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+import regex
+
+from fairseq_fsic.data.streams import spread
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.pretrained.families import fetch_weights
-from fairseq_fsic.storage.atomic import replacing
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.costs import in_words, source_of
+from fairseq_fsic.training import resuming
+from fairseq_fsic.training.costs import in_words
 from fairseq_fsic.training.evidence import held_out_views
-from fairseq_fsic.training.fitting import small_recipe
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import LOG, cider_of, kept_validation
 from fairseq_fsic.training.lookup import tune_lookup
+from fairseq_fsic.training.sizing import small_recipe
 
 log = logging.getLogger(__name__)
 
+# The small decoder's rivals: the large model with a corpus and without one, and no model at all.
+LARGE, LARGE_ALONE, LOOKUP = "best", "pretrained", "lookup"
 HOUR = 3600
 JUDGED = (200, 60)  # validation images at most; the second if time is short
 LEAST_CORPUS = 200  # captions, for a small decoder to be trusted unseen
@@ -30,6 +36,7 @@ LEAST_CORPUS = 200  # captions, for a small decoder to be trusted unseen
 class Choice(NamedTuple):
     recipe: str
     trained: bool = False  # for the comparison, and now in the job's folder
+    score: Interval | None = None  # by cross-validation
 
 
 def choose_recipe(job: Job) -> Choice:
@@ -39,7 +46,9 @@ def choose_recipe(job: Job) -> Choice:
     rounds = 1 + len(views) * (len(views) > 1)  # after cross-validation, once more on all pairs
 
     def needs(names: list[str], judged: int) -> float:
-        own = [name for name in names if name != small or "best" not in names]  # it is part of that
+        # A recipe may train the small model as its stage, so count that time once.
+        staged = {stage for name in names for stage in job.helpers(name).values()}
+        own = [name for name in names if name not in staged]
         return rounds * sum(_candidate(job, name, data, judged).seconds(name) for name in own)
 
     options = [([small, large], judged) for judged in JUDGED if large] + [([small], JUDGED[0])]
@@ -68,44 +77,42 @@ def choose_recipe(job: Job) -> Choice:
     )
     scores = {name: _score(job, name, views, judged) for name in names}
     if looked_up := tune_lookup(data, judged)[1]:
-        scores = {"lookup": looked_up} | scores
+        scores = {LOOKUP: looked_up} | scores
     for name, score in scores.items():
         cost = in_words(job.costs(name).captioning)
         log.info("  %-11s CIDEr %-22s about %s to caption an image", name, score, cost)
     winner = max(scores, key=lambda name: scores[name].mean)
     log.info("Recipe %s, as it scored best.", winner)
-    if trained := len(views) == 1 and winner != "lookup":
+    if trained := len(views) == 1 and winner != LOOKUP:
         _promote(job.stage(winner).run, job.run)
-    return Choice(winner, trained)
+    return Choice(winner, trained, scores[winner] if len(views) > 1 else None)
 
 
 def _large_recipe(job: Job) -> str | None:
     data = job.data
-    learned = data.parts["train"].entries or data.parts["unpaired"].entries
     if data.manifest["encoder"].startswith("pixels"):  # its users want no download
         return None
     try:
-        if not all(
-            e.path and Path(e.path).is_file() for e in learned + data.parts["valid"].entries
-        ):
-            raise InputError("it needs the image files")
-        fetch_weights(source_of(job.plan("pretrained")))
+        plan = job.plan(LARGE_ALONE)
+        plan.traits.fetch(plan.settings, data)
     except InputError as error:
         log.warning("The pretrained captioner is left out: %s.", error)
         return None
-    return "best" if data.counts["unpaired_captions"] >= LEAST_CORPUS else "pretrained"
+    return LARGE if data.counts["unpaired_captions"] >= LEAST_CORPUS else LARGE_ALONE
 
 
 def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> Choice:
-    text = "".join(text for entry in data.parts["train"].entries for text in entry.captions)
-    latin = len(text.encode()) < 1.1 * len(text) + 1  # the pretrained model knows little else
+    rows = np.arange(data.counts["paired_captions"] or data.counts["unpaired_captions"])
+    letters = regex.findall(r"\p{L}", "".join(map(data.caption, spread(rows, 1000))))
+    # The pretrained model knows little else.
+    latin = len(regex.findall(r"\p{Latin}", "".join(letters))) >= 0.9 * len(letters)
     sentences = data.counts["unpaired_captions"] + data.counts["paired_captions"]
     if large and latin:
         name, reason = large, "a pretrained model needs the fewest examples"
     elif sentences >= LEAST_CORPUS:
         name, reason = small, small_recipe(data)[1]
     else:
-        name, reason = "lookup", f"{sentences} sentences are too few to learn a language from"
+        name, reason = LOOKUP, f"{sentences} sentences are too few to learn a language from"
     log.info("%s. Recipe %s, as %s.", why, name, reason)
     return Choice(name)
 
@@ -113,7 +120,7 @@ def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> Cho
 def _candidate(job: Job, name: str, view: PreparedData, judged: int) -> Job:
     if view.fold:
         job = replace(job, data=view, stages=job.stages / f"fold{view.fold}")
-    own = replace(job.stage(name), deadline=None)  # the estimates have said that it fits
+    own = replace(job.stage(name), deadline=None)  # by the estimates, every candidate fits the time
     own.overrides.update({"max-valid-images": judged, "fold": view.fold})
     return own
 
@@ -133,7 +140,13 @@ def _score(job: Job, name: str, views: list[PreparedData], judged: int) -> Inter
 
 
 def _promote(stage: Path, run: Path) -> None:
-    for name in (LOG, "trained-on.json", "checkpoint_best.pt", "checkpoint_last.pt"):
+    for name in (
+        LOG,
+        resuming.RECORD,
+        "trained-on.json",
+        "checkpoint_best.pt",
+        "checkpoint_last.pt",
+    ):
         with replacing(run / name) as draft:
             shutil.copyfile(stage / name, draft)
     if (stage / "tensorboard").exists():

@@ -5,6 +5,8 @@ from itertools import product
 import numpy as np
 
 from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.model_io import ModelIO
+from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.data.batching import fit_parts, stored_images
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.data.streams import some_of
@@ -14,7 +16,6 @@ from fairseq_fsic.metrics.scores import cider_by_image
 from fairseq_fsic.preparation.alignment import text_is_useful
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.model_io import ModelIO
 from fairseq_fsic.training.evidence import held_out_views
 
 NEIGHBOURS = (1, 4, 16, 64)
@@ -33,8 +34,10 @@ def tune_lookup(data: PreparedData, images: int = 200) -> tuple[Flags, Interval 
         model.fit(fit_parts(view, SampleSettings(), kind))
         for count in NEIGHBOURS:
             model.settings.rerank_neighbours = count
-            best = (model.caption(batch).tokens[:, 0] for batch in stored_images(view, split.rows))
-            captions = [view.vocabulary.decode(ids) for batch in best for ids in batch.tolist()]
+            rank = ranker_of(model)
+            captions = [
+                one[0].text for batch in stored_images(view, split.rows) for one in rank(batch)
+            ]
             scores[kind, count].extend(
                 cider_by_image(captions, [e.captions for e in split.entries])
             )

@@ -1,18 +1,20 @@
 """A `fairseq-train` command, from a recipe's flags and the user's."""
 
 import math
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
+from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings, traits_of
+from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.host import PACKAGE, fairseq_command
 from fairseq_fsic.recipes import Flags
+from fairseq_fsic.settings import flag
+from fairseq_fsic.storage.dataset import PreparedData
 
-_SCHEDULE = (
+SCHEDULE = (
     *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
     *("distill-after-updates", "warmup-updates", "lr-period-updates", "best-after-updates"),
 )
@@ -55,6 +57,42 @@ class Plan:
         recipe = {flag: value for flag, value in self.recipe.items() if flag not in foreign}
         return {"user-dir": PACKAGE} | _ALWAYS | recipe | places | self.overrides
 
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.flags.get("arch"))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The flags that a decoder may have, as its settings."""
+        kind = (
+            ARCHITECTURES[name].settings
+            if (name := self.flags.get("arch")) in ARCHITECTURES
+            else DecoderSettings
+        )
+        given = {name.replace("-", "_"): value for name, value in self.flags.items()}
+        found = {}
+        for name, default in vars(kind()).items():
+            try:
+                found[name] = type(default)(given.get(name, default))
+            except ValueError:
+                raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
+        return found
+
+    def view(self, data: PreparedData) -> PreparedData:
+        """The data with the tokeniser that this plan trains with."""
+        traits, settings = self.traits, self.settings
+        device, precision = (
+            "cpu" if self.flags.get("cpu") else None,
+            settings.get("pretrained_precision", "auto"),
+        )
+        return traits.view(data, traits.vocabulary(settings, data), device, precision)
+
+    def stretched(self) -> "Plan":
+        """A cosine schedule leads up to its end, so a later --max-update lengthens all of it."""
+        planned, asked = self.recipe.get("max-update", 0), self.number("max-update")
+        later = "lr-period-updates" in self.recipe and asked > planned > 0
+        return self.scaled(asked / planned) if later else self
+
     def number(self, flag: str, default: int = 0) -> int:
         try:
             return int(self.flags.get(flag, default))
@@ -65,7 +103,7 @@ class Plan:
         """The recipe's schedule, longer or shorter in all its parts."""
         schedule = {
             key: math.ceil(round(self.recipe[key] * factor, 6))
-            for key in _SCHEDULE
+            for key in SCHEDULE
             if key in self.recipe
         }
         return replace(self, recipe=self.recipe | schedule)
@@ -78,27 +116,3 @@ class Plan:
             elif value is not False:
                 words += [f"--{name}", str(value)]
         return words
-
-
-def parse_flags(words: Sequence[str]) -> Flags:
-    flags: Flags = {}
-    name = None
-    for word in words:
-        if word.startswith("--") or word == "-a":
-            name, equals, value = ("--arch" if word == "-a" else word)[2:].partition("=")
-            flags[name] = value if equals else True
-        elif name and flags[name] is True:
-            flags[name] = word
-        else:
-            raise InputError(f"unexpected argument {word!r}")
-    for name, value in flags.items():
-        if re.fullmatch(r"[+-]?(nan|inf|infinity)", str(value).lower()):
-            raise InputError(f"--{name} is {value}, but must be a finite number")
-    return flags
-
-
-def __getattr__(name: str) -> Any:
-    """These were here in version 0.1."""
-    if moved := {"make_plan": "make_plan", "choose_recipe": "small_recipe"}.get(name):
-        return getattr(import_module("fairseq_fsic.training.fitting"), moved)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

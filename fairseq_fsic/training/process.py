@@ -4,7 +4,6 @@ import ctypes
 import logging
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,11 +12,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from tqdm import tqdm
-
 from fairseq_fsic.errors import InputError, TrainingError, printable
+from fairseq_fsic.files.atomic import write_bytes
 from fairseq_fsic.host.records import TRAINING
-from fairseq_fsic.storage.atomic import write_bytes
+from fairseq_fsic.progress import Bar
 from fairseq_fsic.training.logs import LOG, parse_line
 from fairseq_fsic.training.plan import Plan
 
@@ -29,10 +27,11 @@ _SET_PARENT_DEATH_SIGNAL = 1  # from linux/prctl.h
 def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
     """Train, or continue. Return the clock time at which each logged update was done."""
     command = plan.command()
-    new = not plan.run.exists()
     plan.run.mkdir(parents=True, exist_ok=True)
     best, last = (plan.run / f"checkpoint_{name}.pt" for name in ("best", "last"))
-    if best.exists() and not last.exists():  # fairseq would start afresh, and write over it
+    if (
+        best.exists() and not last.exists()
+    ):  # fairseq would start afresh, and write over the best checkpoint
         write_bytes(last, best.read_bytes())
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
     tail: deque[str] = deque(maxlen=200)
@@ -62,8 +61,6 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
             child.kill()
             raise
     if child.returncode == 2:
-        if new and not any(plan.run.rglob("*.pt")):
-            shutil.rmtree(plan.run)
         ours = [
             found[1]["text"] for found in map(parse_line, tail) if found and found[0] == "error"
         ]
@@ -86,31 +83,23 @@ def _die_with_parent() -> Callable[[], None] | None:
 
 def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
     times: dict[int, float] = {}
-    bar = tqdm(disable=True)
+    bar: Bar | None = None
     try:
         for event, fields in filter(None, map(parse_line, lines)):
+            done = fields.get("done", fields.get("num_updates"))
             if event == "note" and not quiet:
-                tqdm.write(printable(fields["text"]), sys.stderr)
+                log.info("%s", fields["text"])
             elif event == "idle" and fields["flag"][2:] in plan.overrides and not quiet:
                 log.warning("%s has no effect: %s.", fields["flag"], fields["reason"])
-            elif event == "progress":
-                if getattr(bar, "desc", None) != fields["job"]:
+            elif event == "progress" and not quiet and not (bar and bar.state.job == fields["job"]):
+                if bar:
                     bar.close()
-                    bar = tqdm(
-                        None,
-                        fields["job"],
-                        fields["total"],
-                        disable=quiet,
-                        mininterval=1,
-                        unit=fields["unit"],
-                        initial=fields["done"],
-                    )
-                bar.update(fields["done"] - bar.n)
-                if fields["job"] == TRAINING:
-                    times[fields["done"]] = time.monotonic()
-            elif "num_updates" in fields:
-                times.setdefault(int(fields["num_updates"]), time.monotonic())
-                bar.update(int(fields["num_updates"]) - bar.n)
+                bar = Bar(fields["job"], fields["total"], fields["unit"], fields["done"])
+            if done is not None and fields.get("job", TRAINING) == TRAINING:
+                times.setdefault(int(done), time.monotonic())
+            if done is not None and bar:
+                bar.reach(int(done))
     finally:
-        bar.close()
+        if bar:
+            bar.close()
     return times

@@ -13,10 +13,10 @@ from tests.commands import ROOT, TINY, fsic
     [
         (
             {"distillation": "self-critical"},
-            "pseudo_search pseudo_temperature",
+            "signal",
             "rerank_neighbours",
         ),
-        ({}, "signal feature_scale rerank_neighbours", "pseudo_search inner_lr deal"),
+        ({}, "signal feature_scale rerank_neighbours", "inner_lr deal"),
         ({"feature_space": "centred", "inner_steps": 0}, "inner_lr", "signal feature_scale"),
         ({"unpaired_caption_batch_size": 0}, "inner_steps pseudo_features", "confidence"),
     ],
@@ -29,7 +29,6 @@ def test_settings_without_effect_are_known(data, given, idle, used):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"confidence": "advantage"}, "needs --distillation hard"),
         ({"distillation": "mutual", "ensemble_size": 1}, "2 or more"),
         ({"pseudo_space": "projected", "pseudo_features": "predicted"}, "needs --pseudo-features"),
         ({"pseudo_features": "noise,dreamt"}, "must list"),

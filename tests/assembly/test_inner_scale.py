@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_fsic.assembly.inner_scale import fitted
+from fairseq_fsic.assembly.inner_scale import scaled_to
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.inversion import refine
@@ -24,7 +24,7 @@ def test_a_model_of_smaller_features_finds_the_same_ones_at_its_scale(monkeypatc
         teacher.projection.weight.data /= 0.2
     moves = []
     for one, size in ((model, 1), (smaller, 0.2)):
-        settings = fitted(ObjectiveSettings(inner_steps=4, inner_dropout="off"), size)
+        settings = scaled_to(ObjectiveSettings(inner_steps=4, inner_dropout="off"), size)
         start = settings.pseudo_sigma * noise
         moves.append(refine(one.teachers, Images(start), captions, settings).features - start)
     assert moves[0].abs().max() > 0

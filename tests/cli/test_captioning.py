@@ -18,7 +18,7 @@ FIXTURES = ROOT / "tests" / "fixtures" / "version1"
 @pytest.fixture(scope="module")
 def export(run, tmp_path_factory):
     out = tmp_path_factory.mktemp("export") / "model"
-    assert "training captions" in fsic("export", run, "--out", out).out
+    assert "anyone who has it can read" in fsic("export", run, "--out", out, "--with-captions").out
     return out
 
 
@@ -56,7 +56,7 @@ def test_json_csv_and_sidecars(export, scenes, tmp_path):
     assert first["log_probability"] < 0 < first["agreement"] < 1
     assert (tmp_path / "test-0.txt").read_text().splitlines() == best
     assert [row["caption"] for row in csv.DictReader((tmp_path / "x.csv").open())][:2] == best
-    assert "never overwrites" in refused("caption", export, tmp_path, "--sidecar")
+    assert "2 images keep the sidecar" in fsic("caption", export, tmp_path, "--sidecar").err
     assert "broken.jpg: not an image" in refused("caption", export, tmp_path / "broken.jpg")
     assert "this model has 0,1" in refused("caption", export, tmp_path, "--members", 2)
 
@@ -70,7 +70,7 @@ def test_evaluate_shows_the_baselines_and_refuses_another_encoder(data, scenes, 
 
 
 def test_an_export_is_never_overwritten(run, export):
-    fsic("export", run, "--out", export)
+    fsic("export", run, "--out", export, "--with-captions")
     assert "Use a new --out" in refused("export", FIXTURES / "checkpoint_last.pt", "--out", export)
 
 
@@ -79,8 +79,8 @@ def test_damaged_and_newer_models_are_refused(export, tmp_path):
     os.truncate(copy / "model.safetensors", 100)
     with pytest.raises(InputError, match="damaged"):
         Captioner.load(copy)
-    (copy / "model.json").write_text('{"format_version": 3}')
-    with pytest.raises(InputError, match="format 3"):
+    (copy / "model.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="format 99"):
         Captioner.load(copy)
 
 

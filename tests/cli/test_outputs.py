@@ -11,7 +11,7 @@ import pytest
 
 from fairseq_fsic import Captioner, captioner
 from fairseq_fsic.cli.main import fsic as group
-from fairseq_fsic.storage.locks import lock_beside, locked
+from fairseq_fsic.files.locks import lock_beside, locked
 from tests.commands import fsic, inputs, refused
 
 
@@ -94,7 +94,16 @@ def test_a_removed_image_and_a_latin_1_name_cost_nothing_else(
     assert (
         "test-3.png: No such file" in fsic("caption", run, photos, "--nbest", 2, "--out", out).err
     )
-    again = ["--pairs", out, "--encoder", "pixels", "--out", tmp_path / "data", "--json"]
+    again = [
+        "--pairs",
+        out,
+        "--encoder",
+        "pixels",
+        "--out",
+        tmp_path / "data",
+        "--json",
+        "--accept-drafts",
+    ]
     assert fsic("prepare", *again).json["paired_images"] == 6
     assert fsic("score", "--references", out, "--results", out, "--json").json["Bleu_4"] > 99
 

@@ -3,10 +3,10 @@ import unicodedata
 import pytest
 import torch
 
-from fairseq_fsic.core.symbols import EOS, PAD, UNK
-from fairseq_fsic.data.vocabulary import Pieces, Words
-from fairseq_fsic.data.words import words
 from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.values.symbols import EOS, PAD, UNK
+from fairseq_fsic.values.vocabulary import Pieces, Words
+from fairseq_fsic.values.words import words
 
 SENTENCES = {
     "A dog's T-shirt, 2.5 m long.": ["a", "dog", "'s", "t-shirt", "2.5", "m", "long"],
@@ -40,6 +40,8 @@ def test_agreement_ignores_letter_case_and_punctuation():
     vocabulary, memory = Pieces.learn(texts, 200), CaptionMemory()
     rows = [torch.tensor([*vocabulary.encode(text), EOS]) for text in texts]
     tokens = torch.nn.utils.rnn.pad_sequence(rows, True, PAD)
-    memory.fill(tokens, torch.eye(3), torch.eye(3), torch.tensor(vocabulary.scored_as()))
+    memory.fill(
+        tokens, torch.eye(3), torch.eye(3), torch.tensor(vocabulary.scored_as()), torch.zeros(0)
+    )
     found = memory.cider(tokens[None, :1], tokens[None])
     assert found.flatten().tolist() == pytest.approx([10, 10, 0])

@@ -64,14 +64,13 @@ def test_the_check_names_and_counts_everything_and_strict_refuses(own, tmp_path)
     assert "pairs-0.png" in prepare(*given, "--strict", status=2).err
     assert list(tmp_path.iterdir()) == [own]
     result = prepare(*given)
-    assert (result.json["paired_images"], result.json["unpaired_images"]) == (10, 31)
+    assert (result.json["paired_images"], result.json["unpaired_images"]) == (9, 31)
     assert result.json["findings"].items() >= {
         ("unreadable images, left out", 3),
         ("captions without an image, left out", 1),
         ("duplicate images, kept", 1),
-        ("train images that are also test images, kept", 1),
+        ("train images that are also test images, left out", 1),
         ("unpaired images that are also test images, left out", 9),
-        ("captions cut at 64 tokens (--max-tokens)", 1),
     }
     for named in ("pairs-0.png", "pairs-1.png", "page.jpg", "twin.png", "also test captions"):
         assert named in result.err
@@ -90,8 +89,10 @@ def test_odd_ids_and_caption_counts_come_back_as_given(scenes, run, tmp_path):
         ],
     }
     (coco := tmp_path / "coco.json").write_text(json.dumps(document))
-    found = prepare("--pairs", coco, "--test", coco, "--out", tmp_path / "data").json
-    assert (found["paired_captions"], found["unpaired_images"], found["test_images"]) == (13, 1, 3)
+    found = prepare("--pairs", coco, "--out", tmp_path / "pairs").json
+    assert (found["paired_captions"], found["unpaired_images"]) == (13, 1)
+    given = [*inputs(scenes, "test"), "--test", coco, "--out", tmp_path / "data"]
+    assert prepare(*given).json["test_images"] == 3
     results = tmp_path / "results.json"
     scores = fsic("evaluate", run, tmp_path / "data", "--out", results, "--json").json
     assert [result["image_id"] for result in json.loads(results.read_text())] == ["0007", 7, "7"]
@@ -127,11 +128,13 @@ def test_suggestions_go_back_into_prepare_and_only_new_images_are_encoded(
 ):
     table, out = tmp_path / "next.csv", tmp_path / "more"
     fsic("suggest", run, data, "--count", 5, "--out", table)
+    table.write_text(table.read_text().replace(",\n", ",x\n"))
     assert "may hold your corrections" in refused(
         "suggest", run, data, "--count", 5, "--out", table
     )
-    shutil.copy(own / "images" / "pairs-0.png", own / "images" / "valid-0.png")  # known bytes
-    with (own / "images" / "valid-1.png").open("ab") as changed:
+    (own / "images" / "valid-0.png").rename(own / "images" / "renamed.png")  # known bytes
+    (own / "valid.csv").write_text((own / "valid.csv").read_text().replace("valid-0", "renamed"))
+    with (own / "images" / "unpaired-0.png").open("ab") as changed:
         changed.write(b"\0")
     given = ["prepare", *inputs(own), "--pairs", table, "--features", data, "--json", "--out"]
     found = fsic(*given, out).json
@@ -140,9 +143,9 @@ def test_suggestions_go_back_into_prepare_and_only_new_images_are_encoded(
         25,
         "pixels",
     )
-    assert encoded == [str(own / "images" / "valid-1.png")]
+    assert encoded == [str(own / "images" / "unpaired-0.png")]
     store = PreparedData(out).store
-    assert np.array_equal(store.read(17), store.read(0))
+    assert np.array_equal(store.read(17), PreparedData(data).store.read(12))
     assert "not from pixels, cropped" in refused(
         *given, tmp_path / "x", "--encoder", "pixels", "--crop"
     )

@@ -26,7 +26,6 @@ SAVED = {
     "pipes": "image_name| comment_number| comment\n" + BARE("| 0| "),
     "wide": 'caption_0,caption_1,image\n"A dog, running",Two dogs,./a.jpg\nEin Käfer,,猫 1.png',
     "decomposed": "image,caption\n" + ROWS.replace("ä", "a\u0308"),
-    "line break in a cell": "image,caption\n" + ROWS.replace("dog, running", "dog,\nrunning"),
     "two files in one": "image,caption\n" + ROWS.replace("猫", "image,caption\n猫"),
     "token file": BARE("#0\t"),
     "token file with spaces": BARE("#zhc#1 "),
@@ -107,7 +106,8 @@ def test_every_way_of_saving_gives_the_clean_result(read, form):
         ("{\\rtf1 A cat}", "RTF"),
         ("image,caption\n".encode("utf-16-le"), "--encoding"),
         (b"PK\x03\x04", "Unpack an archive"),
-        ("image,caption\na.jpg," + "x" * 20_000, "line 2: longer than 10,000"),
+        ("image,caption\na.jpg," + "x" * 20_001, "line 2: a caption longer than 20,000"),
+        ("image,caption\na.jpg," + "x" * 200_000, "line 2: longer than 200,000"),
         ("[" * 100_000, "nested more than 32"),
         ("[" * 33 + "]" * 33, "nested more than 32"),
         ('{"images": [', "not valid JSON"),
@@ -159,11 +159,11 @@ def test_a_stray_quote_and_an_inch_mark_do_not_fuse_rows(read):
         ("image,caption\na.jpg,NA\na.jpg,#N/A\na.jpg,Nan bread", ["Nan bread"], "missing value"),
         ('{"image": "a.jpg", "caption": NaN}', [], "missing value"),
         ('{"image": "a.jpg", "caption": "A cat \\ud83d"}', ["A cat"], "half a character"),
-        ("image,caption,notes\na.jpg,A cat, sitting.", ["A cat"], "may have cut"),
+        ("image,caption,notes\na.jpg,A cat, sitting.\na.jpg,A dog,x", ["A dog"], "may have cut"),
         (
             "image,caption,draft\na.jpg,A cat,A cat\na.jpg,A dog,A cow",
-            ["A cat", "A dog"],
-            "kept (1)",
+            ["A dog"],
+            "left out (--accept-drafts) (1)",
         ),
         ("image,caption,is_rejected\na.jpg,spam,True\na.jpg,A cat,False", ["A cat"], "flagged"),
     ],
@@ -199,7 +199,11 @@ def test_any_caption_file_is_a_corpus(tmp_path, form):
     (path := tmp_path / "corpus").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    assert read_corpus(path, "utf-8") == ["A dog, running", "Two dogs", "Ein Käfer"]
+    assert read_corpus(path, ReadOptions(), Findings()) == [
+        "A dog, running",
+        "Two dogs",
+        "Ein Käfer",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -214,14 +218,14 @@ def test_any_caption_file_is_a_corpus(tmp_path, form):
 )
 def test_sentences_are_not_taken_for_a_table(tmp_path, lines):
     (path := tmp_path / "corpus.txt").write_text("\n".join(lines))
-    assert read_corpus(path, "utf-8") == lines
+    assert read_corpus(path, ReadOptions(), Findings()) == lines
 
 
 def test_a_pipe_keeps_its_start():
     end, start = os.pipe()
     os.write(start, gzip.compress(b"caption\nA cat.\nA dog.\n"))
     os.close(start)
-    assert read_corpus(Path(f"/dev/fd/{end}"), "utf-8") == ["A cat.", "A dog."]
+    assert read_corpus(Path(f"/dev/fd/{end}"), ReadOptions(), Findings()) == ["A cat.", "A dog."]
     os.close(end)
 
 
@@ -259,7 +263,7 @@ def test_sidecars_and_image_folders(tmp_path):
 
 def test_a_gzipped_corpus(tmp_path):
     (path := tmp_path / "corpus").write_bytes(gzip.compress("a\u2028b\r\n\r\n c \n".encode()))
-    assert read_corpus(path, "utf-8") == ["a b", "c"]
+    assert read_corpus(path, ReadOptions(), Findings()) == ["a b", "c"]
 
 
 def test_formulas_stay_text_and_read_back(read):

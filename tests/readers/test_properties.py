@@ -131,7 +131,19 @@ def test_pairs_come_back_unchanged(write, tmp_path):
         (path := tmp_path / "pairs").write_bytes(write(rows, lots))
         entries = read_captions(path, ReadOptions(), findings)
         assert {entry.name: entry.captions for entry in entries} == grouped(rows), seed
-        assert read_corpus(path, "utf-8", findings) == [text for _, text in rows], seed
+        assert read_corpus(path, ReadOptions(), findings) == [text for _, text in rows], seed
+        assert not findings.items, seed
+
+
+@pytest.mark.parametrize("write", [table, json_document, json_lines, workbook, parquet])
+def test_paragraphs_come_back_unchanged(write, tmp_path):
+    for seed in range(60):
+        lots, findings = random.Random(seed), Findings()
+        rows = [(name, f"{text}\n\nThen, {text}") for name, text in random_rows(lots)]
+        saved = [(name, text.replace("\n", "\r\n")) for name, text in rows]
+        (path := tmp_path / "pairs").write_bytes(write(saved, lots))
+        entries = read_captions(path, ReadOptions(), findings)
+        assert {entry.name: entry.captions for entry in entries} == grouped(rows), seed
         assert not findings.items, seed
 
 
@@ -151,7 +163,7 @@ def test_a_damaged_file_is_read_or_refused(write, tmp_path):
         path.write_bytes(content)
         for read, *arguments in (
             (read_captions, ReadOptions(), Findings()),
-            (read_corpus, "utf-8"),
+            (read_corpus, ReadOptions(), Findings()),
             (read_results, references),
         ):
             try:
@@ -181,5 +193,5 @@ def test_json_of_any_shape_is_read_or_refused(tmp_path):
         with contextlib.suppress(InputError):
             read += bool(read_captions(path, ReadOptions(), Findings()))
         with contextlib.suppress(InputError):
-            read_corpus(path, "utf-8")
+            read_corpus(path, ReadOptions(), Findings())
     assert 0 < read < 3000

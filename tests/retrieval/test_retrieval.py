@@ -4,14 +4,16 @@ from collections import Counter
 import pytest
 import torch
 
-from fairseq_fsic.assembly.objective import ObjectiveSettings
+from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.terms.term import Step, draw_student
+from fairseq_fsic.core.terms.term import draw_student
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.ranking.cider import Consensus, as_tokens
+from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.retrieval import memory
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 from fairseq_fsic.retrieval.embedders import Predictor
-from fairseq_fsic.retrieval.rewarded import RewardedImages, self_critical_loss
+from fairseq_fsic.retrieval.rewarded import self_critical_loss
 from fairseq_fsic.retrieval.sources import SourceSettings, build_source
 from fairseq_fsic.retrieval.space import FeatureSpace, unit
 from tests import oracle, tiny
@@ -85,7 +87,7 @@ def test_training_and_decoding_have_the_same_share_of_signal(scale):
     space.signal.fill_(0.6)
     directions = space.directions(images)
     training = space.for_training(images), space.from_directions(directions, 1)
-    for features, _ in (space.for_decoding(images), *training):
+    for features, *_ in (space.for_decoding(images), *training):
         along = (features[:, 0] * directions).sum(1).mean()
         assert along / (16 * scale) == pytest.approx(0.6, abs=0.01)
     assert [float(part.features.std()) for part in training] == pytest.approx([scale] * 2, rel=0.01)
@@ -109,7 +111,7 @@ def test_sources_give_the_embedding_and_the_nearest_image():
     source = build_source(SourceSettings("text,borrowed", borrow_neighbours=1), fitted)
     found = fitted.space.for_decoding(fitted.sample.images)
     nearest = (directions[15:] @ fitted.directions.T).argmax(1)
-    features, mask = source(tokens, text, fitted.space, (2, tiny.FEATURES))
+    features, mask, _ = source(tokens, text, fitted.space, (2, tiny.FEATURES))
     torch.testing.assert_close(unit(features[:15, 1]), directions[:15])
     torch.testing.assert_close(features[15:], found.features[nearest])
     assert torch.equal(mask[15:], found.mask[nearest]) and mask[:15].sum(1).eq(2).all()
@@ -163,22 +165,42 @@ def reward_of(fitted, model, images, tokens):
     )
 
 
+def texts(found):
+    return [[one.text for one in image] for image in found]
+
+
+def test_any_proposer_and_scorer_of_texts_can_be_ranked_together():
+    def lengths(images, found):
+        return [[len(one.text) for one in image] for image in found]
+
+    def vowels(images, found):
+        return [[one.text.count("a") for one in image] for image in found]
+
+    proposers = [
+        lambda _: [[Candidate("aaa"), Candidate("xy")]],
+        lambda _: [[Candidate("wxyzv"), Candidate("xy")]],
+    ]
+    (found,) = Ranker(proposers, [(3, lengths), (1, vowels)])(None)
+    assert [(one.text, one.merit) for one in found] == [("wxyzv", 3.75), ("aaa", 3), ("xy", 1.5)]
+
+
 @pytest.mark.parametrize("kind", ["retrieved", "candidates"])
 def test_reranking_orders_the_same_beam_by_agreement(kind):
     model = tiny.model(dtype=torch.float32, rerank=kind, rerank_neighbours=3, decode_lenpen=1.0)
     fitted, images = tiny.fitted(), tiny.images(3, torch.float32)
     model.fit(fitted)
-    plain, reranked = model.caption(images, rerank=False), model.caption(images)
-    assert torch.equal(reranked.best(5).tokens, plain.tokens)
-    assert not torch.equal(reranked.tokens, plain.tokens)
+    plain, reranked = (ranker_of(model, rerank=rerank)(images) for rerank in (False, True))
+    by_score = [sorted(image, key=lambda one: -one.score) for image in reranked]
+    assert texts(by_score) == texts(plain) != texts(reranked)
+    tokens = as_tokens(reranked, model.vocabulary)
     if kind == "retrieved":
-        reward = reward_of(fitted, model, images, reranked.tokens)
+        reward = reward_of(fitted, model, images, tokens)
     else:
         corpus = fitted.sample.tokens
         reward = torch.tensor(
             [
                 [sum(plain_cider(a, b, corpus) for b in beam if not a.equal(b)) for a in beam]
-                for beam in reranked.tokens
+                for beam in tokens
             ]
         )
     assert (reward.diff() <= 1e-5).all()
@@ -191,19 +213,12 @@ def test_a_second_decoders_captions_have_smaller_votes():
     pairs = [[plain_cider(a, b, fitted.sample.tokens) for b in captions] for a in captions]
     votes = [1, 1, 1, 0.15, 0.15]
     wanted = [sum(votes[j] * pairs[i][j] for j in range(5) if j != i) / 2 for i in range(5)]
-    found = model.merit(captions[None], tiny.images(1, torch.float32), own=3)
-    assert found[0].tolist() == pytest.approx(wanted, abs=1e-4) and min(wanted) > 0
-
-
-@pytest.mark.parametrize(("kind", "baseline"), [("agreement", 0), ("advantage", 1 / 4)])
-def test_agreement_weights(kind, baseline):
-    model = tiny.model(dtype=torch.float32, rerank_neighbours=3, decode_lenpen=1.0)
-    fitted, images = tiny.fitted(), tiny.images(3, torch.float32)
-    model.fit(fitted)
-    term = RewardedImages(ObjectiveSettings(pseudo_beam=4, confidence=kind, distillation="hard"))
-    tokens, weights = term.pseudo_captions(Step(model, None, 0, 0), images)
-    wanted = (reward_of(fitted, model, images, tokens) / 0.2).softmax(1) - baseline
-    torch.testing.assert_close(weights, wanted)
+    given = [
+        Candidate(model.vocabulary.decode(ids), vote=vote)
+        for ids, vote in zip(captions, votes, strict=True)
+    ]
+    found = Consensus(fitted.memory, model.vocabulary)(tiny.images(1, torch.float32), [given])
+    assert found[0] == pytest.approx(wanted, abs=1e-4) and min(wanted) > 0
 
 
 @pytest.mark.parametrize("arch", tiny.ARCHS)
@@ -291,7 +306,7 @@ def test_plain_search_can_have_a_beam_of_its_own():
     model = tiny.model(dtype=torch.float32, rerank="retrieved", decode_beam=4, plain_beam=2)
     model.fit(tiny.fitted())
     images = tiny.images(1, torch.float32)
-    assert [model.caption(images, rerank=r).tokens.size(1) for r in (True, False)] == [4, 2]
+    assert [len(ranker_of(model, rerank=r)(images)[0]) for r in (True, False)] == [4, 2]
 
 
 def test_the_output_prior_starts_every_member_at_the_smoothed_frequencies():

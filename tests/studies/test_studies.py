@@ -6,10 +6,12 @@ import shutil
 
 import pytest
 
+from fairseq_fsic.cli.options import parse_flags
+from fairseq_fsic.preparation.scenes import write_scenes
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies import comparison
-from fairseq_fsic.training.fitting import make_plan
-from fairseq_fsic.training.plan import parse_flags
+from fairseq_fsic.studies.evaluation import verdict_on
+from fairseq_fsic.training.sizing import make_plan
 from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 
@@ -48,6 +50,36 @@ def test_verdicts_need_an_interval_that_excludes_zero():
     runs = {"first": [wrong], "right": [right], "once right": [right[:1] + wrong[1:]]}
     found = comparison.outcomes(runs, references)
     assert [comparison.verdict(one.gain) for one in found] == ["", "better", "cannot tell"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "copies", "kind", "words"),
+    [
+        (30, 0, False, "better", "is better than"),
+        (0, 30, False, "worse", "without --recipe"),
+        (0, 30, True, "worse", "so add captions"),
+        (1, 2, False, "unclear", "cannot be told from"),
+    ],
+)
+def test_the_verdict_respects_the_interval(ours, theirs, copies, kind, words):
+    references = [[f"thing {i} is here now"] for i in range(30)]
+
+    def right_for(count):
+        return [texts[0] if i < count else "nothing" for i, texts in enumerate(references)]
+
+    baselines = {"weak": right_for(0), "best": right_for(theirs)}
+    verdict = verdict_on(right_for(ours), baselines, references, copies)
+    assert verdict.kind == kind and words in verdict.sentence and "-0.0" not in verdict.sentence
+
+
+def test_the_report_shows_every_image_with_the_worst_first(run, tmp_path):
+    write_scenes(scenes := tmp_path / "scenes", pairs=12, unpaired=30, held_out=40)
+    fsic("prepare", *inputs(scenes), "--encoder", "pixels", "--out", tmp_path / "data")
+    fsic("report", run, tmp_path / "data", "--out", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    scores, names = zip(*re.findall(r"CIDEr (\d+), <bdi>(test-\d+)", page), strict=True)
+    assert len(set(names)) == 40 and list(map(int, scores)) == sorted(map(int, scores))
+    assert 'class="verdict' in page and "<dt>ROUGE-L</dt>" in page and "`" not in page
 
 
 def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path):
@@ -102,5 +134,5 @@ def test_the_report_in_a_real_browser(scenes, run, tmp_path):
     ).out
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert seen["scripts"] == 0 and attack in seen["text"]
-    assert seen["drawn"] == [True] * (2 + 9 + 6)  # curves, test images, unpaired images
+    assert seen["drawn"] == [True] * (9 + 2 + 4)  # test images, curves, unpaired images
     assert "Confidence Reweighting" in seen["text"] and "No training: consensus" in seen["text"]

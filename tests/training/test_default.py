@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from fairseq_fsic import Captioner
+from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.preparation.scenes import write_scenes
 from fairseq_fsic.storage.dataset import PreparedData
@@ -15,7 +16,6 @@ from fairseq_fsic.training import choice
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.training.plan import parse_flags
 from tests.commands import assert_same_weights, checkpoint, fsic, inputs, refused
 
 
@@ -39,12 +39,12 @@ def test_lookup_beats_an_untrained_decoder_and_is_a_model_like_any(enough, tmp_p
     assert "Comparing lookup, fast on the validation images" in printed.err
     assert "Recipe lookup, as it scored best" in printed.err and "] on 30 images" in printed.out
     assert "Comparing" not in fsic(*command).err
-    fsic("export", run, "--out", model)
-    known = {data.caption(row) for row in range(len(data.lengths()))}
+    fsic("export", run, "--out", model, "--with-captions")
+    known = {data.caption(row) for row in range(30 * 4 + 40)}
     assert set(Captioner.load(model).caption([e.path for e in data.split("test").entries])) <= known
-    assert "beats this model" in fsic("evaluate", run / "stages" / "fast", data.path).err
+    assert "This model is worse than" in fsic("evaluate", run / "stages" / "fast", data.path).err
     fsic("report", run / "stages" / "fast", data.path, "--out", tmp_path / "report.html")
-    assert "beats this model" in (tmp_path / "report.html").read_text()
+    assert "This model is worse than" in (tmp_path / "report.html").read_text()
 
 
 def test_a_winner_is_not_trained_again(enough, tmp_path, monkeypatch):
@@ -73,10 +73,19 @@ def test_rules_decide_on_few_pairs_and_survive_a_missing_model(scenes, tiny_mode
 
     def chosen(model):
         overrides = {"pretrained-model": str(model)}
-        job = Job(data, tmp_path, tmp_path / "stages", overrides, fit=True)
+        job = Job(data, tmp_path, tmp_path / "stages", overrides, resize=True)
         return choice.choose_recipe(job).recipe
 
     assert (chosen(tiny_model()), chosen(tmp_path / "gone")) == ("pretrained", "lookup")
+
+
+def test_with_no_pairs_the_corpus_tells_the_script(scenes, tiny_model, tmp_path):
+    (corpus := tmp_path / "corpus.txt").write_text(
+        "".join(f"第{i}个红色的圆\n" for i in range(200))
+    )
+    given = [*inputs(scenes, "pairs", "valid", "unpaired-captions"), "--unpaired-captions", corpus]
+    fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
+    assert choice._by_rule(PreparedData(tmp_path / "data"), "fast", "best", "").recipe == "fast"
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "lookup", "pretrained"])
@@ -101,6 +110,7 @@ def test_images_alone_get_drafts_and_no_training(scenes, tiny_model, tmp_path):
     assert "Next: fsic suggest" in fsic("prepare", *given, "--out", data).out
     assert "fsic suggest" in refused("train", data, "--save-dir", tmp_path / "run")
     fsic("suggest", data, "--count", 3, "--out", table, "--pretrained-model", tiny_model())
+    table.write_text(table.read_text().replace(",\n", ",x\n", 1))
     found = fsic(
         "prepare",
         *given,
@@ -112,8 +122,10 @@ def test_images_alone_get_drafts_and_no_training(scenes, tiny_model, tmp_path):
         tmp_path / "more",
         "--json",
     ).json
-    assert found["findings"]["drafts from `fsic suggest` that nobody changed, kept"] == 3
-    assert (found["paired_images"], found["unpaired_images"]) == (3, 57)
+    assert (
+        found["findings"]["drafts that nobody changed or accepted, left out (--accept-drafts)"] == 2
+    )
+    assert (found["paired_images"], found["unpaired_images"]) == (1, 59)
 
 
 def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
@@ -130,8 +142,10 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
         data,
     )
     flags = ["--finetune-from-model", run, *"--ensemble-size 2 --max-update 1 --lr 1e-9".split()]
-    assert "another encoder, --recipe" in refused("train", data, "--save-dir", second, *flags)
-    fsic("train", data, "--save-dir", second, *flags, "--width", 32)
+    assert "another encoder, --recipe" in refused(
+        "train", data, "--save-dir", second, *flags, "--width", 16
+    )
+    fsic("train", data, "--save-dir", second, *flags)
     old, new = Captioner.load(run), Captioner.load(second)
     assert "▁zebras" in set(new.interface.vocabulary.symbols) - set(
         old.interface.vocabulary.symbols

@@ -1,8 +1,8 @@
 import pytest
 
+from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training.fitting import make_plan
-from fairseq_fsic.training.plan import parse_flags
+from fairseq_fsic.training.sizing import make_plan
 from tests.commands import TINY, fsic
 
 
@@ -31,3 +31,17 @@ def test_an_earlier_end_is_a_pause_and_says_so(data, tmp_path):
 def test_another_scheduler_or_optimiser_drops_the_recipes_flags_for_its_own(data, tmp_path, given):
     fsic("train", data, "--recipe", "fast", "--save-dir", tmp_path, *TINY, *given.split())
     assert (tmp_path / "checkpoint_last.pt").exists()
+
+
+@pytest.mark.parametrize("recipe", ["fast", "aligned", "distilled", "lookup", "pretrained"])
+def test_no_recipe_cuts_a_long_caption(scenes, tiny_model, tmp_path, recipe):
+    text = "A Boeing 747, at Heathrow. " + " ".join(f"Word{i}" for i in range(150))
+    (pairs := tmp_path / "pairs.csv").write_text(f'image,caption\npairs-0.png,"{text}"')
+    given = ["--pairs", pairs, "--images", scenes / "images", "--encoder", "pixels", "--strict"]
+    words = "--vocabulary words --min-count 1".split() * (recipe == "pretrained")
+    fsic("prepare", *given, *words, "--out", tmp_path / "data")
+    data = PreparedData(tmp_path / "data")
+    plan = make_plan(data, tmp_path, recipe, {"pretrained-model": tiny_model()})
+    view = plan.view(data)
+    (tokens,) = view.tokens(data.parts["train"].rows, plan.number("max-caption-length")).tolist()
+    assert view.vocabulary.decode(tokens) == text and plan.number("decode-max-len") >= len(tokens)

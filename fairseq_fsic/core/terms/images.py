@@ -11,9 +11,9 @@ from fairseq_fsic.core.batches import Images, Packed, pack_beams
 from fairseq_fsic.core.ensemble import combine
 from fairseq_fsic.core.members import Members
 from fairseq_fsic.core.search import Hypotheses, Search, search
-from fairseq_fsic.core.symbols import EOS, PAD
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings, total
 from fairseq_fsic.settings import MOST_BEAM, setting
+from fairseq_fsic.values.symbols import EOS, PAD
 
 
 @dataclass
@@ -21,16 +21,10 @@ class DistillationSettings:
     pseudo_beam: int = setting(
         5, "K, the pseudo captions for each unpaired image", least=1, most=MOST_BEAM
     )
-    pseudo_search: str = setting(
-        "beam", "how the teachers find pseudo captions", choices=("beam", "sampling")
-    )
-    pseudo_temperature: float = setting(
-        1.0, "temperature of the search for pseudo captions", least=0.01
-    )
     confidence: str = setting(
         "sum",
         "how pseudo captions are weighted; sum is Confidence Reweighting",
-        choices=("sum", "mean", "uniform", "best", "agreement", "advantage"),
+        choices=("sum", "mean", "uniform", "best"),
     )
     distillation: str = setting(
         "logits",
@@ -68,7 +62,7 @@ class UnpairedImages(Term):
 
     def loss(self, step: Step) -> Tensor:
         images, kind, parts = self.images(step), self.settings.distillation, []
-        tokens, gamma = self.pseudo_captions(step, images)
+        tokens, gamma = pseudo_captions(step.model, images, self.settings)
         for student, rows, factor in self.shares(step, len(tokens)):
             packed = pack_pseudo(PseudoCaptions(tokens[rows], gamma[rows]), kind)
             loss = distillation_loss(step.model, student, images.select(rows), *packed, kind)
@@ -78,9 +72,6 @@ class UnpairedImages(Term):
     def images(self, step: Step) -> Images:
         assert step.batch.images is not None
         return step.batch.images.select(slice(self.settings.distill_batch_size or None))
-
-    def pseudo_captions(self, step: Step, images: Images) -> "PseudoCaptions":
-        return pseudo_captions(step.model, images, self.settings)
 
 
 class PseudoCaptions(NamedTuple):
@@ -104,8 +95,7 @@ def pseudo_captions(
         settings.pseudo_beam,
         model.settings.decode_max_len,
         lenpen=model.settings.decode_lenpen,
-        temperature=settings.pseudo_temperature,
-        sampling=settings.pseudo_search == "sampling",
+        banned=model.unwritten,
     )
     found = search(model.ensemble(), model.for_decoding(images), options)
     if settings.confidence == "best":

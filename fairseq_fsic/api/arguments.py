@@ -1,0 +1,83 @@
+"""What the public functions take."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.host.user_dir import import_user_dir
+from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
+
+if TYPE_CHECKING:
+    from fairseq_fsic.captioner import Captioner
+
+Place = str | os.PathLike[str]
+READING = ("encoding", "image_column", "caption_column", "sidecars", "accept_drafts")
+
+
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
+
+
+def captioner_of(
+    model: "Place | Captioner", user_dir: Place | None = None, **decoding: Any
+) -> "Captioner":
+    from fairseq_fsic.captioner import Captioner
+
+    if not isinstance(model, Captioner):
+        import_user_dir(user_dir)
+        return Captioner.load(Path(model), **decoding)
+    if decoding:
+        raise InputError(f"{min(decoding)} is for loading a model: give it to Captioner.load")
+    return model
+
+
+def reading_of(
+    encoding: str | Sequence[str] = (),
+    image_column: str | None = None,
+    caption_column: str | Sequence[str] = (),
+    sidecars: str = ReadOptions.sidecars,
+    accept_drafts: bool = False,
+) -> ReadOptions:
+    """An encoding is NAME for all files, or FILE=NAME."""
+    named = {file: name for file, _, name in (one.rpartition("=") for one in _several(encoding))}
+    for file, name in named.items():
+        try:
+            io.TextIOWrapper(io.BytesIO(), name)
+        except LookupError:
+            raise InputError(f"--encoding: {name!r} is not a text encoding") from None
+        if file and not Path(file).expanduser().exists():
+            raise InputError(f"--encoding: {file!r} does not exist")
+    if sidecars not in SIDECAR_LAYOUTS:
+        raise InputError(
+            f"--sidecars is {sidecars!r}, but must be one of {', '.join(SIDECAR_LAYOUTS)}"
+        )
+    return ReadOptions(
+        named.pop("", ReadOptions.encoding),
+        image_column,
+        _several(caption_column),
+        tuple((Path(file).expanduser(), name) for file, name in named.items()),
+        sidecars,
+        accept_drafts,
+    )
+
+
+def flags_of(flags: Mapping[str, Any] | None) -> dict[str, Any]:
+    """From {"lora_rank": 4} or {"--lora-rank": 4} to fairseq's spelling."""
+    found = {name.lstrip("-").replace("_", "-"): value for name, value in (flags or {}).items()}
+    for name, value in found.items():
+        if str(value).lower().lstrip("+-") in ("nan", "inf", "infinity"):
+            raise InputError(f"--{name} is {value}, but must be a finite number")
+    return {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in found.items()}
+
+
+def require_positive(**numbers: float | None) -> None:
+    for name, value in numbers.items():
+        if value is not None and not 0 < value < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} is {value}, but must be above 0")
+
+
+def _several(value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)

@@ -1,0 +1,89 @@
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairseq_fsic.api.arguments import Place
+from fairseq_fsic.assembly.building import restore_model
+from fairseq_fsic.assembly.saved import Saved, read_model
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.data.streams import some_of
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.hardware.devices import default_device
+from fairseq_fsic.host.user_dir import import_user_dir
+from fairseq_fsic.metrics.intervals import Interval, bootstrap
+from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.shipping.folder import write_export
+from fairseq_fsic.shipping.private import without_captions
+from fairseq_fsic.storage.dataset import PreparedData, is_data_set
+from fairseq_fsic.studies.evaluation import captions_by_each, references_of
+
+JUDGED = 200  # validation images at most
+
+
+@dataclass(frozen=True)
+class Exported:
+    """It stands for its folder wherever a path is taken."""
+
+    path: Path
+    differs: bool  # it may caption differently from the run, as it lacks the training captions
+    captions: int  # training captions that can be read from it
+    removed_words: int  # rare pieces of the vocabulary that it cannot write
+    reads_images: bool  # its encoder is known
+    cider: Interval | None = None  # on validation images, if it differs and there are any
+    run_cider: Interval | None = None  # the run's, on the same
+    images: int = 0
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def export(
+    run: Place,
+    out: Place,
+    *,
+    with_captions: bool = False,
+    onnx: bool = False,
+    data: Place | None = None,
+    score: bool = True,
+    pretrained_model: str | None = None,
+    user_dir: Place | None = None,
+    progress: Listener | None = None,
+) -> Exported:
+    """Write a portable model. `data` is the run's data set, by default where it was in training."""
+    import_user_dir(user_dir)
+    saved = read_model(Path(run), pretrained_model)
+    prepared = PreparedData(Path(data)) if data else _own_data(Path(run), saved)
+    shipped = saved if with_captions else without_captions(saved, prepared)
+    write_export(shipped, Path(out), onnx)
+
+    before, after = (len(one.interface.vocabulary.unwritten) for one in (saved, shipped))
+    kept = sum(len(w) for name, w in shipped.weights.items() if name.endswith("memory.tokens"))
+    differs = after > before or any(
+        name.endswith("memory.tokens") for name in saved.weights.keys() - shipped.weights.keys()
+    )
+    found = Exported(Path(out), differs, kept, after - before, saved.interface.encoder is not None)
+    if not (differs and score and prepared and prepared.unseen_images):
+        return found
+    split = some_of(prepared.split("valid").without(saved.interface.learned), JUDGED)
+    if len(split.entries) < 2:
+        return found
+    both = (
+        Captioner(restore_model(one).to(default_device(None)), one.interface)
+        for one in (shipped, saved)
+    )
+    with reporting_to(progress):
+        captions = captions_by_each(list(both), prepared, split)
+    ours, theirs = (bootstrap(cider_by_image(one, references_of(split))[None]) for one in captions)
+    return replace(found, cider=ours, run_cider=theirs, images=len(split.entries))
+
+
+def _own_data(run: Path, saved: Saved) -> PreparedData | None:
+    """Where the checkpoint says, or beside the run if the two have moved together."""
+    folder = run.resolve() if run.is_dir() else run.resolve().parent
+    for place in [saved.data, folder.parent / saved.data.name] if saved.data else []:
+        with suppress(InputError):
+            if is_data_set(place):
+                saved.interface.require_features(data := PreparedData(place))
+                return data
+    return None

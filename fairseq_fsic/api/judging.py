@@ -1,0 +1,192 @@
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.api.arguments import (
+    READING,
+    Place,
+    captioner_of,
+    flags_of,
+    reading_of,
+    require_positive,
+    take,
+)
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.files import outputs
+from fairseq_fsic.files.atomic import format_json
+from fairseq_fsic.files.locks import locked
+from fairseq_fsic.metrics import scores
+from fairseq_fsic.metrics.intervals import Interval, bootstrap
+from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.readers.captions import read_captions
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.memory import given
+from fairseq_fsic.readers.results import as_results, read_results
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.studies import comparison, evaluation
+from fairseq_fsic.studies.baselines import baseline_captions
+from fairseq_fsic.studies.variants import USUAL_VARIANTS
+
+log = logging.getLogger(__name__)
+
+Scores = dict[str, Any]  # by the names in docs/evaluation.md
+_SCORING = [declared.name for declared in fields(scores.ScoreOptions)]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    cider: Interval | None  # None for a single image
+    baselines: dict[str, Scores]  # of captions that need no training
+    verdict: str | None  # in a sentence, whether the model beats those
+    captions: dict[int | str, str]  # by the images' ids
+    references: dict[int | str, list[str]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outcomes: list[comparison.Outcome]
+    table: str  # in Markdown
+
+    def records(self) -> list[dict[str, Any]]:
+        return [one._asdict() | {"verdict": comparison.verdict(one.gain)} for one in self.outcomes]
+
+
+def evaluate(
+    model: Place | Captioner,
+    data: Place,
+    *,
+    split: str = "test",
+    out: Place | None = None,
+    baselines: bool = True,
+    force: bool = False,
+    progress: Listener | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Caption a split and score it. `options` are the command's, for decoding and for scoring."""
+    prepared, scoring = PreparedData(Path(data)), _scoring(options)
+    images = prepared.split(split)
+    if out:
+        outputs.claim(Path(out), force)
+    captioner = captioner_of(model, **options)
+    if split == "train":
+        log.warning("The model has learned these images, so their scores say nothing of new ones.")
+    else:
+        images = evaluation.unlearned(captioner, prepared, split)
+    with reporting_to(progress):
+        captions = evaluation.caption_split(captioner, prepared, images)
+    if out:
+        outputs.write_output(Path(out), format_json(as_results(images.entries, captions)), force)
+        log.info("The captions are in %s.", out)
+
+    references = evaluation.references_of(images)
+    looked_up = baseline_captions(prepared, images) if baselines else {}
+    plain = scores.ScoreOptions(scoring.tokenizer, java_timeout=scoring.java_timeout)
+    copies, judged = captioner.model.traits.copies_captions, looked_up and split != "train"
+    return Evaluation(
+        evaluation.assess(captions, references, scoring),
+        bootstrap(scores.cider_by_image(captions, references)[None]) if captions[1:] else None,
+        {name: scores.score(texts, references, plain) for name, texts in looked_up.items()},
+        evaluation.verdict_on(captions, looked_up, references, copies).sentence if judged else None,
+        {entry.id: text for entry, text in zip(images.entries, captions, strict=True)},
+        {entry.id: entry.captions for entry in images.entries},
+    )
+
+
+def score(references: Any, results: Place, **options: Any) -> Scores:
+    """Score any results file. `references` are as the pairs of `prepare`."""
+    reading, findings = reading_of(**take(options, *READING)), Findings()
+    entries = [
+        e for one in given("references", references) for e in read_captions(one, reading, findings)
+    ]
+    for line in findings.summary():
+        log.warning(line)
+    encoding = replace(reading, encoding="utf-8").encoding_of(Path(results))
+    scoring = _scoring(options)
+    if options:
+        raise TypeError(f"score() got an unexpected keyword argument {min(options)!r}")
+    return scores.score(*read_results(Path(results), entries, encoding), scoring)
+
+
+def report(
+    run: Place,
+    data: Place,
+    out: Place,
+    *,
+    split: str | None = None,
+    force: bool = False,
+    progress: Listener | None = None,
+    **decoding: Any,
+) -> Path:
+    """Write one self-contained page: on the test images, or else the validation ones, if any."""
+    from fairseq_fsic.studies.report import render_report
+
+    outputs.claim(Path(out), force)
+    prepared = PreparedData(Path(data))
+    with reporting_to(progress):
+        page = render_report(
+            captioner_of(run, **decoding), Path(run), prepared, split or _usual_split(prepared)
+        )
+    outputs.write_output(Path(out), page, force)
+    return Path(out)
+
+
+def compare(
+    data: Place,
+    out: Place,
+    *,
+    variants: Sequence[str] = USUAL_VARIANTS,
+    split: str | None = None,
+    recipe: str | None = None,
+    flags: Mapping[str, Any] | None = None,
+    force: bool = False,
+    progress: Listener | None = None,
+    **options: Any,
+) -> Comparison:
+    """Train variants over several seeds. `options` are seeds, scale, jobs and branch_after."""
+    from fairseq_fsic.studies import plots
+
+    require_positive(**options)
+    folder, prepared = Path(out), PreparedData(Path(data))
+    for kind in ("md", "json", "png"):
+        outputs.claim(folder / f"comparison.{kind}", force)
+    if not (split := split or _usual_split(prepared)):
+        raise InputError(f"{data}: has no images to score on. Prepare it with --valid or --test")
+    if split == "valid":
+        log.warning("This scores the images that chose the checkpoints.")
+    study = comparison.Study(prepared, folder, recipe, flags_of(flags), split=split, **options)
+    references = evaluation.references_of(prepared.split(split))
+    kept, twins = study.distinct(list(variants))
+    skipped = [
+        f"Skipped {name}: with this recipe and data, it is the same as {twin}."
+        for name, twin in twins.items()
+    ]
+    for line in skipped:
+        log.info(line)
+    with reporting_to(progress), locked(folder / ".lock", folder):
+        found = comparison.outcomes(study.captions(kept), references)
+
+    result = Comparison(
+        found, comparison.as_markdown(found, len(references)) + "".join(f"{s}\n" for s in skipped)
+    )
+    panels: dict[str, Any] = {
+        "CIDEr": {one.name: one.cider for one in found},
+        "Gain over the first": {one.name: one.gain for one in found},
+    }
+    outputs.write_output(folder / "comparison.md", result.table, force)
+    outputs.write_output(folder / "comparison.json", format_json(result.records()), force)
+    outputs.write_output(folder / "comparison.png", plots.intervals(panels), force)
+    return result
+
+
+def _usual_split(data: PreparedData) -> str | None:
+    return "test" if data.counts["test_images"] else "valid" if data.unseen_images else None
+
+
+def _scoring(options: dict[str, Any]) -> scores.ScoreOptions:
+    own = take(options, *_SCORING)
+    vectors = own.pop("word_vectors", None)
+    return scores.ScoreOptions(**own, word_vectors=vectors and Path(vectors))

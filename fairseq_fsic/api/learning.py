@@ -1,0 +1,120 @@
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_fsic.api.arguments import Place, captioner_of, flags_of
+from fairseq_fsic.api.captioning import CaptionedImage, continued, job_of, write_table
+from fairseq_fsic.api.preparing import Prepared, prepare
+from fairseq_fsic.api.training import train
+from fairseq_fsic.captioner import Caption, Captioner
+from fairseq_fsic.errors import InputError, OtherInputsError
+from fairseq_fsic.files import outputs
+from fairseq_fsic.files.journal import journal_of
+from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.storage.checkpoints import find_checkpoint
+from fairseq_fsic.storage.dataset import PreparedData, is_data_set
+from fairseq_fsic.studies.suggestions import name_of
+
+log = logging.getLogger(__name__)
+
+CAPTIONS = "captions.csv"
+
+
+def learn(
+    pairs: Any,
+    *,
+    out: Place | None = None,
+    caption_unpaired: bool = False,
+    recipe: Place | None = None,
+    scale: float | None = None,
+    time_budget: float | None = None,
+    gpus: int | None = None,
+    flags: Mapping[str, Any] | None = None,
+    force: bool = False,
+    progress: Listener | None = None,
+    **options: Any,
+) -> Captioner:
+    """`prepare` with these `options`, and `train`, into OUT/data and OUT/run.
+
+    The same call continues. With other inputs, it makes OUT/data-2 and OUT/run-2, and so on.
+    With no `out`, the files last as long as the captioner.
+    """
+    pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # it may be read twice
+    scratch = None if out else tempfile.TemporaryDirectory(prefix="fsic-")
+    project, flags = Path(scratch.name if scratch else out or ""), flags_of(flags)
+    if caption_unpaired and not force:
+        _require_no_corrections(project / CAPTIONS)
+    decoding = {name: options[name] for name in ("device", "precision") if name in options}
+    flags |= {"cpu": True} if options.get("device") == "cpu" else {}
+    with reporting_to(progress):
+        data = _latest_round(project, pairs, options)
+        run = project / data.path.name.replace("data", "run")
+        trained = train(
+            data, run, recipe=recipe, scale=scale, time_budget=time_budget, gpus=gpus, flags=flags
+        )
+        log.info(trained.summary())
+        captioner = captioner_of(run, flags.get("user-dir"), **decoding)
+        if caption_unpaired:
+            _caption_unpaired(captioner, run, PreparedData(data.path), project / CAPTIONS, force)
+    vars(captioner)["_scratch"] = scratch
+    return captioner
+
+
+def _require_no_corrections(table: Path) -> None:
+    if table.is_file() and table.stat().st_size and not outputs.Ledger().is_ours(table):
+        raise InputError(
+            f"{table}: may hold your corrections. To learn from them, rename it and add it with "
+            "--pairs; or replace it with --force"
+        )
+
+
+def _latest_round(project: Path, pairs: Any, options: dict[str, Any]) -> Prepared:
+    """A round's features come from the round before, which also guards its captions."""
+    rounds = (project / ("data" if number == 1 else f"data-{number}") for number in count(1))
+    done = [next(rounds)]
+    while is_data_set(following := next(rounds)):
+        done.append(following)
+
+    def prepared(out: Path, earlier: list[Path]) -> Prepared:
+        own = (
+            options | {"features": earlier[-1]}
+            if earlier and not options.get("features")
+            else options
+        )
+        return prepare(pairs, out=out, **own)
+
+    try:
+        return prepared(done[-1], done[:-1])
+    except OtherInputsError:
+        log.info("The inputs have changed, so a new round begins in %s.", following)
+        return prepared(following, done)
+
+
+def _caption_unpaired(
+    captioner: Captioner, run: Path, data: PreparedData, table: Path, force: bool
+) -> None:
+    entries, rows = data.parts["unpaired"]
+    current = table.exists() and table.stat().st_mtime_ns > find_checkpoint(run).stat().st_mtime_ns
+    if not entries or (current and not force):
+        return
+    paths = [Path(entry.path or entry.name) for entry in entries]
+    row_of = dict(zip(paths, rows, strict=True))
+
+    def stream(rest: list[Path]) -> Iterator[list[Caption]]:
+        return captioner.stream_stored(
+            data, np.array([row_of[path] for path in rest], int), 1, True
+        )
+
+    with journal_of(table, [job_of(captioner, 1), data.manifest["inputs"]], force) as journal:
+        found = zip(entries, continued(captioner, paths, stream, journal), strict=True)
+        write_table(
+            table,
+            [CaptionedImage(name_of(e, data), one.captions) for e, one in found],
+            False,
+            force,
+        )

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.api.arguments import Place, captioner_of, require_positive, take
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.files import outputs
+from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.settings import SUGGESTED
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.studies.review import is_page, render_review
+from fairseq_fsic.studies.suggestions import Suggestion, suggestions, untrained_captioner
+
+__all__ = ["Suggestion", "suggest"]
+
+
+def suggest(
+    model: Place | Captioner | None,
+    data: Place,
+    *,
+    count: int = SUGGESTED,
+    out: Place | None = None,
+    force: bool = False,
+    progress: Listener | None = None,
+    **decoding: Any,
+) -> list[Suggestion]:
+    """The unpaired images most worth captioning next. With no model, the pretrained one drafts."""
+    require_positive(count=count)
+    if out:
+        outputs.claim(Path(out), force)
+    prepared = PreparedData(Path(data))
+    if model is None:
+        captioner = untrained_captioner(
+            prepared, **take(decoding, "pretrained_model", "device", "precision")
+        )
+    else:
+        captioner = captioner_of(model, **decoding)
+    with reporting_to(progress):
+        found = suggestions(captioner, prepared, count)
+    if out:
+        rows = [(one.name, *[one.drafts[0] if one.drafts else ""] * 2, "") for one in found]
+        table = format_table([("image", "caption", "draft", "accepted"), *rows])
+        outputs.write_output(
+            Path(out), render_review(found) if is_page(Path(out)) else table, force
+        )
+    return found

@@ -1,0 +1,83 @@
+"""What checkpoints and exports record of a model's input and output."""
+
+import base64
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.values.identity import Identity, describe
+from fairseq_fsic.values.vocabulary import Vocabulary, learned_vocabulary
+from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, parse_pretrained
+
+if TYPE_CHECKING:  # captioning from an export needs no h5py
+    from fairseq_fsic.storage.dataset import PreparedData
+
+_PARSERS = {PretrainedVocabulary.kind: parse_pretrained}
+
+
+def parse_vocabulary(kind: str, serialized: bytes, moved_to: str | None = None) -> Vocabulary:
+    """`moved_to` is the new place of the model that it belongs to."""
+    parse = _PARSERS.get(kind)
+    return parse(serialized, moved_to) if parse else learned_vocabulary(kind, serialized)
+
+
+def with_vocabulary(record: dict[str, Any], ours: Vocabulary) -> dict[str, Any]:
+    """A pretrained model may have moved since the record was made. Ours was checked against it."""
+    if ours.learned or record["vocabulary"] != ours.kind:
+        return record
+    return record | {"vocabulary_base64": base64.b64encode(ours.serialized)}
+
+
+@dataclass(frozen=True)
+class ModelIO:
+    """What a model reads and what it writes."""
+
+    vocabulary: Vocabulary
+    encoder: Identity | None
+    feature_size: int
+    second: dict[str, Any] | None = None  # a second decoder's record, and its settings as "model"
+    learned: frozenset[str] = frozenset()  # the digests of the captioned images that it learned
+    rare: tuple[int, ...] | None = None  # tokens that few training captions have; None if unknown
+
+    @classmethod
+    def of(cls, data: "PreparedData") -> "ModelIO":
+        return cls(data.vocabulary, data.store.encoder, data.store.size)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "vocabulary": self.vocabulary.kind,
+            "vocabulary_base64": base64.b64encode(self.vocabulary.serialized).decode(),
+            "encoder": self.encoder and asdict(self.encoder),
+            "feature_size": self.feature_size,
+            "second": self.second,
+            "learned": " ".join(sorted(self.learned)),
+            "rare": None if self.rare is None else " ".join(map(str, self.rare)),
+        }
+
+    @classmethod
+    def parse(cls, record: dict[str, Any], moved_to: str | None = None) -> "ModelIO":
+        """`moved_to` is the new place of a pretrained model."""
+        serialized = base64.b64decode(record["vocabulary_base64"])
+        vocabulary = parse_vocabulary(record["vocabulary"], serialized, moved_to)
+        encoder = Identity.parse(record["encoder"])
+        learned = frozenset(record.get("learned", "").split())
+        rare = None if record.get("rare") is None else tuple(map(int, record["rare"].split()))
+        return cls(vocabulary, encoder, record["feature_size"], record.get("second"), learned, rare)
+
+    def require_features(self, data: "PreparedData") -> None:
+        ours, theirs = self.encoder, data.store.encoder
+        revisions = {identity and identity.revision for identity in (ours, theirs)}
+        if ours and theirs and None not in revisions and len(revisions) == 1:
+            theirs = replace(theirs, name=ours.name)  # the same weights, in another folder
+        if ours == theirs and len(revisions - {None}) > 1:
+            raise InputError(f"{data.path}: has features from other weights of {describe(ours)}")
+        if (ours, self.feature_size) != (theirs, data.store.size):
+            raise InputError(
+                f"{data.path}: has {data.store.size} features from {describe(data.store.encoder)}, "
+                f"but the model was trained on {self.feature_size} from {describe(self.encoder)}"
+            )
+
+    def require(self, data: "PreparedData") -> None:
+        self.require_features(data)
+        if self.vocabulary.symbols != data.vocabulary.symbols:
+            raise InputError(f"{data.path}: has another vocabulary than the model was trained with")

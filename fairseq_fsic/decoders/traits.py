@@ -1,0 +1,90 @@
+"""How a kind of decoder meets the rest of the product. These defaults suit one that starts from
+random weights and reads the data set's features; `vlm/traits.py` has those of a pretrained one."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import Tensor
+
+from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.readers.images import Picture
+from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.values.vocabulary import Vocabulary
+
+if TYPE_CHECKING:  # captioning from an export needs no h5py
+    from fairseq_fsic.storage.dataset import PreparedData
+
+Settings = Mapping[str, Any]  # by the flags' names, with underscores
+
+
+class Work(NamedTuple):
+    """Arithmetic operations, scaled by the share of a processor's rate that they reach."""
+
+    token: float  # to read one token
+    update_factor: float  # learning a token costs so many times reading it
+    decoding_factor: float = 1  # and writing a token so many times
+    prefix: int = 0  # tokens before the caption
+    tower: float = 0  # for an image, the first time that it is used
+    precision: str = "float32"
+
+
+class Traits:
+    recipe: str | None = None  # the one to continue an export with, if not the data's choice
+    shared_flags: frozenset[str] = frozenset()  # a run's stages of this kind get them too
+    reads_features = (
+        True  # those of the data set's encoder, so pseudo features can be made up for it
+    )
+    copies_captions = False  # it looks training captions up, and writes none
+
+    def vocabulary(
+        self, settings: Settings, data: "PreparedData", earlier: Mapping[str, Any] | None = None
+    ) -> Vocabulary:
+        """The one to train with. `earlier` is the record of the model that is continued."""
+        return data.own_vocabulary
+
+    def with_place(self, settings: Settings, vocabulary: Vocabulary) -> Settings:
+        """The settings, with the present place of any files that they name."""
+        return settings
+
+    def attach(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
+        """Give a new decoder the vocabulary that its model records."""
+
+    def space(self, size: int, centred: bool, scale: float) -> FeatureSpace:
+        return FeatureSpace(size, centred, scale)
+
+    def view(
+        self, data: "PreparedData", vocabulary: Vocabulary, device: str | None, precision: str
+    ) -> "PreparedData":
+        """The data set with the tokens and the requests that this decoder takes."""
+        return data
+
+    def requester(
+        self, vocabulary: Vocabulary, device: str, precision: str
+    ) -> Callable[[Picture], Any] | None:
+        """What makes a new image's request, if the decoder needs any."""
+        return None
+
+    def conflicts(self, run: Any) -> Iterator[tuple[object, str]]:
+        """As in `assembly/checks.py`."""
+        return iter(())
+
+    def idle(self, run: Any) -> Iterator[tuple[bool, str, str]]:
+        """As in `assembly/checks.py`."""
+        return iter(())
+
+    def fetch(self, settings: Settings, data: "PreparedData") -> None:
+        """Raise now if training would lack something, before any plan rests on it."""
+
+    def work(self, settings: Settings, data: "PreparedData") -> Work:
+        width = int(settings.get("width", 512))
+        return Work(2 * width * (len(data.vocabulary) + 8 * width) / 0.4, 3)
+
+    def export_files(
+        self, settings: Settings, vocabulary: Vocabulary, weights: Mapping[str, Tensor]
+    ) -> dict[str, bytes]:
+        """What an export holds for other programs, by file name."""
+        return {}
+
+
+def traits_of_class(decoder: Callable[..., Decoder]) -> Traits:
+    return getattr(decoder, "traits", Traits())

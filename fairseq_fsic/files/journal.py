@@ -1,0 +1,69 @@
+"""The captions so far of a long job, from which the same command continues."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.atomic import is_stream
+from fairseq_fsic.files.locks import lock_beside, locked
+
+Record = dict[str, Any]
+_JOB = "fsic caption"
+
+
+class Journal:
+    """OUT.progress is JSON Lines: a job, and then each image's stamp with its record.
+
+    It is only ever added to, so a command with another model or other flags costs nothing.
+    """
+
+    def __init__(self, path: Path | None = None, job: object = None) -> None:
+        self.path, self.head = path, json.dumps({_JOB: job})
+        self.done: dict[str, Record] = {}
+        self._begun, current = False, None
+        for line in (
+            path.read_text("ascii", "replace").split("\n") if path and path.exists() else ()
+        ):
+            if line.startswith("{"):
+                current = line
+            elif current == self.head:
+                with suppress(ValueError):  # a line that a kill cut short
+                    self.done.update([json.loads(line)])
+
+    def get(self, image: Path) -> Record | None:
+        return self.done.get(stamp(image)) if self.done else None
+
+    def add(self, image: Path, record: Record) -> None:
+        if self.path:
+            with self.path.open("a") as file:
+                if not self._begun:
+                    print("\n" * bool(file.tell()) + self.head, file=file)
+                print(json.dumps([stamp(image), record]), file=file)
+            self._begun = True
+
+
+@contextmanager
+def journal_of(out: Path | None, job: object, force: bool) -> Iterator[Journal]:
+    """It is removed when the block succeeds."""
+    if out is None or is_stream(out):
+        yield Journal()
+        return
+    path, start = out.with_name(f"{out.name}.progress"), f'{{"{_JOB}"'.encode()
+    with locked(lock_beside(out), out):
+        if path.exists() and not start.startswith(path.read_bytes()[: len(start)]):
+            if not force:
+                raise InputError(f"{path}: exists, and is not ours. Use another --out, or --force")
+            path.unlink()
+        yield Journal(path, job)
+        path.unlink(missing_ok=True)
+
+
+def stamp(path: Path) -> str:
+    """It changes when the file does. An image that has since been removed has none."""
+    with suppress(OSError):
+        found = path.stat()
+        return f"{path} {found.st_size} {found.st_mtime_ns}"
+    return str(path)

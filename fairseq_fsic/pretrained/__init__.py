@@ -1,1 +1,0 @@
-"""A pretrained vision-language model as a base decoder. `decoders/pretrained.py` registers it."""

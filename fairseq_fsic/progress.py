@@ -1,0 +1,59 @@
+"""How far the slow work has come: a bar on the terminal, or calls of the user's own function."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+class Progress(NamedTuple):
+    job: str  # such as "Training"
+    done: int
+    total: int | None
+    unit: str
+
+
+Listener = Callable[[Progress], None]
+_LISTENER: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Listener | None) -> Iterator[None]:
+    """Within the block, and in this thread, `listener` takes the place of the bars."""
+    token = _LISTENER.set(listener or _LISTENER.get())
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
+
+
+class Bar:
+    def __init__(self, job: str, total: int | None, unit: str, done: int = 0) -> None:
+        self.state, self.listener = Progress(job, done, total, unit), _LISTENER.get()
+        hidden = self.listener is not None
+        self._shown = tqdm(
+            None, job, total, unit=unit, initial=done, delay=2, mininterval=1, disable=hidden
+        )
+
+    def reach(self, done: int) -> None:
+        self._shown.update(done - self.state.done)
+        self.state = self.state._replace(done=done)
+        if self.listener:
+            self.listener(self.state)
+
+    def close(self) -> None:
+        self._shown.close()
+
+
+def tracked(items: Iterable[T], job: str, total: int, unit: str, done: int = 0) -> Iterator[T]:
+    bar = Bar(job, total, unit, done)
+    try:
+        for count, item in enumerate(items, done + 1):
+            bar.reach(count)
+            yield item
+    finally:
+        bar.close()

@@ -1,0 +1,55 @@
+"""What proposers and scorers are, and how their results become one order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from fairseq_fsic.core.batches import Images
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    log_probs: tuple[float, ...] = (0.0,)  # of its tokens under its proposer, the end token too
+    score: float = 0.0  # in its proposer's search
+    vote: float = 1.0  # its weight as a reference for the other candidates
+    merit: float | None = None  # the scorers' verdict
+
+
+Candidates = list[list[Candidate]]  # for each image
+
+
+class Proposer(Protocol):
+    def __call__(self, images: Images) -> Candidates:
+        """The best first. A text may be given several times, and then has as many votes."""
+
+
+class Scorer(Protocol):
+    def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
+        """Higher is better, and 1 is a good caption."""
+
+
+@dataclass(frozen=True)
+class Ranker:
+    proposers: Sequence[Proposer]
+    scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
+
+    def __call__(self, images: Images, first: Candidates | None = None) -> Candidates:
+        """The best first. With no scorer, the proposers' order stays, and so do repeats.
+
+        `first` is what the first proposer gives, if that is known already.
+        """
+        each = [first or self.proposers[0](images), *(p(images) for p in self.proposers[1:])]
+        found = [[one for own in image for one in own] for image in zip(*each, strict=True)]
+        if not self.scorers:
+            return found
+        weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
+        scores = [score(images, found) for _, score in self.scorers]
+        ranked = []
+        for candidates, *own in zip(found, *scores, strict=True):
+            distinct: dict[str, Candidate] = {}
+            for one, *values in zip(candidates, *own, strict=True):
+                merit = sum(weight * value for weight, value in zip(weights, values, strict=True))
+                distinct.setdefault(one.text, replace(one, merit=merit))
+            ranked.append(sorted(distinct.values(), key=lambda one: -(one.merit or 0)))
+        return ranked

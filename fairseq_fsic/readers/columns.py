@@ -1,0 +1,203 @@
+"""Which column of a table holds what."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.readers.cells import names_a_file, names_in
+from fairseq_fsic.readers.rows import ReadOptions, Row
+
+# Headings without case and punctuation. A later pattern counts only if no earlier one is found.
+_IMAGE = (
+    r"(image|img|photo|picture|file|imagefile|sourcefile)(name|path|src|url|link)?s?|path",
+    r"(image|img)id",
+    "id|name",
+)
+_CAPTION = (
+    r"(caption|text|comment|description|sentence)s?\d*",
+    "captionstr|report|raw|(image)?alt(text)?|imagedescription|captionabstract",
+    "bodyhtml|shortdescription",
+)
+_FIELDS = {"split": "split|setname", "alias": "(image|img)id", "draft": "draft"}
+FLAGS = ("is_precanned", "is_rejected")  # VizWiz's
+SAMPLE = 2000  # rows by which the image column is chosen
+Rows = Sequence[Sequence[Any]]
+
+
+class _Names(NamedTuple):
+    """A column that may name the image, perhaps with another that names its folder."""
+
+    column: int
+    folder: int | None = None
+
+    def of(self, cells: Sequence[Any]) -> Any:
+        name = cells[self.column]
+        folder = None if self.folder is None else cells[self.folder]
+        return f"{folder}/{name}" if folder and name and isinstance(name, str) else name
+
+
+class Columns(NamedTuple):
+    image: _Names | None
+    captions: list[int]
+    header: Sequence[str] = ()
+    fields: Sequence[tuple[str, int]] = ()  # of `Row`
+    flags: Sequence[int] = ()
+    accepted: Sequence[int] = ()
+    generated: bool = False  # `fsic caption` wrote the table
+
+    @classmethod
+    def at(cls, image: int | None, captions: list[int]) -> "Columns":
+        return cls(None if image is None else _Names(image), captions)
+
+    def row(self, where: str, cells: Sequence[Any]) -> Row:
+        captions, fields = [cells[i] for i in self.captions], {f: cells[i] for f, i in self.fields}
+        if self.generated:
+            fields.setdefault("draft", captions[0])
+        used = {*(self.image or ()), *self.captions, *self.flags, *self.accepted}
+        used |= {i for _, i in self.fields}
+        context = {
+            name: str(cells[i])
+            for i, name in enumerate(self.header)
+            if i not in used and isinstance(cells[i], str | int | float) and cells[i] != ""
+        }
+        return Row(
+            where,
+            self.image and self.image.of(cells),
+            captions,
+            flagged=any(str(cells[i]).strip().lower() in ("true", "1") for i in self.flags),
+            accepted=any(_says_yes(cells[i]) for i in self.accepted),
+            literal="draft" in fields,
+            context=None if self.generated else context,
+            **fields,
+        )
+
+
+def is_header(header: Sequence[str], options: ReadOptions, rows: Rows = ()) -> bool:
+    """`rows` are some of those below it."""
+    if not _caption_columns(header, options):
+        return False
+    return options.text_only or bool(_image_columns(header, options, rows))
+
+
+def find_columns(
+    header: Sequence[str], options: ReadOptions, where: str, rows: Rows = ()
+) -> Columns | None:
+    """None if this is not a header."""
+    rows = [cells for cells in rows[:: 1 + len(rows) // SAMPLE] if len(cells) >= len(header)]
+    if not is_header(header, options, rows):
+        return None
+    captions = _caption_columns(header, options)
+    chosen = set(map(_simple, options.caption_columns)) >= {_simple(header[i]) for i in captions}
+    if not chosen and len({_simple(header[i])[:4] for i in captions}) > 1:
+        raise _unclear(where, "caption", [header[i] for i in captions])
+    if options.text_only:
+        images = [_Names(i) for i in _named(header, _IMAGE[0])]
+    else:
+        images = _likeliest(_image_columns(header, options, rows), header, rows, options)
+        if images[1:]:
+            raise _unclear(where, "image", [header[names.column] for names in images])
+    return Columns(
+        next(iter(images), None),
+        captions,
+        header,
+        [(field, i) for field, pattern in _FIELDS.items() for i in _named(header, pattern)[:1]],
+        _named(header, "|".join(map(_simple, FLAGS))),
+        _named(header, "accepted"),
+        bool(_named(header, "logprobability") and _named(header, "agreement")),
+    )
+
+
+def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
+    if options.text_only:
+        return InputError(
+            f"{where}: found no caption column in {first[:120]!r}. Name it 'caption' in a "
+            "header, or give --caption-column"
+        )
+    return InputError(
+        f"{where}: found no image column and caption column in {first[:120]!r}. Name them "
+        "'image' and 'caption' in a header, or give --image-column and --caption-column"
+    )
+
+
+def _caption_columns(header: Sequence[str], options: ReadOptions) -> list[int]:
+    wanted = set(map(_simple, options.caption_columns))
+    if wanted and wanted <= set(map(_simple, header)):
+        return _named(header, "|".join(wanted))
+    # The flags may be meant for another file than a corpus, or a table of reviewed drafts.
+    return _named(header, *_CAPTION) if not wanted or _has_own_names(header, options) else []
+
+
+def _image_columns(header: Sequence[str], options: ReadOptions, rows: Rows) -> list[int]:
+    """Those with a fitting heading, and those whose cells are file names."""
+    if options.image_column:
+        named = _named(header, _simple(options.image_column))
+        if named or not _has_own_names(header, options):
+            return named
+    others = sorted(set(range(len(header))) - set(_caption_columns(header, options)))
+    named = _named(header, "|".join(_IMAGE))
+    titled = not any(names_a_file(name) for name in header)  # or this is a row, and no header
+    return [i for i in others if i in named or (titled and _holds_files(i, rows))]
+
+
+def _has_own_names(header: Sequence[str], options: ReadOptions) -> bool:
+    return options.text_only or "draft" in header
+
+
+def _likeliest(
+    columns: list[int], header: Sequence[str], rows: Rows, options: ReadOptions
+) -> list[_Names]:
+    """The one that matches the files best. Several, if they do so equally well but disagree."""
+    folders = _named(header, "directory|dir|(sub)?folder")[:1]
+    candidates = [_Names(i, folder) for folder in (None, *folders) for i in columns]
+    if len(candidates) == 1:
+        return candidates
+    cells = {one: [name for row in rows for name in names_in(one.of(row))] for one in candidates}
+    texts = {one: [str(n) for n in cells[one] if isinstance(n, str | int)] for one in candidates}
+    files = {one: [options.find(name) for name in texts[one]] for one in candidates}
+    distinct = {one: len(set(files[one]) - {None}) for one in candidates}
+
+    def rank(one: _Names) -> tuple[object, ...]:
+        heading = _simple(header[one.column])
+        tier = next((i for i, p in enumerate(_IMAGE) if re.fullmatch(p, heading)), len(_IMAGE))
+        embedded = any(isinstance(name, dict | bytes) for name in cells[one])
+        # Numbers can match files by chance, as a task's number does, so file names come first.
+        telling = tier == 0 or (distinct[one] > 0 and _holds_files(one.column, rows))
+        return embedded, distinct[one] > 0, telling, -tier, distinct[one], one.folder is None
+
+    def spells_out(longer: _Names, one: _Names) -> bool:
+        pairs = list(zip(texts[longer], texts[one], strict=False))
+        inside = bool(pairs) and all(part in whole for whole, part in pairs)
+        if distinct[one] or distinct[longer]:
+            return inside and distinct[longer] > distinct[one]
+        fuller = texts[longer] != texts[one] and rank(longer) == rank(one)
+        return inside and fuller and _holds_files(longer.column, rows)
+
+    left = [one for one in candidates if not any(spells_out(other, one) for other in candidates)]
+    best = [one for one in left if rank(one) == max(map(rank, left))]
+    meant = files if distinct[best[0]] else cells
+    return best[:1] if rows and all(meant[one] == meant[best[0]] for one in best) else best
+
+
+def _holds_files(column: int, rows: Rows) -> bool:
+    names = [name for row in rows[:50] if row[column:] for name in names_in(row[column]) if name]
+    return 2 * sum(isinstance(name, str) and names_a_file(name) for name in names) > len(names)
+
+
+def _named(header: Sequence[str], *patterns: str) -> list[int]:
+    names = list(map(_simple, header))
+    found = ([i for i, name in enumerate(names) if re.fullmatch(p, name)] for p in patterns)
+    return next(filter(None, found), [])
+
+
+def _unclear(where: str, kind: str, headings: list[str]) -> InputError:
+    listed = " and ".join(map(repr, headings))
+    return InputError(f"{where}: {listed} could hold the {kind}. Choose with --{kind}-column")
+
+
+def _says_yes(cell: object) -> bool:
+    return str(cell or "").strip().lower() not in ("", "no", "n", "false", "0", "nan")
+
+
+def _simple(name: str) -> str:
+    return re.sub(r"[\W_]", "", str(name).casefold())

@@ -1,0 +1,1 @@
+"""Plain data that every layer may import: images with their captions, text, tokens."""

@@ -1,0 +1,43 @@
+"""An image with what is known about it."""
+
+import posixpath
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as we write one that is not UTF-8
+SPLITS = {
+    "train": "train",
+    "training": "train",
+    "restval": "train",
+    "val": "valid",
+    "valid": "valid",
+    "validation": "valid",
+    "dev": "valid",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass
+class Entry:
+    name: str  # the file name, relative to the images' folder
+    id: int | str  # as the user's file gives it; results carry it back
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None  # if the user's file assigns one
+    path: str | None = None  # where the image is, if anywhere
+    digest: str | None = None  # of the file's bytes
+    alias: int | str | None = None  # an id beside its name, by which results may call it
+    context: dict[str, str] = field(default_factory=dict)  # the other columns of its table
+    copy_of: str | None = None  # the digest of an earlier image that shows the same picture
+
+    @property
+    def picture(self) -> str:
+        """Equal for an image and its copies."""
+        return self.copy_of or self.digest or self.name
+
+
+def file_key(name: str) -> str:
+    """One spelling of a file name, for comparing names."""
+    name = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), name.strip())
+    return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))

@@ -1,0 +1,94 @@
+"""A prepared data set as a pretrained decoder sees it: with its tokeniser and its tower."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.digests import digest_of
+from fairseq_fsic.readers.images import file_digest
+from fairseq_fsic.storage import migrations
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.tokens import TokenStore
+from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.values.symbols import EOS, PAD
+from fairseq_fsic.vlm.requests import Tensors, Tower
+from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
+
+Rows = Sequence[int] | np.ndarray
+
+
+class PretrainedData(PreparedData):
+    has_requests = True
+    vocabulary: PretrainedVocabulary
+
+    def __init__(
+        self,
+        data: PreparedData,
+        vocabulary: PretrainedVocabulary,
+        device: str | None,
+        precision: str,
+    ) -> None:
+        vars(self).update(vars(data))
+        self.vocabulary, self.tower = vocabulary, Tower(vocabulary, device, precision)
+        spec, self._any_precision = vocabulary.spec, precision == "auto"
+        key = [spec.source.revision, vocabulary.options, spec.squash, self.tower.dtype]
+        self.token_store = TokenStore(self.path, digest_of(key))
+
+    def images(self, rows: Rows) -> dict[str, Any]:
+        requests = tuple(self.tower.request(self._seen(self._entries[row])) for row in rows)
+        return super().images(rows) | {"requests": requests}
+
+    def prepare_images(self, rows: Rows) -> tuple[int, Iterable[object]]:
+        entries = {entry.digest or entry.name: entry for entry in (self._entries[r] for r in rows)}
+        missing = [entry for entry in entries.values() if not self.token_store.find(entry.digest)]
+        return len(missing), map(self._seen, missing)
+
+    def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
+        captions = [[*ids[: limit or None], EOS] for ids in self._encoded(rows)]
+        longest = max(map(len, captions), default=1)
+        return np.array([ids + [PAD] * (longest - len(ids)) for ids in captions], int)
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([len(ids) for ids in self._encoded(rows)], int)
+
+    def _encoded(self, rows: np.ndarray) -> list[list[int]]:
+        return self.vocabulary.encode_all([self.caption(row) for row in rows])
+
+    def _seen(self, entry: Entry) -> Tensors:
+        if found := self.token_store.read(entry.digest):
+            return found
+        found = self._from_first_store(entry) or self.tower.see(unchanged_file(entry))
+        self.token_store.write(entry.digest, found)
+        return found
+
+    def _from_first_store(self, entry: Entry) -> Tensors | None:
+        spec = self.vocabulary.spec
+        if not (spec.squash and self._any_precision):
+            return None
+        tokens = migrations.first_token_store(self.path, spec.source, str(entry.digest))
+        if tokens is None:
+            return None
+        return self.tower.with_output(
+            self.vocabulary.blank, {"pooler_output": [torch.tensor(tokens)]}
+        )
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return [entry for part in self.parts.values() for entry in part.entries]
+
+
+def unchanged_file(entry: Entry) -> Path:
+    if not entry.path or not entry.digest:
+        cause = "was given only as features. Prepare the data with --images"
+    elif not Path(entry.path).is_file():
+        cause = f"is no longer at {entry.path}. Repeat `fsic prepare` with the images' new place"
+    elif file_digest(Path(entry.path)) != entry.digest:
+        cause = "has changed since the data was prepared. Prepare it again, with a new --out"
+    else:
+        return Path(entry.path)
+    raise InputError(f"a pretrained decoder needs the image files, but {entry.name} {cause}")

@@ -1,0 +1,99 @@
+"""The one frozen model, which every student and teacher runs with its own adapter."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property, lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
+from fairseq_fsic.encoders.hub import ModelPlace
+from fairseq_fsic.hardware.devices import TURN
+from fairseq_fsic.hardware.products import use_fast_products
+from fairseq_fsic.vlm.loading import language_model_path, load_model, skeleton
+
+LORA_SCALE = 2
+_SIGLIP_TOWERS = ("idefics3", "smolvlm")  # their tiles are whole squares, so nothing is masked
+
+
+@cache
+def adapted_layers(source: ModelPlace) -> dict[str, torch.Size]:
+    """The language model's linear layers by their names in the whole model, with their shapes."""
+    model = skeleton(source)
+    layers = model.get_decoder().named_modules(prefix=language_model_path(model))
+    return {name: layer.weight.shape for name, layer in layers if isinstance(layer, nn.Linear)}
+
+
+class _Adapted(nn.Module):
+    """Computes what one of peft's layers does, in half the operations."""
+
+    def __init__(self, base: nn.Module, adapter: list[Tensor], place: int) -> None:
+        super().__init__()
+        self.base, self.adapter, self.place = base, adapter, place
+
+    @property
+    def weight(self) -> Any:
+        return self.base.weight  # some models ask a layer for its precision
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, -2)
+        y = self.base(rows)
+        down, up = self.adapter[self.place], self.adapter[self.place + 1]
+        y.addmm_(F.linear(rows, down), up.T.to(y.dtype), alpha=LORA_SCALE)
+        return y.unflatten(0, x.shape[:-1])
+
+
+class FrozenModel:
+    """Not a module, so that no member saves, copies or averages it."""
+
+    def __init__(self, source: ModelPlace, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype = device, dtype
+        self.model = load_model(source, dtype).to(device)
+        self.body = self.model.get_decoder()
+        self._adapter: list[Tensor] = []
+        for place, name in enumerate(adapted_layers(source)):
+            layer = _Adapted(self.model.get_submodule(name), self._adapter, 2 * place)
+            self.model.set_submodule(name, layer)
+        use_fast_products(self.model)
+
+    def __deepcopy__(self, memo: object) -> "FrozenModel":
+        return self
+
+    @contextmanager
+    def adapted(self, adapter: Sequence[Tensor]) -> Iterator[None]:
+        """Within the block, the model has this adapter: an A and a B for each adapted layer."""
+        with TURN:
+            self._adapter[:] = (weight.to(self.dtype) for weight in adapter)
+            try:
+                yield
+            finally:
+                self._adapter.clear()
+
+    @cached_property
+    def image_features(self) -> Any:
+        """The model's own function from pixels to image tokens, on quicker blocks if it can be."""
+        config = self.model.config.vision_config
+        if self.model.config.model_type in _SIGLIP_TOWERS and config.hidden_act == ACTIVATION:
+            layers = self.model.model.vision_model.encoder.layers
+            for i, layer in enumerate(layers):
+                layers[i] = Block(
+                    layer.state_dict(), config.num_attention_heads, config.layer_norm_eps
+                )
+            pack_layers(layers.requires_grad_(False))
+        return self.model.base_model.get_image_features
+
+
+_IN_USE: WeakValueDictionary[object, FrozenModel] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=1)  # the latest stays loaded even while nothing uses it
+def frozen_model(source: ModelPlace, device: torch.device, dtype: torch.dtype) -> FrozenModel:
+    device = torch.empty(0, device=device).device  # "cuda" is some "cuda:N"
+    with TURN, torch.random.fork_rng(devices=[]):  # loaded or not, the random state stays
+        key = (source, device, dtype)
+        found = _IN_USE[key] = _IN_USE.get(key) or FrozenModel(*key)
+        return found

@@ -1,0 +1,96 @@
+"""A trained adapter in PEFT's own format, with a model card, for plain transformers to load."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from fairseq_fsic.values.symbols import EOS
+from fairseq_fsic.vlm.frozen import LORA_SCALE, adapted_layers
+from fairseq_fsic.vlm.loading import language_model_path, skeleton
+from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
+
+_CARD = """---
+library_name: peft
+pipeline_tag: image-to-text
+base_model: {name}
+tags: [lora, image-captioning, fairseq-fsic]
+---
+
+# A captioning adapter
+
+A LoRA adapter that fairseq-fsic trained on few captioned images. It writes in the style of those
+captions, shares its base model's knowledge and biases, and can name things that are not there.
+The base model's licence applies. Like any trained weights, it can repeat text that it was trained on.
+
+`fsic caption THIS_FOLDER photo.jpg` chooses among many candidates, which scores higher than this
+greedy decoding with transformers and peft:
+
+```python
+from peft import PeftModel
+from PIL import Image, ImageOps
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+name, revision = {name}, {revision!r}
+processor = AutoProcessor.from_pretrained(name, revision=revision)
+model = AutoModelForImageTextToText.from_pretrained(name, revision=revision)
+model = PeftModel.from_pretrained(model, "THIS_FOLDER")
+content = [{{"type": "image"}}, {{"type": "text", "text": {prompt!r}}}]
+chat = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
+image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB"){squash}
+inputs = processor(text=chat, images=[image], return_tensors="pt"{options})
+output = model.generate(**inputs, do_sample=False, repetition_penalty=1.0, eos_token_id={end}, max_new_tokens={length})
+ids = output[0, inputs["input_ids"].size(1) :]
+print(processor.decode(ids, skip_special_tokens=True).strip())
+```
+"""  # noqa: E501
+
+
+def peft_files(
+    settings: Mapping[str, Any], vocabulary: PretrainedVocabulary, stored: Mapping[str, Tensor]
+) -> dict[str, bytes]:
+    """Several teachers become one adapter, the mean of their changes."""
+    spec, members, weights = vocabulary.spec, settings["ensemble_size"], {}
+    for i, layer in enumerate(adapted_layers(spec.source)):
+        down, up = (
+            [stored[f"teachers.members.{m}.adapter.{2 * i + half}"] for m in range(members)]
+            for half in (0, 1)
+        )
+        weights[f"base_model.model.{layer}.lora_A.weight"] = torch.cat(down)
+        weights[f"base_model.model.{layer}.lora_B.weight"] = torch.cat(up, 1) / members
+    kinds = "|".join(sorted({layer.rpartition(".")[2] for layer in adapted_layers(spec.source)}))
+    within = re.escape(language_model_path(skeleton(spec.source)))
+    rank = members * settings["lora_rank"]
+    revision = None if Path(spec.source.name).is_absolute() else spec.source.revision
+    config = {
+        "peft_type": "LORA",
+        "base_model_name_or_path": spec.source.name,
+        "revision": revision,
+        "r": rank,
+        "lora_alpha": LORA_SCALE * rank,
+        "target_modules": rf"{within}\.(.*\.)?({kinds})",
+        "inference_mode": True,
+    }
+    options, side = (
+        vocabulary.options | vocabulary.text_options,
+        vocabulary.blank["pixel_values"].size(-1),
+    )
+    card = _CARD.format(
+        name=json.dumps(spec.source.name),
+        revision=revision,
+        options="".join(f", {name}={value!r}" for name, value in options.items()),
+        squash=f".resize(({side}, {side}))" * spec.squash,
+        prompt=spec.prompt,
+        end=vocabulary.writes[EOS],
+        length=settings["decode_max_len"],
+    )
+    return {
+        "adapter_config.json": json.dumps(config, indent=1).encode(),
+        "adapter_model.safetensors": save(weights, {"format": "pt"}),
+        "README.md": card.encode(),
+    }

@@ -1,0 +1,68 @@
+"""Which pretrained model is used, and how it is asked. Checkpoints and exports record this."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fairseq_fsic.decoders.registry import DecoderSettings
+from fairseq_fsic.encoders.hub import ModelPlace
+from fairseq_fsic.settings import PRECISIONS, setting
+from fairseq_fsic.storage import migrations
+
+ARCH = "fsic_pretrained"
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@dataclass(frozen=True)
+class Spec:
+    source: ModelPlace
+    prompt: str
+    resolution: int
+    lead: str | None = None  # the space before an answer; by default as in the chat template
+    end: int | None = None  # the token that ends an answer; by default as in the chat template
+    squash: bool = False  # we make the image a square, whatever the processor would do
+    whole_softmax: bool = True  # training lowers the control tokens too, as other programs need
+
+    def serialized(self) -> bytes:
+        own = asdict(self)
+        return json.dumps(own.pop("source")._asdict() | own).encode()
+
+    @classmethod
+    def of(cls, stored: dict[str, Any], source: ModelPlace) -> "Spec":
+        """The recorded way of asking, for the model that is now at `source`."""
+        own = {name: value for name, value in stored.items() if name not in ModelPlace._fields}
+        return cls(source, **migrations.pretrained_record_of(own, source))
+
+
+@dataclass
+class PretrainedSettings(DecoderSettings):
+    pretrained_model: str = setting(
+        DEFAULT_MODEL, "the frozen model's name on the hub, or its folder"
+    )
+    pretrained_revision: str = setting(
+        "", "the frozen model's commit on the hub; by default the cached one, or else the latest"
+    )
+    pretrained_precision: str = setting(
+        "auto",
+        "the frozen model's precision; auto is bf16 on CPUs that are faster in it",
+        choices=PRECISIONS,
+    )
+    pretrained_resolution: int = setting(
+        0,
+        "about how many pixels a side the model sees, where its processor has a choice; 0 is one "
+        "tile, or 512",
+        least=0,
+        most=4096,
+    )
+    pretrained_backend: str = setting(
+        "auto",
+        "reference runs the model's own forward; auto takes the fast path where that is equal",
+        choices=("auto", "reference"),
+    )
+    prompt: str = setting("Write a short caption.", "what the frozen model is asked of each image")
+    lora_rank: int = setting(8, "rank of the adapters", least=1, most=1024)
+
+    @property
+    def spec(self) -> Spec:
+        source = ModelPlace.find(self.pretrained_model, self.pretrained_revision or None)
+        return Spec(source, self.prompt, self.pretrained_resolution)

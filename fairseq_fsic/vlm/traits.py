@@ -1,0 +1,125 @@
+"""All that the rest of the product must do differently for a pretrained decoder."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from fairseq_fsic.decoders.traits import Settings, Traits, Work
+from fairseq_fsic.encoders.hub import ModelPlace
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.files.digests import sampled_digest
+from fairseq_fsic.readers.images import Picture
+from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.settings import read_settings
+from fairseq_fsic.values.vocabulary import Vocabulary
+from fairseq_fsic.vlm.loading import skeleton
+from fairseq_fsic.vlm.peft_files import peft_files
+from fairseq_fsic.vlm.requests import Tower
+from fairseq_fsic.vlm.space import TowerSpace
+from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings, Spec
+from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
+
+if TYPE_CHECKING:
+    from fairseq_fsic.storage.dataset import PreparedData
+
+
+class PretrainedTraits(Traits):
+    recipe, reads_features = "pretrained", False
+    shared_flags = frozenset(
+        [
+            f"pretrained-{part}"
+            for part in ("model", "revision", "precision", "resolution", "backend")
+        ]
+    ) | {"prompt", "lora-rank"}
+
+    def vocabulary(
+        self, settings: Settings, data: "PreparedData", earlier: Mapping[str, Any] | None = None
+    ) -> Vocabulary:
+        own = read_settings(PretrainedSettings, settings)
+        if not earlier or earlier["vocabulary"] != PretrainedVocabulary.kind:
+            return vocabulary_of(own.spec)
+        serialized = base64.b64decode(earlier["vocabulary_base64"])
+        began = ModelPlace(*map(json.loads(serialized).get, ModelPlace._fields))
+        # A run stays with the revision that it began on, though the publisher has moved on.
+        kept = own.pretrained_model == began.name and not own.pretrained_revision
+        source = began.moved_to(None) if kept else own.spec.source
+        if not _same_weights(began, source):
+            raise InputError(
+                f"the model to continue was trained on {began.name}, and {source.name} has other "
+                "weights. Give the same --pretrained-model, or use a new --save-dir"
+            )
+        spec = Spec.of(json.loads(serialized), source)
+        return vocabulary_of(replace(spec, prompt=own.prompt, resolution=own.pretrained_resolution))
+
+    def attach(self, decoder: Any, vocabulary: Any) -> None:
+        decoder.spec = vocabulary.spec
+
+    def with_place(self, settings: Settings, vocabulary: Any) -> Settings:
+        name, revision = vocabulary.spec.source
+        return {**settings, "pretrained_model": name, "pretrained_revision": revision}
+
+    def space(self, size: int, centred: bool, scale: float) -> FeatureSpace:
+        return TowerSpace(size, centred=False)
+
+    def view(
+        self, data: "PreparedData", vocabulary: Any, device: str | None, precision: str
+    ) -> "PreparedData":
+        from fairseq_fsic.vlm.data import PretrainedData
+
+        return PretrainedData(data, vocabulary, device, precision)
+
+    def requester(self, vocabulary: Any, device: str, precision: str) -> Callable[[Picture], Any]:
+        return Tower(vocabulary, device, precision)
+
+    def conflicts(self, run: Any) -> Iterator[tuple[object, str]]:
+        yield (
+            run.sources - {"noise", "borrowed"} or run.feature_space != "raw",
+            f"{ARCH} reads its own vision tokens, so it takes only --feature-space raw and "
+            "--pseudo-features borrowed or noise. Start from --recipe pretrained",
+        )
+
+    def idle(self, run: Any) -> Iterator[tuple[bool, str, str]]:
+        yield True, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
+
+    def fetch(self, settings: Settings, data: "PreparedData") -> None:
+        learned = data.parts["train"].entries or data.parts["unpaired"].entries
+        if not all(
+            e.path and Path(e.path).is_file() for e in learned + data.parts["valid"].entries
+        ):
+            raise InputError("it needs the image files")
+        spec = read_settings(PretrainedSettings, settings).spec
+        vocabulary_of(spec)
+        spec.source.with_weights()
+
+    def work(self, settings: Settings, data: "PreparedData") -> Work:
+        own = read_settings(PretrainedSettings, settings)
+        model, blank = skeleton(own.spec.source), vocabulary_of(own.spec).blank
+        # A tied output layer is counted with the embeddings, which cost nothing themselves.
+        text = sum(weight.numel() for weight in model.get_decoder().parameters())
+        vision = sum(weight.numel() for weight in model.base_model.parameters()) - text
+        side = getattr(model.config.vision_config, "patch_size", 16)
+        patches = (
+            blank["pixel_values"].numel() / 3 / (side if isinstance(side, int) else side[0]) ** 2
+        )
+        prefix = blank["input_ids"].size(1)
+        return Work(2 * text, 5, 3, prefix, 2.3 * patches * vision, own.pretrained_precision)
+
+    def export_files(
+        self, settings: Settings, vocabulary: Any, weights: Mapping[str, Tensor]
+    ) -> dict[str, bytes]:
+        return peft_files(settings, vocabulary, weights)
+
+
+def _same_weights(began: ModelPlace, now: ModelPlace) -> bool:
+    """If both are there, by their files; else by the revision or the digest that was recorded."""
+    gone = Path(began.name).is_absolute() and not Path(began.name).exists()
+    if gone or began.name == now.name:
+        return not began.differs_from(now)
+    folders = (source.with_weights() for source in (began, now))
+    first, second = ([*f.glob("*.safetensors")] or [*f.glob("*.bin")] for f in folders)
+    return sampled_digest(first) == sampled_digest(second)

@@ -1,0 +1,105 @@
+"""The reference backend equals transformers, and the fast one equals the reference."""
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from fairseq_fsic.core.batches import Images, pack
+from fairseq_fsic.core.decoder import select
+from fairseq_fsic.core.losses import logits_of
+from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.values.symbols import BOS, EOS, PAD
+from fairseq_fsic.vlm import shared_prefix
+from fairseq_fsic.vlm.reference import Reference
+from fairseq_fsic.vlm.space import TowerSpace
+from tests.vlm.models import FAMILIES
+
+TOKENS = torch.tensor([[BOS, 40, 50, 60, 70], [BOS, 90, 80, 70, 60]])
+
+
+@pytest.fixture(scope="module")
+def pictures(scenes):
+    """Of two shapes, so that their numbers of tokens differ where the processor allows it."""
+    first, second = (Image.open(scenes / "images" / f"test-{i}.png") for i in range(2))
+    return [first.resize((90, 40)), second.resize((50, 60))]
+
+
+def decoder(folder, moved=0.0, **settings):
+    torch.manual_seed(0)
+    values = {"pretrained_model": folder, "pretrained_precision": "float32", "lora_rank": 2}
+    built = architecture("fsic_pretrained").build(values | settings, 0, 0)
+    with torch.no_grad():
+        for weight in built.parameters():
+            weight += moved * torch.randn_like(weight)
+    return built
+
+
+def seen(built, pictures):
+    requests = tuple(map(built.backend.tower, pictures))
+    return TowerSpace(1, False).for_decoding(Images(torch.zeros(2, 1, 1), None, requests))
+
+
+@pytest.mark.parametrize("resolution", [0, 64])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_reference_gives_transformers_logits_whole_and_in_steps(
+    tiny_model, pictures, family, resolution
+):
+    folder = tiny_model(family)
+    ours = decoder(folder, pretrained_backend="reference", pretrained_resolution=resolution)
+    images, vocabulary = seen(ours, pictures), ours.backend.vocabulary
+    theirs, wanted = transformers.AutoModelForImageTextToText.from_pretrained(folder), []
+    for picture, tokens in zip(pictures, TOKENS, strict=True):
+        inputs, caption = dict(vocabulary.inputs(picture)), ours.backend.reads[tokens[None, 1:]]
+        shape = inputs.pop("attention_mask").shape
+        for name in [name for name, value in inputs.items() if getattr(value, "shape", 0) == shape]:
+            inputs[name] = torch.cat([inputs[name], caption * (name == "input_ids")], 1)
+        wanted.append(theirs(**inputs).logits[0, -5:, vocabulary.writes])
+    wanted, close = torch.stack(wanted), {"atol": 0.02, "rtol": 0}  # the tokens are in float16
+    torch.testing.assert_close(ours(TOKENS, ours.begin(images))[0], wanted, **close)
+    with torch.no_grad():
+        rows, state = torch.tensor([1, 0, 1]), ours(TOKENS[:, :2], ours.begin(images))[1]
+        state = select(state, rows)
+        for step in range(2, 5):
+            logits, state = ours(TOKENS[rows, step, None], state)
+            torch.testing.assert_close(logits[:, 0], wanted[rows, step], **close)
+
+
+@pytest.mark.parametrize(("family", "language_model"), sorted(shared_prefix.EQUAL_FOR))
+def test_the_fast_path_gives_the_references_logits_and_gradients(
+    tiny_model, pictures, family, language_model
+):
+    folder = tiny_model(
+        family, language_model, **{"sliding_window": None} if language_model == "mistral" else {}
+    )
+    captions = pack(
+        torch.tensor([[40, 50, EOS], [60, EOS, PAD], [70, 80, EOS]]), torch.tensor([0, 1, 1])
+    )
+    found = []
+    for kind, backend in (("auto", shared_prefix.SharedPrefix), ("reference", Reference)):
+        ours = decoder(folder, 0.1, pretrained_backend=kind, pretrained_resolution=64)
+        assert isinstance(ours.backend, backend)
+        logits = logits_of(ours.read(seen(ours, pictures), captions), ours.head())
+        found.append([logits, *torch.autograd.grad(logits.square().mean(), [*ours.parameters()])])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+def test_a_sliding_window_keeps_a_model_off_the_fast_path(tiny_model):
+    assert isinstance(decoder(tiny_model("llava", "mistral", sliding_window=8)).backend, Reference)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "smolvlm", "internvl", "lfm2_vl"])
+def test_a_higher_resolution_gives_tiles(tiny_model, pictures, family):
+    picture = pictures[0].resize((180, 90))
+    towers = (decoder(tiny_model(family), pretrained_resolution=n).backend.tower for n in (0, 64))
+    one, several = (len(tower(picture).tokens) for tower in towers)
+    assert several > one
+
+
+def test_an_answer_starts_and_ends_as_in_the_chat_template(tiny_model):
+    vocabulary = decoder(tiny_model()).backend.vocabulary
+    assert vocabulary.tokenizer.decode([vocabulary.writes[EOS]]) == "<end>"
+    assert (
+        vocabulary.tokenizer.decode([vocabulary.writes[i] for i in vocabulary.encode("a red")])
+        == " a red"
+    )

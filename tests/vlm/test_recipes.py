@@ -1,0 +1,152 @@
+import re
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+from fairseq_fsic import Captioner, InputError
+from fairseq_fsic.encoders.hub import ModelPlace
+from fairseq_fsic.errors import one_line
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.studies.suggestions import untrained_captioner
+from fairseq_fsic.training.budget import within_budget
+from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.values.symbols import BOS
+from fairseq_fsic.vlm.spec import DEFAULT_MODEL
+from fairseq_fsic.vlm.vocabulary import vocabulary_of
+from tests.commands import assert_same_weights, fsic, generate, inputs, refused
+
+SHORT = "--cpu --pretrained-precision float32 --decode-beam 4 --decode-max-len 6 --log-interval 1"
+STREAMS = "--ensemble-size 2 --lambda-images 0.1 --lambda-retrieved 0.1 --lambda-captions 0.1"
+
+
+@pytest.fixture(scope="module")
+def own_data(data, tmp_path_factory):
+    return shutil.copytree(
+        data, tmp_path_factory.mktemp("copy") / "data", ignore=shutil.ignore_patterns("tokens-2")
+    )
+
+
+def train(data, run, model, flags, recipe="pretrained", **options):
+    words = ["--recipe", recipe, "--pretrained-model", model, *flags.split()]
+    return fsic("train", data, "--save-dir", run, *words, **options)
+
+
+FLAGS = f"{SHORT} {STREAMS} --pseudo-beam 2 --max-unpaired-images 5 --lr 0.05 --scale 1.3"
+
+
+@pytest.fixture(scope="module")
+def adapted(own_data, tiny_model, tmp_path_factory):
+    run = tmp_path_factory.mktemp("pretrained") / "run"
+    train(own_data, run, tiny_model(), f"{FLAGS} --max-update 6")
+    assert len(list(own_data.glob("tokens-2/*/*.safetensors"))) == 12 + 9 + 5
+    return run
+
+
+def test_all_streams_teach_it_and_it_resumes(own_data, tiny_model, adapted, tmp_path):
+    terms = {f"loss_{term}" for term in ("pairs", "images", "retrieved", "captions")}
+    assert terms <= read_history(adapted)["train_inner"][-1].keys()
+    for updates in (2, 6):
+        train(own_data, tmp_path, tiny_model(), f"{FLAGS} --max-update {updates}")
+    assert_same_weights(adapted, tmp_path)
+
+
+def test_an_image_gets_the_same_caption_in_any_batch_and_from_its_file(scenes, own_data, adapted):
+    captioner = Captioner.load(adapted, precision="float32")
+    files = [scenes / "images" / f"valid-{i}.png" for i in range(9)]
+    captions = captioner.caption(files)
+    assert captions == [captioner.caption(file)[0] for file in files] and len(set(captions)) > 1
+    flags = ["--gen-subset", "valid", "--batch-size", 4]
+    found = generate(own_data, adapted / "checkpoint_best.pt", *flags)
+    assert [best for best, *_ in found] == [one_line(text) for text in captions]
+
+
+@pytest.mark.parametrize("family", ["idefics3", "llava"])
+def test_the_model_cards_code_gives_our_probabilities(
+    own_data, scenes, tiny_model, tmp_path, monkeypatch, family
+):
+    monkeypatch.chdir(tmp_path)
+    train(shutil.copytree(own_data, "data"), "run", tiny_model(family), f"{SHORT} --lr 0.05")
+    fsic("export", "run", "--out", "THIS_FOLDER")
+    Image.open(scenes / "images" / "test-0.png").resize((70, 40)).save("photo.jpg")
+    theirs = {}
+    exec(
+        re.search(r"```python(.*)```", (tmp_path / "THIS_FOLDER/README.md").read_text(), re.S)[1],
+        theirs,
+    )
+
+    captioner = Captioner.load("THIS_FOLDER", precision="float32")
+    images = captioner.model.for_decoding(next(captioner.raw_images.read(["photo.jpg"], 1)))
+    teacher, writes = captioner.members[0], captioner.interface.vocabulary.writes
+    with torch.no_grad():
+        ours = teacher(torch.tensor([[BOS]]), teacher.begin(images))[0][0, 0]
+        wanted = theirs["model"](**theirs["inputs"]).logits[0, -1, writes]
+        with theirs["model"].disable_adapter():
+            before = theirs["model"](**theirs["inputs"]).logits[0, -1, writes]
+    assert (ours - wanted).abs().max() < 0.01 < 0.3 < (before - wanted).abs().max()
+
+
+def test_best_carries_the_small_decoder_and_takes_its_captions(
+    own_data, scenes, tiny_model, tmp_path
+):
+    run, model = tmp_path / "run", tmp_path / "model"
+    train(own_data, run, tiny_model(), f"{SHORT} --decode-max-len 40 --scale 0.1", "best")
+    fsic("export", run, "--out", model)
+    image = scenes / "images" / "test-0.png"
+    small = [one.text for one in Captioner.load(run / "stages" / "fast").candidates(image, 32)[0]]
+    shutil.rmtree(run)
+    # The pretrained model is random here, so the reranker must prefer the other.
+    assert Captioner.load(model).caption(image)[0] in small
+
+
+def test_distilled_learns_from_the_teachers_corpus_and_ships_without_it(
+    scenes, tiny_model, tmp_path
+):
+    data, run, teacher = (
+        tmp_path / "data",
+        tmp_path / "run",
+        shutil.copytree(tiny_model(), tmp_path / "large"),
+    )
+    fsic("prepare", *inputs(scenes, "unpaired-captions"), "--encoder", "pixels", "--out", data)
+    train(data, run, teacher, "--cpu --width 16 --scale 0.01 --log-interval 1", "distilled")
+    assert (
+        PreparedData(run / "stages" / "data").counts["unpaired_captions"] == 12 * 12
+    )  # a hundredth of its images
+    assert "loss_captions" in read_history(run)["train_inner"][-1]
+    moved = teacher.rename(tmp_path / "moved")
+    assert fsic("evaluate", run, data, "--json").json["images"] == 9
+    image, large = scenes / "images" / "test-0.png", run / "stages" / "pretrained"
+    vocabulary_of.cache_clear()
+    assert "--pretrained-model" in refused("caption", large, image)
+    assert fsic("caption", large, image, "--pretrained-model", moved).out
+
+
+def test_it_needs_the_image_files(scenes, tiny_model, tmp_path):
+    own = shutil.copytree(scenes, tmp_path / "scenes")
+    fsic("prepare", *inputs(own), "--encoder", "pixels", "--out", tmp_path / "data")
+    (own / "images" / "valid-0.png").unlink()
+    printed = train(tmp_path / "data", tmp_path / "run", tiny_model(), SHORT, status=2).err
+    assert "valid-0.png is no longer at" in printed
+
+
+def test_a_time_budget_cuts_validation_and_then_the_schedule(own_data, tiny_model, tmp_path):
+    plan = make_plan(
+        PreparedData(own_data), tmp_path, "pretrained", {"pretrained-model": tiny_model()}
+    )
+    cut = within_budget(plan, 0.01, PreparedData(own_data))
+    assert (plan.number("max-update"), cut.number("max-update")) == (18, 2)
+    assert cut.number("max-valid-images") == 8
+
+
+@pytest.mark.hub
+def test_the_real_model_describes_a_drawing(data, scenes):
+    try:
+        ModelPlace.find(DEFAULT_MODEL).with_weights()
+    except InputError as error:
+        pytest.skip(str(error))
+    prepared = PreparedData(data)
+    entry = prepared.split("test").entries[0]
+    caption = untrained_captioner(prepared, None, "cpu", "auto").caption(entry.path)[0]
+    assert entry.captions[0].split()[1] in caption.lower()  # its colour
