@@ -15,6 +15,7 @@ from fairseq_fsic.files.atomic import format_json
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.files.journal import Journal, journal_of
 from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name, list_images
 from fairseq_fsic.readers.sidecars import TEXT, match_sidecars
 from fairseq_fsic.readers.tables import format_table
@@ -64,10 +65,15 @@ def caption(
         if table.suffix.lower() not in (".json", ".csv"):
             raise InputError(f"{table}: --out must end in .json or .csv")
         outputs.claim(table, force)
+    findings = Findings()
     given = map(Path, [images] if isinstance(images, str | os.PathLike) else images)
     paths = list(
-        dict.fromkeys(p for one in given for p in (list_images(one) if one.is_dir() else [one]))
+        dict.fromkeys(
+            p for one in given for p in (list_images(one, findings) if one.is_dir() else [one])
+        )
     )
+    for line in findings.summary():
+        log.info(line)
     sidecars = _missing_sidecars(paths) if sidecar or only_new else {}
     paths = [path for path in paths if path in sidecars or not only_new]
     if not paths:

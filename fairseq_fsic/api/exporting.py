@@ -7,6 +7,7 @@ from fairseq_fsic.assembly.building import restore_model
 from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.data.streams import some_of
+from fairseq_fsic.encoders.loading import find_encoder
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import default_device
 from fairseq_fsic.host.user_dir import import_user_dir
@@ -46,6 +47,7 @@ def export(
     onnx: bool = False,
     data: Place | None = None,
     score: bool = True,
+    encoder: str | None = None,
     pretrained_model: str | None = None,
     user_dir: Place | None = None,
     progress: Listener | None = None,
@@ -53,6 +55,9 @@ def export(
     """Write a portable model. `data` is the run's data set, by default where it was in training."""
     import_user_dir(user_dir)
     saved = read_model(Path(run), pretrained_model)
+    if encoder and (identity := saved.interface.encoder):
+        moved = replace(identity, name=find_encoder(encoder, identity.revision).name)
+        saved = saved._replace(interface=replace(saved.interface, encoder=moved))
     prepared = PreparedData(Path(data)) if data else _own_data(Path(run), saved)
     shipped = saved if with_captions else without_captions(saved, prepared)
     write_export(shipped, Path(out), onnx)

@@ -97,8 +97,8 @@ def evaluate(
 
 
 def score(references: Any, results: Place, **options: Any) -> Scores:
-    """Score any results file. `references` are as the pairs of `prepare`."""
-    reading, findings = reading_of(**take(options, *READING)), Findings()
+    """Score any results file. `references` are as the pairs of `prepare`, drafts included."""
+    reading, findings = reading_of(**take(options, *READING) | {"accept_drafts": True}), Findings()
     entries = [
         e for one in given("references", references) for e in read_captions(one, reading, findings)
     ]

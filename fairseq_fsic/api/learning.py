@@ -1,4 +1,5 @@
 import logging
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -49,6 +50,9 @@ def learn(
     project, flags = Path(scratch.name if scratch else out or ""), flags_of(flags)
     if caption_unpaired and not force:
         _require_no_corrections(project / CAPTIONS)
+    folder = options.get("unpaired_images")
+    if isinstance(folder, str | os.PathLike) and os.path.isdir(folder):
+        options.setdefault("images", folder)  # it usually holds the captioned images too
     decoding = {name: options[name] for name in ("device", "precision") if name in options}
     flags |= {"cpu": True} if options.get("device") == "cpu" else {}
     with reporting_to(progress):

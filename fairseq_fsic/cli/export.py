@@ -18,7 +18,7 @@ from fairseq_fsic.cli import options
 )
 @click.option("--data", type=options.FOLDER, help="The run's data set, if it has moved.")
 @click.option("--score/--no-score", default=True, help="Score it, if it differs from the run.")
-@options.pretrained_model
+@options.moved
 @options.user_dir
 def export(run: Path, out: Path, **given: Any) -> None:
     """Write a portable model, which needs neither fairseq nor the training data."""

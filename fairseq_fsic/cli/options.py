@@ -76,9 +76,6 @@ reading = together(
         default=ReadOptions.sidecars,
         help="A text file beside an image has a caption on each line, or is one as a whole.",
     ),
-    click.option(
-        "--accept-drafts", is_flag=True, help="Take a model's captions that nobody changed."
-    ),
 )
 recipe = together(
     click.option(
@@ -96,8 +93,9 @@ training = together(
 user_dir = click.option(
     "--user-dir", type=FOLDER, help="A package that registers the model's decoder."
 )
-pretrained_model = click.option(
-    "--pretrained-model", help="The new place of the model's pretrained model, if it has moved."
+moved = together(
+    click.option("--encoder", help="The new place of the model's encoder, if it has moved."),
+    click.option("--pretrained-model", help="The same for its pretrained model."),
 )
 decoding = together(
     click.option("--beam", type=POSITIVE, help="Beam size. By default the model's own."),
@@ -111,8 +109,7 @@ decoding = together(
     ),
     click.option("--members", default="", help="Members to decode with, such as 0,2."),
     user_dir,
-    click.option("--encoder", help="The new place of the model's encoder, if it has moved."),
-    pretrained_model,
+    moved,
     device,
     precision,
 )

@@ -34,6 +34,9 @@ inputs = options.together(
         "--drop-captions", is_flag=True, help="Go on without captions that an earlier data set has."
     ),
     click.option("--strict", is_flag=True, help="Make whatever the data check finds an error."),
+    click.option(
+        "--accept-drafts", is_flag=True, help="Take a model's captions that nobody changed."
+    ),
     options.reading,
     options.device,
     options.precision,

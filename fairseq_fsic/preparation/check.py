@@ -88,7 +88,7 @@ def check_overlap(collection: Collection, findings: Findings) -> None:
             kept.append(entry)
         parts[part] = kept
 
-    for split in ("valid", "test"):
+    for split in ("valid", "test", "train"):  # the pairs judge too, in cross-validation
         _drop_answers(collection, split, findings)
     for entry in parts["train"]:
         if len(set(entry.captions)) < len(entry.captions):

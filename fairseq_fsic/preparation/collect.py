@@ -16,6 +16,8 @@ from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.storage.dataset import PARTS, PreparedData, is_data_set
 from fairseq_fsic.values.entries import Entry, file_key
 
+_TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
+
 
 @dataclass
 class Collection:
@@ -132,7 +134,10 @@ def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
         folders = [request.images, None if path.is_dir() else path.parent]
     entries = read_captions(path, _options(request, [own, *folders]), findings)
     if not any(entry.captions for entry in entries) and DRAFTS not in findings.items:
-        raise InputError("; ".join([f"{path}: has no captions", *findings.summary()]))
+        files = sorted(own.iterdir()) if own and own == path else []
+        tables = [file for file in files if file.suffix.lower() in _TABLES]
+        advice = [f"if they are in {table}, give that file as --pairs" for table in tables[:1]]
+        raise InputError("; ".join([f"{path}: has no captions", *findings.summary(), *advice]))
     if own:
         find_files(entries, [own], findings)
     return _located(entries, folders, findings)

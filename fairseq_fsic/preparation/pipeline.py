@@ -253,6 +253,7 @@ def _fingerprint(
     parts = collection.parts.items()
     listed = {part: [(e.id, e.name, e.digest, e.captions) for e in es] for part, es in parts}
     contexts = [(entry.name, entry.context) for entry in collection.entries() if entry.context]
+    identity = features.identity
     narrowed = 0 < request.max_corpus < len(set(collection.corpus))
     return {
         "images or captions": digest(json.dumps(listed).encode()),
@@ -260,8 +261,11 @@ def _fingerprint(
         "corpus or vocabulary": digest(vocabulary.serialized, arrays["tokens"], arrays["offsets"]),
         "spelling": digest(arrays["text"]),
         "--max-corpus": str(request.max_corpus * narrowed),
-        "encoder": digest(repr(features.identity).encode()),
-        "encoder's weights": str(features.identity and features.identity.revision),
+        "encoder": digest(repr(identity).encode()),
+        "preprocessing": digest(
+            repr(identity and (identity.grid, identity.preprocessing)).encode()
+        ),
+        "encoder's weights": identity and identity.revision or "",
         "given features": digest(contents(request.features), contents(request.text_features)),
     }
 
@@ -275,6 +279,8 @@ def _unchanged(
         now["given features"] = migrations.given_features_digest(
             request.features, request.text_features
         )
+    if before.get("encoder's weights"):  # they tell the encoder, wherever its folder now lies
+        del now["encoder"]
     if changed := [kind for kind in now if before.get(kind, now[kind]) != now[kind]]:
         raise OtherInputsError(
             f"{request.out}: was prepared from different inputs ({'; '.join(changed)}). Use a new "

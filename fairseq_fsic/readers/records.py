@@ -64,8 +64,9 @@ def _of_task(task: Record) -> Record:
     texts: dict[str, list[Any]] = {}
     for annotation in task["annotations"]:
         for result in () if annotation.get("was_cancelled") else annotation.get("result", ()):
-            if result.get("type") == "textarea" and "x" not in result["value"]:
-                texts.setdefault(result["from_name"], []).append(result["value"]["text"])
+            value = result.get("value", {})
+            if "text" in value and value.keys().isdisjoint(("x", "points", "start")):
+                texts.setdefault(result.get("from_name", ""), []).append(value["text"])
     if len(texts) < 2:  # only with several text boxes do their names matter
         texts = {"caption": next(iter(texts.values()), [])}
     given = {name: v for name, v in task["data"].items() if name not in ("text", "description")}

@@ -20,6 +20,7 @@ TEXT = (".txt", ".caption", ".captions")
 _TAKEOUT = re.compile(r"\.supp[\w-]*$")  # Google cuts ".supplemental-metadata" anywhere
 _STRUCTURE = re.compile(r"^\s*([-*•]\s|#+\s|\*\*)|:\**\s*$", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?][\"')]*(\s+(?=[^\sa-z])|\s*$)|[。！？]")
+_SAMPLED = 200  # images
 _LONG_LINE = 160  # characters
 
 
@@ -48,9 +49,15 @@ def sidecar_rows(
     bare = [image for image in images if image not in rows]
     for image, found in _sidecars(bare, files, (".json",), findings).items():
         rows[image] = Row(str(found[0]), image, [_json_captions(one, options) for one in found])
-    # Where sidecars hold the captions, those inside the other images are some agency's or camera's.
-    if not any(any(row.captions) for row in rows.values()):
-        rows |= dict(_embedded_rows(images, files, options, findings))
+    bare = [image for image in images if image not in rows or not any(rows[image].captions)]
+    # Where text files hold the captions, those inside other images are in some agency's style.
+    if not texts:
+        rows |= dict(_embedded_rows(bare, files, options, findings))
+    else:
+        ignored = replace(options, encoding="latin-1", encodings=())
+        for image, row in _embedded_rows(bare[:_SAMPLED], [], ignored, findings):
+            if any(row.captions):
+                findings.remark("captions inside images, not read beside text sidecars", str(image))
     return (rows.get(image, Row(str(image), image, [])) for image in images)
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from fairseq_fsic.assembly.checks import GROUPS
 from fairseq_fsic.files.atomic import write_json
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage import migrations
@@ -50,7 +51,12 @@ def _from_checkpoint(plan: Plan) -> Plan:
     began = migrations.flags_of(state, [*plan.recipe, "max-caption-length", "seed"])
     if began["arch"] != plan.flags.get("arch"):  # resuming will say so
         return plan
-    began = {name: value for name, value in began.items() if not name.startswith(_PASSING)}
+    usual = {n.replace("_", "-"): v for group in GROUPS for n, v in vars(group()).items()}
+    began = {
+        name: value
+        for name, value in began.items()
+        if not name.startswith(_PASSING) and (name in plan.recipe or value != usual.get(name))
+    }
     # Its --max-update may have been a pause. Where the schedule is today's, so is the end.
     others = [
         name

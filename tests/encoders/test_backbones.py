@@ -1,4 +1,6 @@
+import json
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from PIL import Image
 from fairseq_fsic.encoders.backbones import Timm
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
-from tests.commands import real
+from fairseq_fsic.storage.dataset import PreparedData
+from tests.commands import fsic, real, refused
 
 PICTURE = Image.radial_gradient("L").convert("RGB")
 
@@ -17,7 +20,7 @@ def pretrained(name, **options):
     try:
         return Encoder(name, **options)
     except InputError as error:
-        if not isinstance(error.__cause__, OSError):
+        if not isinstance(error.__cause__, OSError) and "cannot fetch" not in str(error):
             raise
         pytest.skip(str(error))
 
@@ -121,6 +124,30 @@ def test_a_clip_model_in_a_folder(tmp_path):
     found = next(encoder.images([PICTURE])), next(encoder.texts(["b", "a b a"]))
     for ours, theirs in zip(found, (wanted.image_embeds, wanted.text_embeds), strict=True):
         assert torch.cosine_similarity(torch.tensor(ours).float(), theirs) > 0.999
+
+
+def test_a_siglip_folder_as_transformers_5_saves_it_may_move_but_not_change(
+    scenes, tmp_path, monkeypatch
+):
+    import transformers
+
+    monkeypatch.chdir(tmp_path)
+    small = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = transformers.SiglipConfig(text_config=small | {"vocab_size": 4}, vision_config=small)
+    transformers.SiglipModel(config).save_pretrained("model")
+    steps = transformers.SiglipImageProcessor(image_mean=[0.1] * 3).to_dict()
+    Path("model/processor_config.json").write_text(json.dumps({"image_processor": steps}))
+    command = ["prepare", "--unpaired-images", scenes / "images", "--out", "data", "--encoder"]
+    fsic(*command, "model")
+    assert PreparedData("data").store.encoder.preprocessing.mean == (0.1,) * 3
+    assert "already prepared" in fsic(*command, Path("model").rename("moved")).err
+    transformers.SiglipModel(config).save_pretrained("moved")
+    assert "encoder's weights" in refused(*command, "moved")
 
 
 def test_an_unknown_encoder_is_named():

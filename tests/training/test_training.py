@@ -62,8 +62,10 @@ def test_resuming_with_other_data_or_another_model_is_refused(data, scenes, run,
     for name, flags in (("vocabulary", "--vocabulary words"), ("cropped", "--crop")):
         other = tmp_path / f"data{len(name)}"
         fsic("prepare", *inputs(scenes), "--encoder", "pixels", *flags.split(), "--out", other)
-        assert name in train(other, copy, status=2).err.split("Error: cannot resume")[1]
+        message = refused("train", other, "--save-dir", copy)
+        assert name in message.split("Error: cannot resume")[1]
     assert "holds another model" in train(data, copy, status=2).err
+    assert "holds another model" in refused("train", data, "--save-dir", copy, "--width", 8)
     assert_same_weights(run, copy)
 
 

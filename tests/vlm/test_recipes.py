@@ -1,5 +1,6 @@
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ from fairseq_fsic.studies.suggestions import untrained_captioner
 from fairseq_fsic.training.budget import within_budget
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.sizing import make_plan
-from fairseq_fsic.values.symbols import BOS
-from fairseq_fsic.vlm.spec import DEFAULT_MODEL
+from fairseq_fsic.values.symbols import BOS, EOS
+from fairseq_fsic.vlm.data import PretrainedData
+from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import vocabulary_of
 from tests.commands import assert_same_weights, fsic, generate, inputs, refused
 
@@ -150,3 +152,25 @@ def test_the_real_model_describes_a_drawing(data, scenes):
     entry = prepared.split("test").entries[0]
     caption = untrained_captioner(prepared, None, "cpu", "auto").caption(entry.path)[0]
     assert entry.captions[0].split()[1] in caption.lower()  # its colour
+
+
+def test_tokens_of_another_precision_or_resolution_are_not_reused(own_data, tiny_model):
+    data, settings = PreparedData(own_data), PretrainedSettings(pretrained_model=tiny_model())
+
+    def view(precision, resolution=0):
+        vocabulary = vocabulary_of(replace(settings, pretrained_resolution=resolution).spec)
+        return PretrainedData(data, vocabulary, "cpu", precision)
+
+    rows = data.split("test").rows[:2]
+    view("float32").images(rows)
+    lacking = [
+        one.prepare_images(rows)[0] for one in (view("float32"), view("bf16"), view("float32", 64))
+    ]
+    assert lacking == [0, 2, 2]
+
+
+def test_a_model_needs_no_generation_config(own_data, tiny_model, tmp_path):
+    (shutil.copytree(tiny_model(), tmp_path / "model") / "generation_config.json").unlink()
+    train(own_data, tmp_path / "run", tmp_path / "model", f"{SHORT} --max-update 1")
+    vocabulary = Captioner.load(tmp_path / "run").interface.vocabulary
+    assert vocabulary.tokenizer.decode([vocabulary.writes[EOS]]) == "<end>"
