@@ -8,7 +8,8 @@ from fairseq_fsic.errors import InputError, TrainingError
 from fairseq_fsic.settings import setting
 
 if TYPE_CHECKING:
-    from fairseq_fsic.api.captioning import CaptionedImage, caption
+    from fairseq_fsic.api.captioning import caption
+    from fairseq_fsic.api.destinations import CaptionedImage
     from fairseq_fsic.api.exporting import Exported, export
     from fairseq_fsic.api.judging import Comparison, Evaluation, compare, evaluate, report, score
     from fairseq_fsic.api.learning import learn
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 # Most of these import torch, which `fsic --help` should not wait for.
 _HOMES = {
-    "api.captioning": ("CaptionedImage", "caption"),
+    "api.captioning": ("caption",),
+    "api.destinations": ("CaptionedImage",),
     "api.exporting": ("Exported", "export"),
     "api.judging": ("Comparison", "Evaluation", "compare", "evaluate", "report", "score"),
     "api.learning": ("learn",),

@@ -1,7 +1,8 @@
 """Captioning with a trained model. It needs neither fairseq nor the training data."""
 
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,18 +21,26 @@ from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.uncertainty import member_agreement
+from fairseq_fsic.decoders.registry import traits_of
+from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import TURN, default_device, in_halves
 from fairseq_fsic.progress import Bar
 from fairseq_fsic.ranking.cider import as_tokens
+from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.settings import DECODE_BATCH, MOST_BEAM
+from fairseq_fsic.values.entries import context_value
 
 if TYPE_CHECKING:
     from fairseq_fsic.storage.dataset import PreparedData
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+Pictures = Sequence[Picture] | Picture
+Contexts = Sequence[Context] | Context | None
 
 
 @dataclass(frozen=True)
@@ -60,12 +69,19 @@ class Captioner:
         members: str = "",
         precision: str = "auto",
         encoder: str | None = None,
+        max_words: int | None = None,
+        starts_with: str = "",
+        avoid: str | Sequence[str] = (),
     ) -> None:
         """Decoding is as the model was validated, unless an argument says otherwise.
 
         `encoder` is the new place of an encoder whose folder has moved.
         """
         self.model, self.interface, self.rerank = model, interface, rerank
+        avoided = avoid.split(",") if isinstance(avoid, str) else avoid
+        self.rules = Rules(
+            model.form, max_words, starts_with, tuple(filter(None, map(str.strip, avoided)))
+        )
         self.members = model.members(members)
         search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
@@ -80,11 +96,15 @@ class Captioner:
         device: str | None = None,
         *,
         pretrained_model: str | None = None,
+        prompt: str | None = None,
         **decoding: Any,
     ) -> "Captioner":
         """Open an export, a run's folder or a checkpoint."""
         with TURN:
             saved = read_model(Path(path), pretrained_model)
+            if prompt:
+                asked = traits_of(saved.settings["_name"]).asked(saved.interface.vocabulary, prompt)
+                saved = saved._replace(interface=replace(saved.interface, vocabulary=asked))
             precision = {"pretrained_precision": decoding.get("precision", "auto")}
             try:
                 model = restore_model(saved._replace(settings=saved.settings | precision))
@@ -110,19 +130,33 @@ class Captioner:
     def encoder(self) -> Encoder:
         return self.raw_images.encoder
 
-    def caption(self, images: Sequence[Picture] | Picture) -> list[str]:
-        """The best caption for each path, PIL image or file's bytes."""
-        return [found[0].text for found in self._of_pictures(images, 1, False)]
+    @property
+    def columns(self) -> list[str]:
+        """Those of an image's context that the model reads."""
+        return self.model.traits.columns(self.interface.vocabulary)
 
-    def candidates(self, images: Sequence[Picture] | Picture, n: int = 1) -> list[list[Caption]]:
+    def caption(self, images: Pictures, context: Contexts = None) -> list[str]:
+        """The best caption for each path, PIL image or file's bytes.
+
+        `context` maps columns to values: one map for all the images, or one for each.
+        """
+        return [found[0].text for found in self._of_pictures(images, context, 1, False)]
+
+    def candidates(
+        self, images: Pictures, n: int = 1, context: Contexts = None
+    ) -> list[list[Caption]]:
         """The n best captions for each image, with their scores."""
-        return self._of_pictures(images, n, True)
+        return self._of_pictures(images, context, n, True)
 
     def stream(
-        self, images: Iterable[Picture], n: int = 1, agreement: bool = True
+        self,
+        images: Iterable[Picture],
+        n: int = 1,
+        agreement: bool = True,
+        context: Iterable[Context] = (),
     ) -> Iterator[list[Caption] | InputError]:
         """As `candidates`, as they come. An image that cannot be read gives its error."""
-        for errors, batch in self.raw_images.batches(images, self._batch_size):
+        for errors, batch in self.raw_images.batches(images, self._batch_size, context):
             found = iter(self._decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
 
@@ -148,6 +182,16 @@ class Captioner:
                 bar.reach(bar.state.done + len(batch))
                 yield from batch
 
+    def warn_of_unread(self, contexts: Sequence[Context]) -> None:
+        """Context that the model does not read, and any that it misses."""
+        read = {column.casefold() for column in self.columns}
+        given = dict.fromkeys(column for context in contexts for column in context)
+        if unread := [column for column in given if column.strip().casefold() not in read]:
+            log.warning("The model does not read these columns: %s.", ", ".join(unread))
+        lacking = [c for c in self.columns if not any(context_value(one, c) for one in contexts)]
+        if lacking and contexts:
+            log.warning("The model would also read these columns: %s.", ", ".join(lacking))
+
     def view_of(self, data: "PreparedData") -> "PreparedData":
         """The data set with the features and the vocabulary that this model takes."""
         self.interface.require_features(data)
@@ -160,10 +204,16 @@ class Captioner:
         return min(DECODE_BATCH, self.model.images_at_once(self.search))
 
     def _of_pictures(
-        self, images: Sequence[Picture] | Picture, n: int, agreement: bool
+        self, images: Pictures, context: Contexts, n: int, agreement: bool
     ) -> list[list[Caption]]:
         pictures, results = [images] if isinstance(images, Picture) else list(images), []
-        for found in self.with_progress(self.stream(pictures, n, agreement), len(pictures)):
+        each = (
+            [context or {}] * len(pictures) if isinstance(context, Mapping | None) else [*context]
+        )
+        if len(each) != len(pictures):
+            raise InputError(f"there are {len(pictures)} images, but context for {len(each)}")
+        self.warn_of_unread(each)
+        for found in self.with_progress(self.stream(pictures, n, agreement, each), len(pictures)):
             if isinstance(found, InputError):
                 raise found
             results.append(found)
@@ -182,7 +232,7 @@ class Captioner:
 
     def _captions(self, images: Images, n: int, agree: bool) -> list[list[Caption]]:
         search = replace(self.search, beam=max(n, self.search.beam))
-        ranker = ranker_of(self.model, search, self.members, self.rerank)
+        ranker = ranker_of(self.model, search, self.members, self.rerank, self.rules)
         found = [image[:n] for image in ranker(images)]
         agreements: list[list[float | None]] = [[1.0 if agree else None] * n] * len(found)
         if agree and len(self.members) > 1:

@@ -11,6 +11,7 @@ MOST_BEAM = 1024
 DECODE_BATCH = 50  # images
 SUGGESTED, SEEDS = 50, 3  # images that `suggest` lists, and runs of a variant in `compare`
 JAVA_TIMEOUT = 600.0  # seconds
+SIDECARS = (".txt", ".caption", ".xmp")  # that `caption` writes
 PRECISIONS = ("auto", "float32", "bf16")  # of frozen models
 
 

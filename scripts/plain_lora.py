@@ -11,12 +11,14 @@ import random
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -27,24 +29,28 @@ from fairseq_fsic.studies.evaluation import assess
 from fairseq_fsic.values.entries import Entry
 from fairseq_fsic.vlm.data import PretrainedData
 from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
-from fairseq_fsic.vlm.vocabulary import vocabulary_of
+from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
 
 PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 
 
 class Rival:
-    def __init__(self, stored: TokenStore | None) -> None:
+    def __init__(self, vocabulary: PretrainedVocabulary, stored: TokenStore | None) -> None:
         self.processor = AutoProcessor.from_pretrained(DEFAULT_MODEL, do_image_splitting=False)
         config = LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
         dtype = fastest_dtype(torch.device("cpu"))
         self.model: Any = get_peft_model(
             AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=dtype), config
         )
-        self.prompt, self.stored = (
-            vocabulary_of(PretrainedSettings().spec).blank["input_ids"][0],
-            stored,
-        )
+        self.vocabulary, self.stored, self.longest = vocabulary, stored, 32
+        self.prompts: Callable[[str], Tensor] = cache(self._prompt)
         self.features: Callable[[str, str], Tensor] = cache(self._features)
+
+    def _prompt(self, question: str) -> Tensor:
+        return self.vocabulary.inputs(Image.new("RGB", (64, 64)), question)["input_ids"][0]
+
+    def prompt(self, entry: Entry) -> Tensor:
+        return self.prompts(self.vocabulary.question(entry.context))
 
     @torch.no_grad()
     def _features(self, path: str, digest: str) -> Tensor:
@@ -73,12 +79,10 @@ class Rival:
                 torch.tensor([*tokenizer.encode(f" {text}", add_special_tokens=False), end])
                 for text in texts
             ]
-            labels, prompts = (
-                pad_sequence(answers, True, -100),
-                self.prompt.expand(len(answers), -1),
-            )
-            embedded = self.embed(torch.cat([prompts, labels.clamp_min(0)], 1), list(owners))
-            labels = torch.cat([torch.full_like(prompts, -100), labels], 1)
+            self.longest = max(self.longest, *map(len, answers))
+            rows = list(zip(map(self.prompt, owners), answers, strict=True))
+            embedded = self.embed(pad_sequence(list(map(torch.cat, rows)), True), list(owners))
+            labels = pad_sequence([F.pad(a, (len(p), 0), value=-100) for p, a in rows], True, -100)
             self.model(inputs_embeds=embedded, labels=labels).loss.backward()
             optimizer.step()
             schedule.step()
@@ -88,10 +92,14 @@ class Rival:
     def caption(self, entries: list[Entry]) -> list[str]:
         captions = []
         for some in (entries[i : i + BATCH] for i in range(0, len(entries), BATCH)):
-            embedded = self.embed(self.prompt.expand(len(some), -1), some)
-            ids = self.model.generate(inputs_embeds=embedded, max_new_tokens=32)
+            prompts = pad_sequence(list(map(self.prompt, some)), True, -1, "left")
+            ids = self.model.generate(
+                inputs_embeds=self.embed(prompts.clamp_min(0), some),
+                attention_mask=prompts >= 0,
+                max_new_tokens=self.longest,
+            )
             captions += self.processor.batch_decode(ids, skip_special_tokens=True)
-        return captions
+        return [caption.strip() for caption in captions]
 
 
 def main() -> None:
@@ -103,15 +111,21 @@ def main() -> None:
     parser.add_argument(
         "--stored", action="store_true", help="take vision tokens from the data set"
     )
+    parser.add_argument("--prompt", default=PretrainedSettings.prompt)
+    parser.add_argument("--context", default="", help="columns to put before the prompt")
+    parser.add_argument("--out", type=Path, help="write the captions, as JSON")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
-    view = PretrainedData(args.data, vocabulary_of(PretrainedSettings().spec), "cpu", "auto")
-    rival = Rival(view.token_store if args.stored else None)
+    vocabulary = vocabulary_of(PretrainedSettings(prompt=args.prompt, context=args.context).spec)
+    view = PretrainedData(args.data, vocabulary, "cpu", "auto")
+    rival = Rival(vocabulary, view.token_store if args.stored else None)
     entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
     rival.train(args.data.split("train").entries, args.seed)
     trained = time.perf_counter()
     captions = rival.caption(entries)
     times = {"training_s": trained - start, "captioning_s": time.perf_counter() - trained}
+    if args.out:
+        args.out.write_text(json.dumps(captions))
     print(json.dumps(assess(captions, [entry.captions for entry in entries]) | times))
 
 

@@ -64,9 +64,15 @@ def reading_of(
     )
 
 
-def flags_of(flags: Mapping[str, Any] | None) -> dict[str, Any]:
+def flags_of(
+    flags: Mapping[str, Any] | None,
+    prompt: str | None = None,
+    context: str | Sequence[str] | None = None,
+) -> dict[str, Any]:
     """From {"lora_rank": 4} or {"--lora-rank": 4} to fairseq's spelling."""
     found = {name.lstrip("-").replace("_", "-"): value for name, value in (flags or {}).items()}
+    found |= {"prompt": prompt} if prompt else {}
+    found |= {} if context is None else {"context": ",".join(_several(context))}
     for name, value in found.items():
         if str(value).lower().lstrip("+-") in ("nan", "inf", "infinity"):
             raise InputError(f"--{name} is {value}, but must be a finite number")

@@ -1,45 +1,36 @@
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.api.arguments import Place, captioner_of
+from fairseq_fsic.api.arguments import READING, Place, captioner_of, reading_of, take
+from fairseq_fsic.api.destinations import (
+    TABLES,
+    CaptionedImage,
+    missing_sidecars,
+    write_sidecar,
+    write_table,
+)
 from fairseq_fsic.assembly.saved import WEIGHTS, is_export
 from fairseq_fsic.captioner import Caption, Captioner
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files import outputs
-from fairseq_fsic.files.atomic import format_json
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.files.journal import Journal, journal_of
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.folders import is_image_name, list_images
-from fairseq_fsic.readers.sidecars import TEXT, match_sidecars
-from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.readers.folders import list_images
+from fairseq_fsic.readers.listings import read_listing
+from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.settings import SIDECARS
 from fairseq_fsic.storage.checkpoints import find_checkpoint
 
 log = logging.getLogger(__name__)
 
-SCORES = ("log_probability", "agreement", "confidence")
+LISTINGS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet", ".txt")
 Stream = Callable[[list[Path]], Iterator[list[Caption] | InputError]]
-
-
-@dataclass(frozen=True)
-class CaptionedImage:
-    image: str
-    captions: list[Caption]  # the best first; none if the image cannot be read
-    error: InputError | None = None
-
-    def record(self, several: bool) -> dict[str, Any]:
-        """As in the JSON that `caption` writes."""
-        best = [
-            {"caption": c.text} | {name: getattr(c, name) for name in SCORES} for c in self.captions
-        ]
-        record = {"image": self.image, **best[0], "unfamiliar": self.captions[0].unfamiliar}
-        return record | ({"nbest": best} if several else {})
 
 
 def caption(
@@ -48,6 +39,8 @@ def caption(
     *,
     out: Place | None = None,
     sidecar: bool = False,
+    sidecar_suffix: str = SIDECARS[0],
+    images_in: Place | None = None,
     only_new: bool = False,
     nbest: int = 1,
     force: bool = False,
@@ -55,45 +48,64 @@ def caption(
     progress: Listener | None = None,
     **decoding: Any,
 ) -> list[CaptionedImage]:
-    """Caption files and folders, calling `each` as the results come.
+    """Caption files, folders and the images that tables list, calling `each` as the results come.
 
     With `out` or `sidecar`, the same call continues an interrupted job. `only_new` passes over
-    the images that have a sidecar.
+    the images that have a sidecar. `images_in` is the folder that a table's names start from.
     """
     table = Path(out) if out else None
     if table:
-        if table.suffix.lower() not in (".json", ".csv"):
-            raise InputError(f"{table}: --out must end in .json or .csv")
+        if table.suffix.lower() not in TABLES:
+            raise InputError(f"{table}: --out must end in {', '.join(TABLES)}")
         outputs.claim(table, force)
-    findings = Findings()
-    given = map(Path, [images] if isinstance(images, str | os.PathLike) else images)
-    paths = list(
-        dict.fromkeys(
-            p for one in given for p in (list_images(one, findings) if one.is_dir() else [one])
-        )
-    )
-    for line in findings.summary():
-        log.info(line)
-    sidecars = _missing_sidecars(paths) if sidecar or only_new else {}
+    if sidecar_suffix not in SIDECARS:
+        raise InputError(f"--sidecar-suffix must be one of {', '.join(SIDECARS)}")
+    given = [images] if isinstance(images, str | os.PathLike) else images
+    rows = _listed(map(Path, given), images_in, reading_of(**take(decoding, *READING)))
+    paths = list(rows)
+    sidecars = missing_sidecars(paths, sidecar_suffix) if sidecar or only_new else {}
     paths = [path for path in paths if path in sidecars or not only_new]
     if not paths:
         return []
     captioner, found = captioner_of(model, **decoding), []
 
     def stream(rest: list[Path]) -> Iterator[list[Caption] | InputError]:
-        return captioner.stream(rest, nbest)
+        return captioner.stream(rest, nbest, context=map(rows.__getitem__, rest))
 
-    job = table and [job_of(captioner, nbest), captioner.encoder.key]
+    captioner.warn_of_unread(list(rows.values()))
+    context = digest_of([(path, row) for path, row in rows.items() if row])
+    job = table and [job_of(captioner, nbest), captioner.encoder.key, context]
     with reporting_to(progress), journal_of(table, job, force) as journal:
         for one in continued(captioner, paths, stream, journal):
             if sidecar and one.captions and (text := sidecars.get(Path(one.image))):
-                _write_sidecar(Path(one.image), text, one.captions)
-            found.append(one)
+                write_sidecar(Path(one.image), text, one.captions)
+            found.append(one := replace(one, row=rows[Path(one.image)]))
             if each:
                 each(one)
         if table:
             write_table(table, found, nbest > 1, force)
     return found
+
+
+def _listed(
+    given: Iterable[Path], folder: Place | None, options: ReadOptions
+) -> dict[Path, dict[str, str]]:
+    """Each image with its other cells, if a table listed it."""
+    rows, findings = dict[Path, dict[str, str]](), Findings()
+    for path in given:
+        if path.is_dir():
+            rows |= {image: rows.get(image, {}) for image in list_images(path, findings)}
+        elif path.suffix.lower() in LISTINGS:
+            folders = (
+                [Path(folder), path.parent] if folder else [path.parent, path.parent / "images"]
+            )
+            for entry in read_listing(path, folders, options, findings):
+                rows[Path(os.path.relpath(entry.path or folders[0] / entry.name))] = entry.context
+        else:
+            rows.setdefault(path, {})
+    for line in findings.summary():
+        log.info(line)
+    return rows
 
 
 def job_of(captioner: Captioner, nbest: int) -> str:
@@ -103,7 +115,15 @@ def job_of(captioner: Captioner, nbest: int) -> str:
     members = [member in captioner.members for member in captioner.model.members()]
     model = [weights and sampled_digest([weights]), captioner.interface.vocabulary.serialized]
     return digest_of(
-        [*model, repr(captioner.search), captioner.rerank, members, raw.precision, nbest]
+        [
+            *model,
+            repr(captioner.search),
+            repr(captioner.rules),
+            captioner.rerank,
+            members,
+            raw.precision,
+            nbest,
+        ]
     )
 
 
@@ -123,46 +143,3 @@ def continued(
         else:
             journal.add(path, {"captions": list(map(asdict, found))})
             yield CaptionedImage(str(path), found)
-
-
-def write_table(out: Path, found: list[CaptionedImage], several: bool, force: bool) -> None:
-    """A CSV repeats each caption as its `draft`, by which `prepare` knows the corrected ones."""
-    if not (records := [one.record(several) for one in found if one.captions]):
-        return
-    if out.suffix.lower() == ".json":
-        return outputs.write_output(out, format_json(records), force)
-    columns = ("image", "caption", *SCORES, "unfamiliar")
-    rows = (record | one for record in records for one in record.get("nbest", [{}]))
-    cells = ([*map(row.get, columns), row["caption"]] for row in rows)
-    outputs.write_output(out, format_table([(*columns, "draft"), *cells]), force)
-
-
-def _missing_sidecars(paths: list[Path]) -> dict[Path, Path]:
-    """Where each would go. x.jpg and x.png in one folder get x.jpg.txt and x.png.txt."""
-    files = [
-        file
-        for folder in {path.parent for path in paths}
-        for file in folder.glob("*")
-        if file.is_file()
-    ]
-    matched = match_sidecars(paths, files).items()
-    having = {image for text, images in matched if text.stat().st_size for image in images}
-    if having:
-        log.info("%d images keep the sidecar that they have.", len(having))
-    stems = Counter(
-        str(file.with_suffix("")).casefold() for file in files if is_image_name(file.name)
-    )
-    return {
-        path: Path(f"{path}.txt")
-        if stems[str(path.with_suffix("")).casefold()] > 1
-        else path.with_suffix(".txt")
-        for path in paths
-        if path not in having
-    }
-
-
-def _write_sidecar(image: Path, text: Path, captions: list[Caption]) -> None:
-    others = (Path(f"{stem}{suffix}") for stem in (image, image.with_suffix("")) for suffix in TEXT)
-    taken = any(file.exists() and file.stat().st_size for file in others)
-    if taken or not outputs.create_output(text, "".join(f"{one.text}\n" for one in captions)):
-        log.info("%s keeps the sidecar that it has got meanwhile.", image)

@@ -11,8 +11,8 @@ from fairseq_fsic.encoders.loading import find_encoder
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import default_device
 from fairseq_fsic.host.user_dir import import_user_dir
-from fairseq_fsic.metrics.intervals import Interval, bootstrap
-from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.metrics.measures import measure_for
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.shipping.folder import write_export
 from fairseq_fsic.shipping.private import without_captions
@@ -31,8 +31,9 @@ class Exported:
     captions: int  # training captions that can be read from it
     removed_words: int  # rare pieces of the vocabulary that it cannot write
     reads_images: bool  # its encoder is known
-    cider: Interval | None = None  # on validation images, if it differs and there are any
-    run_cider: Interval | None = None  # the run's, on the same
+    measure: str = ""
+    score: Interval | None = None  # on validation images, if it differs and there are any
+    run_score: Interval | None = None  # the run's, on the same
     images: int = 0
 
     def __fspath__(self) -> str:
@@ -79,8 +80,11 @@ def export(
     )
     with reporting_to(progress):
         captions = captions_by_each(list(both), prepared, split)
-    ours, theirs = (bootstrap(cider_by_image(one, references_of(split))[None]) for one in captions)
-    return replace(found, cider=ours, run_cider=theirs, images=len(split.entries))
+    measure = measure_for(prepared.caption_kind)
+    ours, theirs = (measure(one, references_of(split)) for one in captions)
+    return replace(
+        found, measure=measure.name, score=ours, run_score=theirs, images=len(split.entries)
+    )
 
 
 def _own_data(run: Path, saved: Saved) -> PreparedData | None:

@@ -19,7 +19,8 @@ from fairseq_fsic.files import outputs
 from fairseq_fsic.files.atomic import format_json
 from fairseq_fsic.files.locks import locked
 from fairseq_fsic.metrics import scores
-from fairseq_fsic.metrics.intervals import Interval, bootstrap
+from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.metrics.measures import measure_for, tag_scores
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
@@ -39,7 +40,8 @@ _SCORING = [declared.name for declared in fields(scores.ScoreOptions)]
 @dataclass(frozen=True)
 class Evaluation:
     scores: Scores
-    cider: Interval | None  # None for a single image
+    measure: str  # "CIDEr" for captions of one sentence, and otherwise "Word F1"
+    score: Interval | None  # by that measure; None for a single image
     baselines: dict[str, Scores]  # of captions that need no training
     verdict: str | None  # in a sentence, whether the model beats those
     captions: dict[int | str, str]  # by the images' ids
@@ -86,11 +88,16 @@ def evaluate(
     looked_up = baseline_captions(prepared, images) if baselines else {}
     plain = scores.ScoreOptions(scoring.tokenizer, java_timeout=scoring.java_timeout)
     copies, judged = captioner.model.traits.copies_captions, looked_up and split != "train"
+    measure = measure_for(prepared.caption_kind)
+    of_tags = tag_scores(captions, references) if prepared.caption_kind == "tags" else {}
     return Evaluation(
-        evaluation.assess(captions, references, scoring),
-        bootstrap(scores.cider_by_image(captions, references)[None]) if captions[1:] else None,
+        evaluation.assess(captions, references, scoring) | of_tags,
+        measure.name,
+        measure(captions, references) if captions[1:] else None,
         {name: scores.score(texts, references, plain) for name, texts in looked_up.items()},
-        evaluation.verdict_on(captions, looked_up, references, copies).sentence if judged else None,
+        evaluation.verdict_on(captions, looked_up, references, copies, measure).sentence
+        if judged
+        else None,
         {entry.id: text for entry, text in zip(images.entries, captions, strict=True)},
         {entry.id: entry.captions for entry in images.entries},
     )
@@ -98,7 +105,8 @@ def evaluate(
 
 def score(references: Any, results: Place, **options: Any) -> Scores:
     """Score any results file. `references` are as the pairs of `prepare`, drafts included."""
-    reading, findings = reading_of(**take(options, *READING) | {"accept_drafts": True}), Findings()
+    reading = replace(reading_of(**take(options, *READING)), accept_drafts=True)
+    findings = Findings()
     entries = [
         e for one in given("references", references) for e in read_captions(one, reading, findings)
     ]

@@ -1,7 +1,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_fsic.api.arguments import Place, captioner_of, flags_of
-from fairseq_fsic.api.captioning import CaptionedImage, continued, job_of, write_table
+from fairseq_fsic.api.captioning import continued, job_of
+from fairseq_fsic.api.destinations import CaptionedImage, write_table
 from fairseq_fsic.api.preparing import Prepared, prepare
 from fairseq_fsic.api.training import train
 from fairseq_fsic.captioner import Caption, Captioner
@@ -35,6 +36,8 @@ def learn(
     scale: float | None = None,
     time_budget: float | None = None,
     gpus: int | None = None,
+    prompt: str | None = None,
+    context: str | Sequence[str] | None = None,
     flags: Mapping[str, Any] | None = None,
     force: bool = False,
     progress: Listener | None = None,
@@ -47,7 +50,7 @@ def learn(
     """
     pairs = list(pairs) if isinstance(pairs, Iterator) else pairs  # it may be read twice
     scratch = None if out else tempfile.TemporaryDirectory(prefix="fsic-")
-    project, flags = Path(scratch.name if scratch else out or ""), flags_of(flags)
+    project, flags = Path(scratch.name if scratch else out or ""), flags_of(flags, prompt, context)
     if caption_unpaired and not force:
         _require_no_corrections(project / CAPTIONS)
     folder = options.get("unpaired_images")
@@ -118,7 +121,7 @@ def _caption_unpaired(
         found = zip(entries, continued(captioner, paths, stream, journal), strict=True)
         write_table(
             table,
-            [CaptionedImage(name_of(e, data), one.captions) for e, one in found],
+            [CaptionedImage(name_of(e, data), one.captions, row=e.context) for e, one in found],
             False,
             force,
         )

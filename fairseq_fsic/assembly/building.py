@@ -24,6 +24,8 @@ def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:
         traits.attach(student, vocabulary)
     model = CaptionModel(students, own, size)
     model.traits, model.vocabulary, model.unwritten = traits, vocabulary, vocabulary.unwritten
+    if own.keep_form == "on" and interface.form:
+        model.form = interface.form
     model.vocabulary_size = len(vocabulary)
     model.space = traits.space(size, model.space.centred, own.feature_scale)
     if settings.get("pooled"):

@@ -20,6 +20,7 @@ from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import MOST_BEAM, setting
+from fairseq_fsic.values.form import Form
 from fairseq_fsic.values.symbols import PAD
 from fairseq_fsic.values.vocabulary import Vocabulary
 
@@ -63,6 +64,9 @@ class ModelSettings(MemberSettings):
     second_decoder: str = setting(
         "", "a finished run, whose captions join the candidates for reranking; it is copied in"
     )
+    keep_form: str = setting(
+        "off", "captions keep the examples' opening, ending, tags or JSON", choices=("on", "off")
+    )
     plain_beam: int = setting(
         0, "beam size without reranking; 0 is --decode-beam", least=0, most=MOST_BEAM
     )
@@ -75,6 +79,7 @@ class CaptionModel(Members):
     fitted: FittedParts
     vocabulary: Vocabulary
     traits = Traits()
+    form = Form()
 
     def __init__(self, students: Sequence[Decoder], settings: ModelSettings, feature_size: int):
         super().__init__(students, settings)

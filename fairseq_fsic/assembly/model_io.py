@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.values.form import Form
 from fairseq_fsic.values.identity import Identity, describe
 from fairseq_fsic.values.vocabulary import Vocabulary, learned_vocabulary
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, parse_pretrained
@@ -38,10 +39,11 @@ class ModelIO:
     second: dict[str, Any] | None = None  # a second decoder's record, and its settings as "model"
     learned: frozenset[str] = frozenset()  # the digests of the captioned images that it learned
     rare: tuple[int, ...] | None = None  # tokens that few training captions have; None if unknown
+    form: Form | None = None  # of the training captions
 
     @classmethod
     def of(cls, data: "PreparedData") -> "ModelIO":
-        return cls(data.vocabulary, data.store.encoder, data.store.size)
+        return cls(data.vocabulary, data.store.encoder, data.store.size, form=data.form)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -50,6 +52,7 @@ class ModelIO:
             "encoder": self.encoder and asdict(self.encoder),
             "feature_size": self.feature_size,
             "second": self.second,
+            "form": self.form and self.form.record(),
             "learned": " ".join(sorted(self.learned)),
             "rare": None if self.rare is None else " ".join(map(str, self.rare)),
         }
@@ -62,7 +65,15 @@ class ModelIO:
         encoder = Identity.parse(record["encoder"])
         learned = frozenset(record.get("learned", "").split())
         rare = None if record.get("rare") is None else tuple(map(int, record["rare"].split()))
-        return cls(vocabulary, encoder, record["feature_size"], record.get("second"), learned, rare)
+        return cls(
+            vocabulary,
+            encoder,
+            record["feature_size"],
+            record.get("second"),
+            learned,
+            rare,
+            Form.parse(record.get("form")),
+        )
 
     def require_features(self, data: "PreparedData") -> None:
         ours, theirs = self.encoder, data.store.encoder

@@ -1,6 +1,7 @@
 """Which proposers and scorers a model's settings ask for. A new one of either is a line here."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from fairseq_fsic.assembly.model import CaptionModel
@@ -9,8 +10,15 @@ from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
 from fairseq_fsic.ranking.lookup import LookedUp
 from fairseq_fsic.ranking.ranker import Proposer, Ranker, Scorer
+from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
+from fairseq_fsic.ranking.tags import CommonTags
+from fairseq_fsic.ranking.words import WordConsensus
+from fairseq_fsic.values.symbols import UNK
+from fairseq_fsic.values.vocabulary import Vocabulary
+
+WORD_CONSENSUS = 2.0  # its weight beside CIDEr, whose scores are about that much larger
 
 
 def ranker_of(
@@ -18,12 +26,11 @@ def ranker_of(
     search: Search | None = None,
     members: Iterable[Decoder] | None = None,
     rerank: bool = True,
+    rules: Rules | None = None,
 ) -> Ranker:
-    search, settings, vocabulary = (
-        search or model.default_search(rerank),
-        model.settings,
-        model.vocabulary,
-    )
+    settings, vocabulary, form = model.settings, model.vocabulary, model.form
+    rules = rules or Rules(form)
+    search = _within(rules, search or model.default_search(rerank), vocabulary)
     proposers: list[Proposer] = [
         LookedUp(model.training_memory(), model.space, vocabulary, search.beam)
         if model.traits.copies_captions
@@ -31,7 +38,9 @@ def ranker_of(
     ]
     # Whoever samples without a seed wants the samples as they were drawn.
     if not (model.reranks and rerank) or (search.sampling and search.seed is None):
-        return Ranker(proposers)
+        return Ranker(proposers, rules=rules)
+    if form.kind == "tags":
+        proposers = [CommonTags(proposers[0], form.separator)]
     if model.second is not None:
         second = model.second.model
         assert isinstance(second, CaptionModel)
@@ -42,6 +51,29 @@ def ranker_of(
         scorers.append(
             (1, Retrieved(captions, vocabulary, model.space, settings.rerank_neighbours))
         )
-    if weight := settings.rerank_consensus if scorers else 1:
+    if form.kind != "sentence":
+        scorers.append((WORD_CONSENSUS, WordConsensus(form.length)))
+    elif weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
-    return Ranker(proposers, scorers)
+    return Ranker(proposers, scorers, rules)
+
+
+def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:
+    """Rules that the search keeps itself, so that few captions need mending."""
+
+    def inside(text: str) -> tuple[int, ...]:
+        """Its tokens where it does not begin the caption."""
+        before, whole = vocabulary.encode_all(["a", f"a {text}"])
+        return tuple(whole[len(before) :])
+
+    prefix = tuple(vocabulary.encode(rules.opening)) if rules.opening else ()
+    closing = rules.form.last_opening
+    spellings = {form(word) for word in rules.avoid for form in (str, str.lower, str.capitalize)}
+    avoided = {ids for word in spellings for ids in (inside(word), tuple(vocabulary.encode(word)))}
+    return replace(
+        search,
+        max_len=search.max_len + len(prefix) * bool(rules.starts_with),
+        prefix=prefix if UNK not in prefix else (),
+        required=inside(closing) if closing else (),
+        avoided=tuple(sorted(ids for ids in avoided if ids and UNK not in ids)),
+    )

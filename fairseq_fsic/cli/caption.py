@@ -6,21 +6,30 @@ import click
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
 from fairseq_fsic.errors import InputError, one_line
+from fairseq_fsic.settings import SIDECARS
 
 
 @click.command()
 @click.argument("model", type=options.EXISTING)
 @click.argument("images", type=options.EXISTING, nargs=-1, required=True)
 @click.option("--nbest", type=options.POSITIVE, default=1, help="Captions for each image.")
-@click.option("--out", type=options.NEW_FILE, help="Write a .json or a .csv file.")
+@click.option("--out", type=options.NEW_FILE, help="Write a .csv, .json or .jsonl file.")
 @click.option("--sidecar", is_flag=True, help="Write x.txt beside each x.jpg, never over one.")
+@click.option(
+    "--sidecar-suffix", type=click.Choice(SIDECARS), default=SIDECARS[0], help="For --sidecar."
+)
+@click.option(
+    "--images", "images_in", type=options.FOLDER, help="The folder that a table's names start from."
+)
+@options.listing
 @options.force
 @options.decoding
 @options.as_json
 def caption(model: Path, images: tuple[Path, ...], as_json: bool, **given: Any) -> None:
-    """Caption image files and folders. MODEL is a run, a checkpoint or an export.
+    """Caption image files, folders, and the images that a table lists with their context.
 
-    With --out or --sidecar, the same command continues an interrupted job.
+    MODEL is a run, a checkpoint or an export. With --out or --sidecar, the same command continues
+    an interrupted job.
     """
     prints = not (given["out"] or as_json)
 

@@ -38,11 +38,11 @@ def demo(out: Path) -> None:
         click.echo(f"\n{scenes / 'images' / str(name)}\n  truth  {after.references[name][0]}")
         click.echo(f"  pairs  {before.captions[name]}\n  all    {after.captions[name]}")
     click.echo(f"\nCIDEr on {len(after.captions)} held-out drawings, with its 95% interval:")
-    click.echo(f"  {'The 12 pairs alone':<34}{before.cider}")
+    click.echo(f"  {'The 12 pairs alone':<34}{before.score}")
     click.echo(
         f"  {'The nearest caption, no training':<34}{after.baselines['nearest']['CIDEr']:.1f}"
     )
-    click.echo(f"  {'With the unpaired data':<34}{after.cider}")
+    click.echo(f"  {'With the unpaired data':<34}{after.score}")
     _announce("report", run, data, flags={"out": page})
     options.echo(f"Open {fsic.report(run, data, page)} to see the pictures with their captions.")
 

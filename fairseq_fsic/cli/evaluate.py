@@ -21,9 +21,10 @@ def evaluate(run: Path, split: str, out: Path | None, as_json: bool, **given: An
     """Caption a split, write COCO results and score them."""
     out = out or (run if run.is_dir() else run.parent) / f"results-{split}.json"
     found = fsic.evaluate(run, split=split, out=out, **given)
-    if found.cider:
+    if found.score:
         click.echo(
-            f"CIDEr is {found.cider}, with its 95% interval over {found.scores['images']} images.",
+            f"{found.measure} is {found.score}, with its 95% interval over "
+            f"{found.scores['images']} images.",
             err=True,
         )
     if found.verdict:

@@ -33,10 +33,10 @@ def export(run: Path, out: Path, **given: Any) -> None:
         click.echo(
             f"It holds no training caption{rare}, so it may caption differently from the run."
         )
-    if model.cider:
+    if model.score:
         click.echo(
-            f"On {model.images} validation images, it scores CIDEr {model.cider}, "
-            f"and the run {model.run_cider}."
+            f"On {model.images} validation images, it scores {model.measure} {model.score}, "
+            f"and the run {model.run_score}."
         )
     elif model.differs and given["score"]:
         click.echo(

@@ -60,7 +60,7 @@ precision = click.option(
 force = click.option(
     "--force", is_flag=True, help="Replace a file that someone else wrote or changed."
 )
-reading = together(
+listing = together(
     click.option(
         "--encoding",
         default=[ReadOptions.encoding],
@@ -69,6 +69,9 @@ reading = together(
         help="Of all text files, or of one file or folder; may be repeated.",
     ),
     click.option("--image-column", help="The column that holds the file names."),
+)
+reading = together(
+    listing,
     click.option("--caption-column", multiple=True, help="A column of captions; may be repeated."),
     click.option(
         "--sidecars",
@@ -89,6 +92,13 @@ training = together(
         "--time-budget", type=ABOVE_ZERO, metavar="MINUTES", help="Choose and shorten to fit."
     ),
     click.option("--gpus", type=POSITIVE, help="Train on so many GPUs.  [default: 1]"),
+    click.option("--prompt", help="What the model is asked. By default the captions decide."),
+    click.option(
+        "--context",
+        metavar="COLUMNS",
+        help="The columns that the model reads, such as title,place, or '' for none. "
+        "By default those that help.",
+    ),
 )
 user_dir = click.option(
     "--user-dir", type=FOLDER, help="A package that registers the model's decoder."
@@ -106,6 +116,14 @@ decoding = together(
         is_flag=True,
         callback=lambda _, __, given: not given,
         help="Use plain beam search.",
+    ),
+    click.option(
+        "--max-words", type=POSITIVE, help="End each caption at a sentence within so many."
+    ),
+    click.option("--prompt", help="Ask this, in place of what the model learned with."),
+    click.option("--starts-with", default="", help="Begin each caption with this text."),
+    click.option(
+        "--avoid", default="", metavar="WORDS", help="Never write these, such as man,woman."
     ),
     click.option("--members", default="", help="Members to decode with, such as 0,2."),
     user_dir,

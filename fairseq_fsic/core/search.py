@@ -33,6 +33,9 @@ class Search:
     top_p: float = 0.0
     seed: int | None = None  # every image then uses the same random numbers; one sample is greedy
     banned: tuple[int, ...] = ()  # tokens that are never written, besides the special ones
+    prefix: tuple[int, ...] = ()  # every caption starts with these
+    required: tuple[int, ...] = ()  # a caption ends only once it holds these in a row
+    avoided: tuple[tuple[int, ...], ...] = ()  # no caption holds one of these in a row
 
 
 class Hypotheses(NamedTuple):
@@ -195,9 +198,29 @@ def _last_tokens(tokens: Tensor, step: int) -> Tensor:
     return tokens[:, step - 1 : step] if step else torch.full_like(tokens[:, :1], BOS)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=256)
 def _as_tensor(ids: tuple[int, ...], device: torch.device) -> Tensor:
-    return torch.tensor(ids, device=device)
+    return torch.tensor(ids, dtype=torch.long, device=device)
+
+
+def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
+    """In place, for captions [N, step] so far."""
+    step, device = tokens.size(1), tokens.device
+    if step < len(options.prefix):
+        forced = log_probs[:, options.prefix[step]].clamp_min(-100)
+        log_probs.fill_(-math.inf)[:, options.prefix[step]] = forced
+        return
+    for *start, last in (one for one in options.avoided if len(one) <= step + 1):
+        follows = tokens[:, step - len(start) :].eq(_as_tensor(tuple(start), device)).all(1)
+        log_probs[:, last].masked_fill_(follows, -math.inf)
+    if options.required and step < options.max_len:
+        wanted = _as_tensor(options.required, device)
+        windows = F.pad(tokens, (len(wanted), 0), value=PAD).unfold(1, len(wanted), 1)
+        lacking = windows.eq(wanted).all(2).any(1).logical_not()
+        # Where it would end too early, it begins what is required instead.
+        first, end = log_probs[:, options.required[0]], log_probs[:, EOS]
+        first.copy_(torch.where(lacking, first.logaddexp(end), first))
+        end.masked_fill_(lacking, -math.inf)
 
 
 def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) -> Tensor:
@@ -214,6 +237,7 @@ def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) ->
         log_probs[:, token] = -math.inf
     if options.banned:
         log_probs.index_fill_(1, _as_tensor(options.banned, log_probs.device), -math.inf)
+    _constrain(log_probs, prefixes[:, :step], options)
     if step == options.max_len:
         log_probs[:, UNK:] = -math.inf
     elif step < options.min_len:

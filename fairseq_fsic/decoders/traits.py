@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor
 
 from fairseq_fsic.core.decoder import Decoder
+from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.values.vocabulary import Vocabulary
@@ -15,6 +16,7 @@ if TYPE_CHECKING:  # captioning from an export needs no h5py
     from fairseq_fsic.storage.dataset import PreparedData
 
 Settings = Mapping[str, Any]  # by the flags' names, with underscores
+Context = Mapping[str, object]  # what is known of an image, by column
 
 
 class Work(NamedTuple):
@@ -46,6 +48,10 @@ class Traits:
         """The settings, with the present place of any files that they name."""
         return settings
 
+    def asked(self, vocabulary: Vocabulary, prompt: str) -> Vocabulary:
+        """The one for another prompt than the model learned with."""
+        raise InputError("--prompt is for a pretrained model, and this one reads no prompt")
+
     def attach(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
         """Give a new decoder the vocabulary that its model records."""
 
@@ -60,9 +66,13 @@ class Traits:
 
     def requester(
         self, vocabulary: Vocabulary, device: str, precision: str
-    ) -> Callable[[Picture], Any] | None:
+    ) -> Callable[[Picture, Context], Any] | None:
         """What makes a new image's request, if the decoder needs any."""
         return None
+
+    def columns(self, vocabulary: Vocabulary) -> list[str]:
+        """Those of an image's context that the decoder reads."""
+        return []
 
     def conflicts(self, run: Any) -> Iterator[tuple[object, str]]:
         """As in `assembly/checks.py`."""
@@ -74,6 +84,10 @@ class Traits:
 
     def fetch(self, settings: Settings, data: "PreparedData") -> None:
         """Raise now if training would lack something, before any plan rests on it."""
+
+    def advice(self, settings: Settings, data: "PreparedData") -> str | None:
+        """Why another model would suit these captions better, if one would."""
+        return None
 
     def work(self, settings: Settings, data: "PreparedData") -> Work:
         width = int(settings.get("width", 512))

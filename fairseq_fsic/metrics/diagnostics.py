@@ -4,23 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from fairseq_fsic.values.form import ENDS, are_punctuated, is_json, kind_of
 from fairseq_fsic.values.words import words
 
 
 def diagnose(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
     """The mean length in words, and percentages of the captions."""
     ours = [tuple(words(caption)) for caption in captions]
-    theirs = [words(text) for texts in references for text in texts]
-    used = Counter(word for text in theirs for word in text)
-    final = {text[-1] for text in theirs if text}
-    # A common word that ends no reference, such as "a" or "with", in whatever language.
-    dangling = {word for word, count in used.items() if count >= 20 and word not in final}
+    texts = [text for own in references for text in own]
+    theirs = [tuple(words(text)) for text in texts]
+    # People repeat "there is a" in a paragraph, but hardly in a sentence.
+    usual = max(1, sorted(map(_repeats, theirs))[int(0.95 * (len(theirs) - 1))])
     return {
         "length": fmean(map(len, ours)),
+        "reference_length": fmean(map(len, theirs)),
         "distinct": 100 * len(set(ours)) / len(ours),
         "commonest": 100 * max(Counter(ours).values()) / len(ours),
-        "repetitive": 100 * fmean(map(_repeats, ours)),
-        "unfinished": 100 * fmean(not text or text[-1] in dangling for text in ours),
+        "repetitive": 100 * fmean(_repeats(text) > usual for text in ours),
+        "unfinished": 100 * fmean(_unfinished(captions, texts)),
     }
 
 
@@ -38,6 +39,21 @@ def warnings_about(measures: dict[str, float], images: int) -> list[str]:
     return found
 
 
-def _repeats(text: tuple[str, ...]) -> bool:
-    triples = [text[i : i + 3] for i in range(len(text) - 2)]
-    return len(set(triples)) < len(triples) or any(a == b == c for a, b, c in triples)
+def _repeats(text: tuple[str, ...]) -> int:
+    """How often it has its commonest three words in a row. "very very very" counts twice."""
+    triples = Counter(text[i : i + 3] for i in range(len(text) - 2))
+    return max((count + (a == b == c) for (a, b, c), count in triples.items()), default=0)
+
+
+def _unfinished(captions: Sequence[str], references: Sequence[str]) -> list[bool]:
+    kind = kind_of(references)
+    if kind == "json":
+        return [not is_json(text) for text in captions]
+    if kind == "paragraph" and are_punctuated(references):
+        return [not text.endswith(ENDS) for text in captions]
+    theirs = [words(text) for text in references if kind != "tags"]
+    used = Counter(word for text in theirs for word in text)
+    final = {text[-1] for text in theirs if text}
+    # A common word that ends no reference, such as "a" or "with", in whatever language.
+    dangling = {word for word, count in used.items() if count >= 20 and word not in final}
+    return [not text or text[-1] in dangling for text in map(words, captions)]

@@ -37,6 +37,15 @@ def cider_by_image(captions: Sequence[str], references: Sequence[Sequence[str]])
     return _cider(tokenised([[caption] for caption in captions]), tokenised(references))
 
 
+def word_f1_by_image(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """The F1 of the content words, on average over an image's references."""
+    bags = zip(map(words.content_words, captions), references, strict=True)
+    each = (
+        [words.word_f1(bag, words.content_words(text)) for text in texts] for bag, texts in bags
+    )
+    return 100 * np.array([sum(own) / (len(own) or 1) for own in each])
+
+
 def score(
     captions: Sequence[str],
     references: Sequence[Sequence[str]],
@@ -52,6 +61,7 @@ def score(
         scores["CIDEr"] = float(_cider(ours, theirs).mean())
     else:
         log.warning("No CIDEr: it weighs words by their rarity among images, so it needs several.")
+    scores["Word_F1"] = float(word_f1_by_image(captions, references).mean())
     for name, wanted in (("METEOR", options.meteor), ("SPICE", options.spice)):
         try:
             scores |= java.run(name, [ours, theirs], options.java_timeout) if wanted else {}

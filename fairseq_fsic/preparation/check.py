@@ -104,8 +104,8 @@ def check_overlap(collection: Collection, findings: Findings) -> None:
         for caption in entry.captions
     }
     for caption in dict.fromkeys([*collection.paired_captions(), *counts]) if held else ():
-        if split := held.get(tuple(words(caption))):
-            findings.add(f"training captions that are also {split} captions, kept", repr(caption))
+        if where := held.get(tuple(words(caption))):
+            findings.add(f"training captions that are also {where} captions, kept", repr(caption))
 
 
 def _drop_answers(collection: Collection, split: str, findings: Findings) -> None:

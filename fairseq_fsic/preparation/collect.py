@@ -10,6 +10,7 @@ from fairseq_fsic.readers.captions import METADATA, as_entries, read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import list_images
+from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.matching import Finder, find_files
 from fairseq_fsic.readers.memory import Given, InMemory, memory_images
 from fairseq_fsic.readers.rows import ReadOptions
@@ -149,11 +150,8 @@ def _unpaired(path: Given, request: Request, findings: Findings) -> list[Entry]:
         entries = as_entries(memory_images(path, options, findings), options, findings)
         return _located(entries, [request.images, Path()], findings)
     if not path.is_dir():
-        names = [name for line in request.reading.open(path).lines if (name := line.strip())]
-        if not names:
-            raise InputError(f"{path}: lists no images")
-        entries = [Entry(file_key(name), name) for name in names]
-        return _located(entries, [request.images, path.parent], findings)
+        folders = [folder for folder in (request.images, path.parent) if folder]
+        return read_listing(path, folders, _options(request, []), findings)
     folder, images = path.resolve(), request.images and request.images.resolve()
     root = images if images and folder.is_relative_to(images) else folder
     names = [file.relative_to(root).as_posix() for file in list_images(folder, findings)]

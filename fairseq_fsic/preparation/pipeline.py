@@ -265,7 +265,7 @@ def _fingerprint(
         "preprocessing": digest(
             repr(identity and (identity.grid, identity.preprocessing)).encode()
         ),
-        "encoder's weights": identity and identity.revision or "",
+        "encoder's weights": (identity and identity.revision) or "",
         "given features": digest(contents(request.features), contents(request.text_features)),
     }
 

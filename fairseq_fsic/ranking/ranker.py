@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.ranking.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Candidate:
     log_probs: tuple[float, ...] = (0.0,)  # of its tokens under its proposer, the end token too
     score: float = 0.0  # in its proposer's search
     vote: float = 1.0  # its weight as a reference for the other candidates
+    mended: bool = False  # its text broke a rule, and was changed
     merit: float | None = None  # the scorers' verdict
 
 
@@ -33,6 +35,7 @@ class Scorer(Protocol):
 class Ranker:
     proposers: Sequence[Proposer]
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
+    rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
 
     def __call__(self, images: Images, first: Candidates | None = None) -> Candidates:
         """The best first. With no scorer, the proposers' order stays, and so do repeats.
@@ -40,9 +43,11 @@ class Ranker:
         `first` is what the first proposer gives, if that is known already.
         """
         each = [first or self.proposers[0](images), *(p(images) for p in self.proposers[1:])]
-        found = [[one for own in image for one in own] for image in zip(*each, strict=True)]
+        found = [
+            [self._mended(one) for own in image for one in own] for image in zip(*each, strict=True)
+        ]
         if not self.scorers:
-            return found
+            return [sorted(image, key=lambda one: one.mended) for image in found]
         weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
         scores = [score(images, found) for _, score in self.scorers]
         ranked = []
@@ -51,5 +56,14 @@ class Ranker:
             for one, *values in zip(candidates, *own, strict=True):
                 merit = sum(weight * value for weight, value in zip(weights, values, strict=True))
                 distinct.setdefault(one.text, replace(one, merit=merit))
-            ranked.append(sorted(distinct.values(), key=lambda one: -(one.merit or 0)))
+            ranked.append(
+                sorted(distinct.values(), key=lambda one: (one.mended, -(one.merit or 0)))
+            )
         return ranked
+
+    def _mended(self, one: Candidate) -> Candidate:
+        if self.rules.holds(one.text):
+            return one
+        # A list of tags loses nothing by being sorted, but prose that was cut is second best.
+        text = self.rules.mend(one.text)
+        return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)

@@ -9,11 +9,9 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import SUFFIXES, is_image_name
 from fairseq_fsic.readers.markup import without_markup
+from fairseq_fsic.values.entries import MISSING
 from fairseq_fsic.values.words import tidy
 
-# As pandas, R, databases and spreadsheets write them.
-MISSING = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
-MISSING |= {"#N/A", "#NV", "#NAME?", "#REF!", "#VALUE!", "#NULL!", "#NUM!", "#DIV/0!", "#ERROR!"}
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")  # numpy prints no commas
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -20,6 +20,7 @@ _CAPTION = (
     "bodyhtml|shortdescription",
 )
 _FIELDS = {"split": "split|setname", "alias": "(image|img)id", "draft": "draft"}
+_SCORES = ("log_probability", "agreement", "confidence", "unfamiliar")  # of `fsic caption`
 FLAGS = ("is_precanned", "is_rejected")  # VizWiz's
 SAMPLE = 2000  # rows by which the image column is chosen
 Rows = Sequence[Sequence[Any]]
@@ -52,7 +53,7 @@ class Columns(NamedTuple):
 
     def row(self, where: str, cells: Sequence[Any]) -> Row:
         captions, fields = [cells[i] for i in self.captions], {f: cells[i] for f, i in self.fields}
-        if self.generated:
+        if self.generated and captions:
             fields.setdefault("draft", captions[0])
         used = {*(self.image or ()), *self.captions, *self.flags, *self.accepted}
         used |= {i for _, i in self.fields}
@@ -68,14 +69,14 @@ class Columns(NamedTuple):
             flagged=any(str(cells[i]).strip().lower() in ("true", "1") for i in self.flags),
             accepted=any(_says_yes(cells[i]) for i in self.accepted),
             literal="draft" in fields,
-            context=None if self.generated else context,
+            context={k: v for k, v in context.items() if not (self.generated and k in _SCORES)},
             **fields,
         )
 
 
 def is_header(header: Sequence[str], options: ReadOptions, rows: Rows = ()) -> bool:
     """`rows` are some of those below it."""
-    if not _caption_columns(header, options):
+    if not (options.images_only or _caption_columns(header, options)):
         return False
     return options.text_only or bool(_image_columns(header, options, rows))
 
@@ -109,6 +110,8 @@ def find_columns(
 
 
 def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
+    if options.images_only:
+        return InputError(f"{where}: found no image column in {first[:120]!r}. Give --image-column")
     if options.text_only:
         return InputError(
             f"{where}: found no caption column in {first[:120]!r}. Name it 'caption' in a "
@@ -122,6 +125,8 @@ def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
 
 def _caption_columns(header: Sequence[str], options: ReadOptions) -> list[int]:
     wanted = set(map(_simple, options.caption_columns))
+    if options.images_only:
+        return []
     if wanted and wanted <= set(map(_simple, header)):
         return _named(header, "|".join(wanted))
     # The flags may be meant for another file than a corpus, or a table of reviewed drafts.

@@ -19,6 +19,7 @@ class ReadOptions:
     sidecars: str = "auto"  # a caption on each line, or the whole file as one
     accept_drafts: bool = False  # a model's captions count although nobody changed them
     text_only: bool = False  # it is a corpus, whose rows need no image
+    images_only: bool = False  # it lists images, and all its other columns are context
     unpack_to: Path | None = None  # for images that lie inside a table
     find: Callable[[str], str | None] = lambda name: None  # the file that a name stands for
 

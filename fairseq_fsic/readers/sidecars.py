@@ -144,7 +144,10 @@ def _embedded_rows(
 ) -> Iterator[tuple[Path, Row]]:
     from fairseq_fsic.readers.embedded import embedded_caption, xmp_caption
 
-    packets = _sidecars(images, files, (".xmp",), findings)
+    ledger, packets = Ledger(), _sidecars(images, files, (".xmp",), findings)
+    for image, own in list(packets.items()) if not options.accept_drafts else ():
+        if all(map(ledger.is_ours, own)):
+            findings.add(DRAFTS, str(packets.pop(image)[0]))
     for image in images:
         try:
             texts = [xmp_caption(options.open(file).content) for file in packets.get(image, ())]

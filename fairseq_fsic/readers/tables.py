@@ -38,7 +38,7 @@ def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list
         for delimiter in "\t|;," + ONE_COLUMN * options.text_only
     }
     found = [(with_header(top, options), d) for d, top in tops.items()]
-    if not any(layout for layout, _ in found):
+    if not any(layout for layout, _ in found) and not options.images_only:
         found = [
             (without_header(top, options) or without_header(_records(file, d), options), d)
             for d, top in tops.items()
@@ -78,7 +78,7 @@ def rows_of(
         if not filled or cells == header:
             continue
         too_long = any(cell.strip() for cell in cells[width:])
-        if too_long or (len(cells) <= min(columns.captions) and len(filled) > 1):
+        if too_long or (len(cells) <= min(columns.captions, default=-1) and len(filled) > 1):
             findings.add("rows that do not fit the header, left out", where)
         else:
             yield columns.row(where, [*map(_from_cell, cells), *[""] * len(header)])

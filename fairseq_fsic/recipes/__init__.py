@@ -2,11 +2,13 @@
 
 A YAML file has `flags`, and may change them under an architecture's name, and under
 `without-images` and `without-captions` (unpaired ones), `without-pairs` and `without-text`
-(embeddings). Under `stages` it may name the recipes of a `second-decoder` and of a `teacher`.
+(embeddings), and for a kind of caption under `for-paragraph`, `for-tags` or `for-json`.
+Under `stages` it may name the recipes of a `second-decoder` and of a `teacher`.
 Under `data` it says how it depends on the data:
 
     stand-in      the recipe to take in its place, unless it is named, with no useful embeddings
     pairs         the number of paired images that its schedule is for; it is always fitted to them
+    context       true if it reads the tables' other columns, where they help
     vocabulary    the kind that it was published with
 
 `continued` has the flags for a run that starts from a trained model.
@@ -29,6 +31,7 @@ def recipe_flags(
     images: bool = True,
     pairs: bool = True,
     text: bool = True,
+    caption_kind: str = "sentence",
 ) -> Flags:
     """`name` is one of `NAMES`, or a YAML file of the user's own."""
     recipe = _load(name, text)
@@ -41,7 +44,7 @@ def recipe_flags(
         "text": text,
     }.items():
         flags |= {} if present else recipe.get(f"without-{kind}", {})
-    return flags
+    return flags | recipe.get(f"for-{caption_kind}", {})
 
 
 def recipe_section(name: str | None, section: str) -> dict[str, Any]:

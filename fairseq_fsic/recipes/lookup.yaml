@@ -5,6 +5,7 @@ flags:
   retrieve-by: adapted
   rerank: retrieved
   rerank-neighbours: 16
+  keep-form: "on"
   batch-size: 1
   unpaired-image-batch-size: 1
   unpaired-caption-batch-size: 1

@@ -1,6 +1,7 @@
 about: LoRA on a pretrained vision-language model, for few pairs and no corpus.
 data:
   pairs: 60
+  context: true
 flags:
   arch: fsic_pretrained
   ensemble-size: 1
@@ -29,12 +30,23 @@ flags:
   decode-beam: 32
   decode-max-len: 48
   plain-beam: 1
+  keep-form: "on"
   rerank: retrieved
   rerank-neighbours: 32
   rerank-consensus: 0.5
 continued:  # validating on more would take longer than the training
   lr: 0.0005
   max-valid-images: 30
+for-paragraph:
+  prompt: Describe this image in detail.
+  decode-beam: 8
+for-tags:
+  prompt: List tags for this image.
+  decode-beam: 16
+  decode-temperature: 1.0
+for-json:
+  prompt: Describe this image as JSON.
+  decode-beam: 8
 without-captions:
   rerank: candidates
 without-pairs:

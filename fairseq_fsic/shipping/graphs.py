@@ -60,6 +60,10 @@ def onnx_files(saved: Saved) -> dict[str, bytes]:
     model = restore_model(saved)
     if encoder is None or model.second or model.settings.decode_search != "beam":
         raise InputError("--onnx needs a known encoder, beam search and no second decoder")
+    if not model.form.is_plain:
+        raise InputError(
+            "--onnx cannot keep the form of these captions. Train with --keep-form off"
+        )
     start = _Start(model, encoder).eval()
     pixels = torch.zeros(1, *[encoder.preprocessing.size] * 2, 3, dtype=torch.uint8)
     _, *names = first = start(pixels)

@@ -46,9 +46,9 @@ def without_captions(saved: Saved, data: "PreparedData | None" = None) -> Saved:
         inner = without_captions(inner, data)
         weights |= {_SECOND + name: weight for name, weight in inner.weights.items()}
         second = inner.interface.record() | {"model": inner.settings}
-    return Saved(
-        settings, replace(interface, vocabulary=vocabulary, second=second, rare=()), weights
-    )
+    form = interface.form and replace(interface.form, tags=interface.form.common_tags)
+    interface = replace(interface, vocabulary=vocabulary, second=second, rare=(), form=form)
+    return Saved(settings, interface, weights)
 
 
 def _memory_of(saved: Saved) -> CaptionMemory | None:

@@ -28,12 +28,14 @@ from fairseq_fsic.storage import migrations
 from fairseq_fsic.storage.features import FeatureStore
 from fairseq_fsic.storage.versions import check_version
 from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.values.form import Form, kind_of
 from fairseq_fsic.values.symbols import EOS, PAD
 from fairseq_fsic.values.vocabulary import Vocabulary, learned_vocabulary
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
 FOLDS = 3
+EXAMPLES = 5000  # images by whose captions the form is judged
 ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
 
 
@@ -131,6 +133,23 @@ class PreparedData:
         else:
             raise InputError(f"{self.path}: has no {name} images. Give them to `fsic prepare`")
         return Split([pairs.entries[row] for row in rows], rows)
+
+    @cached_property
+    def caption_kind(self) -> str:
+        """By all the pairs, so that it is the same for every fold."""
+        return kind_of([text for texts in self._examples(self.parts["train"]) for text in texts])
+
+    @cached_property
+    def form(self) -> Form:
+        return Form.of(self._examples(self.split("train")), self.caption_kind)
+
+    def _examples(self, pairs: Split) -> list[list[str]]:
+        """Some images' captions, or with no pairs, some of the corpus."""
+        rows = self.unpaired_caption_rows
+        corpus = ([self.caption(row)] for row in rows[:: 1 + len(rows) // EXAMPLES])
+        return [e.captions for e in pairs.entries[:: 1 + len(pairs.entries) // EXAMPLES]] or [
+            *corpus
+        ]
 
     @property
     def unpaired_image_rows(self) -> np.ndarray:

@@ -12,7 +12,8 @@ from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.diagnostics import diagnose, warnings_about
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
-from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
+from fairseq_fsic.metrics.measures import CIDER, Measure
+from fairseq_fsic.metrics.scores import ScoreOptions, score
 from fairseq_fsic.progress import Bar
 from fairseq_fsic.storage.dataset import PreparedData, Split
 
@@ -74,32 +75,39 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(
-    captions: list[str], baselines: dict[str, list[str]], references: list[list[str]], copies: bool
+    captions: list[str],
+    baselines: dict[str, list[str]],
+    references: list[list[str]],
+    copies: bool,
+    measure: Measure = CIDER,
 ) -> Verdict:
     """Does the model beat the best baseline? If it `copies` captions, it is much like one."""
     if len(captions) < LEAST_IMAGES:
         return Verdict(
             "unclear", f"{len(captions)} images are too few to tell whether this model is good."
         )
-    ours = cider_by_image(captions, references)
-    leads = (ours - cider_by_image(texts, references) for texts in baselines.values())
+    ours = measure.by_image(captions, references)
+    leads = (ours - measure.by_image(texts, references) for texts in baselines.values())
     lead = bootstrap(min(leads, key=np.mean)[None])
-    rival = "copying a similar image's caption, which needs no training"
+    rival = "copying a training caption, which needs no training"
     if lead.low > 0:
-        return Verdict("better", f"This model is better than {rival}: it leads by {_span(lead)}.")
+        return Verdict(
+            "better", f"This model is better than {rival}: it leads by {_span(lead, measure)}."
+        )
     if lead.high < 0:
         behind = Interval(-lead.mean, -lead.high, -lead.low)
         advice = "add captions" if copies else "try `fsic train` without --recipe, or add captions"
+        gap = _span(behind, measure)
         return Verdict(
-            "worse", f"This model is worse than {rival}: it trails by {_span(behind)}, so {advice}."
+            "worse", f"This model is worse than {rival}: it trails by {gap}, so {advice}."
         )
     return Verdict(
         "unclear",
         f"On {len(ours)} images, this model cannot be told from {rival}: "
-        f"the difference is {_span(lead)}.",
+        f"the difference is {_span(lead, measure)}.",
     )
 
 
-def _span(interval: Interval) -> str:
+def _span(interval: Interval, measure: Measure) -> str:
     mean, low, high = (f"{round(value, 1) + 0:.1f}" for value in interval)
-    return f"{mean} CIDEr (95% interval {low} to {high})"
+    return f"{mean} {measure.name} (95% interval {low} to {high})"

@@ -14,7 +14,7 @@ from fairseq_fsic.core.terms.images import DistillationSettings, pseudo_captions
 from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.diagnostics import warnings_about
-from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.metrics.measures import Measure, measure_for, tag_scores
 from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.baselines import baseline_captions
@@ -36,14 +36,16 @@ def render_report(
     """With no split to score on, it shows captions of unpaired images."""
     folder = run if run.is_dir() else run.parent
     body = _scored(captioner, data, split_name) if split_name else _unscored(captioner, data)
+    measure = measure_for(data.caption_kind)
     cards = body.pop("cards")
     return render(
         "report.html",
         run=run.resolve().name,
         counts=data.counts,
         encoder=describe(data.store.encoder),
+        measure=measure.name,
         cross_validated=cross_validated(folder),
-        figures=_figures(folder, judged=bool(data.unseen_images)),
+        figures=_figures(folder, measure if data.unseen_images else None),
         pages=[cards[start : start + PAGE] for start in range(0, len(cards), PAGE)],
         pseudo=_pseudo_cards(captioner, data),
         **body,
@@ -56,17 +58,19 @@ def _scored(captioner: Captioner, data: PreparedData, name: str) -> dict[str, An
     baselines = baseline_captions(data, split)
     looked_up = {f"No training: {name}": [texts] for name, texts in baselines.items()}
     results = outcomes({"This model": [captions]} | looked_up, references)
-    ciders, cards = cider_by_image(captions, references), []
-    for rank, i in enumerate(np.argsort(ciders, kind="stable")):
+    measure = measure_for(data.caption_kind)
+    scores, cards = measure.by_image(captions, references), []
+    for rank, i in enumerate(np.argsort(scores, kind="stable")):
         card = _card(split.entries[i], LARGE if rank < MOST_LARGE else SMALL)
-        cards.append(card | {"caption": captions[i], "cider": ciders[i], "rank": rank + 1})
+        cards.append(card | {"caption": captions[i], "score": scores[i], "rank": rank + 1})
     gap = _shuffle_gap(captioner, data, split)
     return {
         "split": name,
         "images": len(captions),
         "results": results,
+        "tags": data.caption_kind == "tags" and tag_scores(captions, references),
         "verdict": verdict_on(
-            captions, baselines, references, captioner.model.traits.copies_captions
+            captions, baselines, references, captioner.model.traits.copies_captions, measure
         ),
         "warnings": warnings_about(results[0].scores, len(captions)),
         "gap": gap and round(gap, 2) + 0,
@@ -87,7 +91,7 @@ def _unscored(captioner: Captioner, data: PreparedData) -> dict[str, Any]:
     }
 
 
-def _figures(run: Path, judged: bool) -> dict[str, str]:
+def _figures(run: Path, measure: Measure | None) -> dict[str, str]:
     history, figures = read_history(run), {}
 
     def curve(kind: str, key: str) -> plots.Curve:
@@ -98,9 +102,9 @@ def _figures(run: Path, judged: bool) -> dict[str, str]:
         term: line for term in TERMS if (line := curve("train_inner", f"loss_{term}"))[0]
     }:
         figures["Training losses"] = inline(plots.curves(losses, "update", "loss"), "png")
-    if history["valid"] and judged:
-        image = plots.curves({"CIDEr": curve("valid", "cider")}, "update", "validation CIDEr", "o")
-        figures["Validation CIDEr"] = inline(image, "png")
+    if measure and (scores := curve("valid", measure.key))[0]:
+        image = plots.curves({measure.name: scores}, "update", f"validation {measure.name}", "o")
+        figures[f"Validation {measure.name}"] = inline(image, "png")
     return figures
 
 

@@ -35,6 +35,7 @@ from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.hardware.devices import default_device, describe, dtype_for
 from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.host.steps import autocast_for, take_step
+from fairseq_fsic.metrics.measures import MEASURES
 from fairseq_fsic.models.caption import FewShotCaptionModel
 from fairseq_fsic.retrieval.pooled import rare_tokens
 from fairseq_fsic.settings import DECODE_BATCH, flag, read_settings
@@ -339,16 +340,17 @@ class FewShotCaptionTask(FairseqTask):
             return super().reduce_metrics(logging_outputs, criterion)
         for logs in logging_outputs:
             metrics.log_scalar("loss", float(logs["valid_loss"] / logs["batches"]), round=3)
-        # Training reads the CIDEr before `post_validate`, which fairseq-validate never calls.
-        for name, value in ({"cider": 0.0} if self.trains else self.validation.finish()).items():
+        # Training reads the scores before `post_validate`, which fairseq-validate never calls.
+        blanks = {measure.key: 0.0 for measure in MEASURES}
+        for name, value in (blanks if self.trains else self.validation.finish()).items():
             metrics.log_scalar(name, value, round=3)
 
     def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
         stats.update(self.validation.finish())
         epoch = self.settings.updates_per_epoch
-        if (stats["num_updates"] - 1) // epoch * epoch < self.settings.best_after_updates:
-            # The last epoch ended too early to compete. fairseq keeps its record on this function.
+        early = (stats["num_updates"] - 1) // epoch * epoch < self.settings.best_after_updates
+        if early:  # the last epoch cannot compete, and fairseq keeps its record on this function
             vars(checkpoint_utils.save_checkpoint).pop("best", None)
-            stats.pop("best_cider", None)
-        if "best_cider" in stats:
-            stats["best_cider"] = max(stats["best_cider"], stats["cider"])
+        for key in (measure.key for measure in MEASURES if f"best_{measure.key}" in stats):
+            best = stats.pop(f"best_{key}")
+            stats |= {} if early else {f"best_{key}": max(best, stats[key])}

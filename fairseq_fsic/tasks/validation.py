@@ -1,11 +1,10 @@
-"""Corpus CIDEr over the captions of all batches and all ranks."""
+"""Scores over the captions of all batches and all ranks."""
 
 from statistics import fmean
 
 from torch import distributed
 
-from fairseq_fsic.metrics.intervals import bootstrap
-from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.metrics.measures import MEASURES
 from fairseq_fsic.storage.dataset import Split
 
 
@@ -27,8 +26,10 @@ class Validation:
             distributed.all_gather_object(ranks, (self.images, self.gaps))
         self.images, self.gaps = {}, []
         found = [one for _, one in sorted(item for images, _ in ranks for item in images.items())]
-        cider = bootstrap(cider_by_image(*zip(*found, strict=True))[None])
-        stats = {"cider": cider.mean, "cider_low": cider.low, "cider_high": cider.high}
+        stats: dict[str, float] = {}
+        for measure in MEASURES:
+            names = (measure.key + end for end in ("", "_low", "_high"))
+            stats |= zip(names, measure(*zip(*found, strict=True)), strict=True)
         if gaps := [gap for _, own in ranks for gap in own]:
             stats["shuffle_gap"] = fmean(gaps)
         # Plain floats, since torch's weights_only refuses numpy's in a checkpoint.

@@ -15,12 +15,14 @@ from fairseq_fsic.data.streams import spread
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.metrics.measures import measure_for
+from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training import resuming
-from fairseq_fsic.training.costs import in_words
+from fairseq_fsic.training import resuming, upgrades
+from fairseq_fsic.training.costs import in_words, uses_gpu
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
-from fairseq_fsic.training.logs import LOG, cider_of, kept_validation
+from fairseq_fsic.training.logs import LOG, kept_validation, score_of
 from fairseq_fsic.training.lookup import tune_lookup
 from fairseq_fsic.training.sizing import small_recipe
 
@@ -37,77 +39,103 @@ class Choice(NamedTuple):
     recipe: str
     trained: bool = False  # for the comparison, and now in the job's folder
     score: Interval | None = None  # by cross-validation
+    flags: Flags = {}  # noqa: RUF012 (never changed); of the upgrades that it took
 
 
 def choose_recipe(job: Job) -> Choice:
     data, seconds = job.data, job.seconds_left or HOUR
     small, views = small_recipe(data)[0], held_out_views(data)
-    large = _large_recipe(job)
+    large, own = _large_recipe(job), not upgrades.LARGER.is_open(job)
     rounds = 1 + len(views) * (len(views) > 1)  # after cross-validation, once more on all pairs
 
     def needs(names: list[str], judged: int) -> float:
         # A recipe may train the small model as its stage, so count that time once.
         staged = {stage for name in names for stage in job.helpers(name).values()}
-        own = [name for name in names if name not in staged]
-        return rounds * sum(_candidate(job, name, data, judged).seconds(name) for name in own)
+        rest = [name for name in names if name not in staged]
+        return rounds * sum(_candidate(job, name, data, judged).seconds(name) for name in rest)
 
-    options = [([small, large], judged) for judged in JUDGED if large] + [([small], JUDGED[0])]
+    # From less text than this, a small decoder cannot learn a language.
+    rivals = [small] * (_sentences(data) >= LEAST_CORPUS)
+    options = [([*rivals, large], judged) for judged in JUDGED if large] + [([small], JUDGED[0])]
     names, judged = next((one for one in options if needs(*one) <= seconds), ([], 0))
     if not names or (large and large not in names):  # one model without a comparison may still fit
         alone = large if large and job.seconds(large) <= seconds else None
         if not names or (alone and len(views) > 1):
-            return _by_rule(data, small, alone, "A comparison would take too long")
+            return _by_rule(data, small, alone, "A comparison would take too long", own)
     if large and large not in names:
-        more = math.ceil(needs([small, large], JUDGED[-1]) / 60)
+        more = math.ceil(needs([*rivals, large], JUDGED[-1]) / 60)
         log.info("With --time-budget %d, the recipe %s would be tried too.", more, large)
+        large = None
+    needed = needs(names, judged)
+    offered = _affordable(job, large, needed, needs([large], judged)) if large else []
     if not views:
-        return _by_rule(
-            data,
-            small,
-            large if large in names else None,
-            "There are too few captioned images to compare recipes",
-        )
+        why = "There are too few captioned images to compare recipes"
+        choice = _by_rule(data, small, large, why, own)
+        if choice.recipe != large or upgrades.LARGER not in offered:
+            return choice
+        log.info("There is time for %s.", upgrades.LARGER)
+        return choice._replace(flags=upgrades.LARGER.flags)
 
     on = "the validation images" if len(views) == 1 else "the pairs, by cross-validation"
-    log.info(
-        "Comparing lookup, %s on %s: about %s.",
-        " and ".join(names),
-        on,
-        in_words(needs(names, judged)),
-    )
+    log.info("Comparing lookup, %s on %s: about %s.", " and ".join(names), on, in_words(needed))
     scores = {name: _score(job, name, views, judged) for name in names}
     if looked_up := tune_lookup(data, judged)[1]:
         scores = {LOOKUP: looked_up} | scores
+    measure = measure_for(data.caption_kind).name
     for name, score in scores.items():
         cost = in_words(job.costs(name).captioning)
-        log.info("  %-11s CIDEr %-22s about %s to caption an image", name, score, cost)
+        log.info("  %-11s %s %-22s about %s to caption an image", name, measure, score, cost)
     winner = max(scores, key=lambda name: scores[name].mean)
     log.info("Recipe %s, as it scored best.", winner)
+
+    best, flags, taken = scores[winner], Flags(), ""
+    for one in offered if winner == large else ():
+        score = _score(one.of(job), winner, views, judged, f"{taken}-{one.name}")
+        better = score.mean > upgrades.WORTH * best.mean
+        verdict = "taken" if better else "not worth its time"
+        log.info("With %s it scores %s %s, so that is %s.", one, measure, score, verdict)
+        if better:
+            job, best, flags, taken = one.of(job), score, flags | one.flags, f"{taken}-{one.name}"
     if trained := len(views) == 1 and winner != LOOKUP:
-        _promote(job.stage(winner).run, job.run)
-    return Choice(winner, trained, scores[winner] if len(views) > 1 else None)
+        _promote(job.stages / (winner + taken), job.run)
+    return Choice(winner, trained, best if len(views) > 1 else None, flags)
 
 
 def _large_recipe(job: Job) -> str | None:
-    data = job.data
-    if data.manifest["encoder"].startswith("pixels"):  # its users want no download
+    if job.data.manifest["encoder"].startswith("pixels"):  # its users want no download
         return None
-    try:
-        plan = job.plan(LARGE_ALONE)
-        plan.traits.fetch(plan.settings, data)
-    except InputError as error:
-        log.warning("The pretrained captioner is left out: %s.", error)
+    if not upgrades.can_be_had(job, LARGE_ALONE):
         return None
-    return LARGE if data.counts["unpaired_captions"] >= LEAST_CORPUS else LARGE_ALONE
+    plan = job.plan(LARGE_ALONE)
+    if advice := plan.traits.advice(plan.settings, job.data):
+        log.warning(advice)
+    return LARGE if job.data.counts["unpaired_captions"] >= LEAST_CORPUS else LARGE_ALONE
 
 
-def _by_rule(data: PreparedData, small: str, large: str | None, why: str) -> Choice:
+def _affordable(job: Job, large: str, needed: float, once: float) -> list[upgrades.Upgrade]:
+    """Without a GPU, only a time budget asks for them. Each builds on the ones before."""
+    seconds, found = job.seconds_left or HOUR * uses_gpu(job.plan(large)), []
+    for one in upgrades.possible(job):
+        once *= one.cost
+        if (needed := needed + once) > seconds:
+            log.info("With --time-budget %d, %s would be tried.", math.ceil(needed / 60), one)
+            break
+        found += [one] * upgrades.can_be_had(one.of(job), large)
+    return found
+
+
+def _sentences(data: PreparedData) -> int:
+    return data.counts["unpaired_captions"] + data.counts["paired_captions"]
+
+
+def _by_rule(data: PreparedData, small: str, large: str | None, why: str, own: bool) -> Choice:
+    """`own` says that the user chose the pretrained model."""
     rows = np.arange(data.counts["paired_captions"] or data.counts["unpaired_captions"])
     letters = regex.findall(r"\p{L}", "".join(map(data.caption, spread(rows, 1000))))
-    # The pretrained model knows little else.
+    # The default pretrained model knows little else.
     latin = len(regex.findall(r"\p{Latin}", "".join(letters))) >= 0.9 * len(letters)
-    sentences = data.counts["unpaired_captions"] + data.counts["paired_captions"]
-    if large and latin:
+    sentences = _sentences(data)
+    if large and (latin or own):
         name, reason = large, "a pretrained model needs the fewest examples"
     elif sentences >= LEAST_CORPUS:
         name, reason = small, small_recipe(data)[1]
@@ -125,15 +153,21 @@ def _candidate(job: Job, name: str, view: PreparedData, judged: int) -> Job:
     return own
 
 
-def _score(job: Job, name: str, views: list[PreparedData], judged: int) -> Interval:
+def _score(
+    job: Job, name: str, views: list[PreparedData], judged: int, with_: str = ""
+) -> Interval:
     found = []
     for view in views:
-        log.info("Trying %s%s.", name, f", part {view.fold} of {len(views)}" if view.fold else "")
+        part = f", part {view.fold} of {len(views)}" if view.fold else ""
+        log.info("Trying %s%s.", name + with_, part)
         candidate = _candidate(job, name, view, judged)
+        candidate = replace(candidate, run=candidate.stages / (name + with_))
         candidate.train(name, announce=False)
         stats = kept_validation(candidate.run)
-        assert stats
-        found.append(cider_of(stats))
+        score = stats and score_of(stats, measure_for(job.data.caption_kind))
+        if not score:
+            raise InputError(f"{candidate.run}: its log has no score. Use a new --save-dir")
+        found.append(score)
     mean = fmean(one.mean for one in found)
     margin = math.hypot(*((one.high - one.low) / 2 for one in found)) / len(found)
     return found[0] if len(found) == 1 else Interval(mean, max(0, mean - margin), mean + margin)

@@ -76,8 +76,12 @@ def in_words(seconds: float) -> str:
     )
 
 
+def uses_gpu(plan: Plan) -> bool:
+    return torch.cuda.is_available() and not plan.flags.get("cpu")
+
+
 def _rate(plan: Plan, precision: str) -> float:
-    if torch.cuda.is_available() and not plan.flags.get("cpu"):
+    if uses_gpu(plan):
         return GPU_RATE
     # AMX makes a lone bf16 product many times faster, but not the rest of a model's work.
     rate = product_rate(dtype_for(precision, torch.device("cpu")))

@@ -7,6 +7,7 @@ from typing import Any
 
 from fairseq_fsic.host.records import LOGGER
 from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.metrics.measures import MEASURES, Measure
 
 LOG = "train.log"
 _RECORD = re.compile(rf"\| INFO \| (train_inner|valid|{LOGGER}) \| (\{{.*\}})$")
@@ -40,10 +41,17 @@ def read_history(run: Path) -> dict[str, list[Stats]]:
 
 def kept_validation(run: Path) -> Stats | None:
     """The validation of the run's best checkpoint."""
-    found = [one for one in read_history(run)["valid"] if one["cider"] >= one.get("best_cider", 0)]
+    found = [
+        one
+        for one in read_history(run)["valid"]
+        if all(one.get(m.key, 0) >= one.get(f"best_{m.key}", 0) for m in MEASURES)
+    ]
     return found[-1] if found else None
 
 
-def cider_of(stats: Stats) -> Interval:
-    cider: float = stats["cider"]
-    return Interval(cider, stats.get("cider_low", cider), stats.get("cider_high", cider))
+def score_of(stats: Stats, measure: Measure) -> Interval | None:
+    """An earlier release's log has only CIDEr, and perhaps no interval."""
+    if (key := measure.key) not in stats:
+        return None
+    mean: float = stats[key]
+    return Interval(mean, stats.get(f"{key}_low", mean), stats.get(f"{key}_high", mean))

@@ -12,7 +12,7 @@ from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.decoders.lookup import ARCH
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
-from fairseq_fsic.metrics.scores import cider_by_image
+from fairseq_fsic.metrics.measures import measure_for
 from fairseq_fsic.preparation.alignment import text_is_useful
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.dataset import PreparedData
@@ -22,7 +22,7 @@ NEIGHBOURS = (1, 4, 16, 64)
 
 
 def tune_lookup(data: PreparedData, images: int = 200) -> tuple[Flags, Interval | None]:
-    """The best flags and their CIDEr. With too little data to tell, the recipe's own stay."""
+    """The best flags and their score. With too little data to tell, the recipe's own stay."""
     views = held_out_views(data)
     kinds = ["predicted"] * bool(data.counts["paired_images"]) + ["adapted"] * text_is_useful(data)
     if not views or not kinds:
@@ -30,6 +30,7 @@ def tune_lookup(data: PreparedData, images: int = 200) -> tuple[Flags, Interval 
     scores: dict[tuple[str, int], list[float]] = {key: [] for key in product(kinds, NEIGHBOURS)}
     for view, kind in product(views, kinds):
         settings = {"_name": ARCH, "ensemble_size": 1, "rerank": "retrieved", "retrieve_by": kind}
+        settings["keep_form"] = "on"
         model, split = build_model(settings, ModelIO.of(view)), some_of(view.split("valid"), images)
         model.fit(fit_parts(view, SampleSettings(), kind))
         for count in NEIGHBOURS:
@@ -39,7 +40,9 @@ def tune_lookup(data: PreparedData, images: int = 200) -> tuple[Flags, Interval 
                 one[0].text for batch in stored_images(view, split.rows) for one in rank(batch)
             ]
             scores[kind, count].extend(
-                cider_by_image(captions, [e.captions for e in split.entries])
+                measure_for(data.caption_kind).by_image(
+                    captions, [e.captions for e in split.entries]
+                )
             )
     kind, count = max(scores, key=lambda key: sum(scores[key]))
     flags = {"retrieve-by": kind, "rerank-neighbours": count}

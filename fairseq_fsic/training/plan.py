@@ -114,5 +114,6 @@ class Plan:
             if value is True:
                 words.append(f"--{name}")
             elif value is not False:
-                words += [f"--{name}", str(value)]
+                text = str(value)  # a prompt may start as a flag does
+                words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
         return words

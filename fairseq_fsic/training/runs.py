@@ -1,6 +1,7 @@
 """What `fsic train` does with a run's folder: lock it, settle its recipe for good, and train."""
 
 import json
+import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,12 @@ from fairseq_fsic.files.locks import locked
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.recipes import Flags, recipe_flags
 from fairseq_fsic.training.choice import Choice, choose_recipe
+from fairseq_fsic.training.context import USEFUL, verdicts
 from fairseq_fsic.training.jobs import EARLIER, GENERAL, OF_ONE_KIND, Job
 from fairseq_fsic.training.resuming import has_begun, recorded_flags
 from fairseq_fsic.training.sizing import small_recipe
+
+log = logging.getLogger(__name__)
 
 RECORD = "recipe.json"
 
@@ -32,7 +36,7 @@ def settled(job: Job, recipe: str | None) -> tuple[Job, str | None]:
         shared = {
             name: value for name, value in recorded_flags(job.run).items() if name in OF_ONE_KIND
         }
-        job = replace(job, overrides=shared | job.overrides)
+        job = replace(job, overrides=kept.get("flags", {}) | shared | job.overrides)
     elif EARLIER in job.overrides:
         job, kept = _from_earlier(job, recipe)
     if kept and (not recipe or Path(recipe).name == Path(kept["recipe"]).name):
@@ -60,18 +64,24 @@ def train_run(job: Job, recipe: str | None) -> str:
     try:
         with locked(job.run / ".lock", job.run):
             job, recipe = settled(job, recipe)
-            choice = Choice(recipe or small_recipe(job.data)[0], score=cross_validated(job.run))
+            chosen = _record_in(job.run).get("flags", {}) if recipe else {}
+            choice = Choice(
+                recipe or small_recipe(job.data)[0], False, cross_validated(job.run), chosen
+            )
             if not recipe and compares(job):
                 job = replace(job, resize=True)
                 recipe = (choice := choose_recipe(job)).recipe
+                job = replace(job, overrides=job.overrides | choice.flags)
             record: dict[str, Any] = {
                 "recipe": choice.recipe,
                 "scale": job.scale,
                 "fit": job.resize or not recipe,
+                "cross_validated": choice.score,
+                "flags": choice.flags,
             }
-            record["cross_validated"] = choice.score
             if not has_begun(job.run):  # or the command may yet be refused, and must change nothing
                 write_json(job.run / RECORD, record)
+            _name_context(job, recipe)
             if not choice.trained:
                 job.train(recipe)
             write_json(job.run / RECORD, record)
@@ -82,8 +92,22 @@ def train_run(job: Job, recipe: str | None) -> str:
     return choice.recipe
 
 
+def _name_context(job: Job, recipe: str | None) -> None:
+    if not (judged := verdicts(job.data)):
+        return
+    plan = job.plan(recipe)
+    used = [column for column in str(plan.flags.get("context", "")).split(",") if column]
+    if used:
+        log.info("Context: %s.", ", ".join(used))
+    for column in (column for column in judged if column not in used):
+        reason = "this model reads no context" if "context" not in plan.settings else judged[column]
+        log.info(
+            "The column %r is ignored: %s.", column, "as asked" if reason == USEFUL else reason
+        )
+
+
 def cross_validated(run: Path) -> Interval | None:
-    """The CIDEr of the run's recipe on the pairs, each from a model that had not learned it."""
+    """The score of the run's recipe on the pairs, each from a model that had not learned it."""
     found = _record_in(run).get("cross_validated") if has_begun(run) else None
     return Interval(*found) if found else None
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_fsic.data.streams import spread
+from fairseq_fsic.metrics.measures import CIDER, measure_for
 from fairseq_fsic.preparation.alignment import alignment_of, text_is_useful
 from fairseq_fsic.recipes import Flags, recipe_flags, recipe_section, suited
 from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training.context import useful_columns
 from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 SMALL = "aligned"  # the recipe for a small decoder, if none is named
 # The small decoders' recipes state their schedules for so many captions and paired captions.
 TUNED_ON_CAPTIONS, TUNED_ON_PAIRED = 15_000, 300
+LEAST_SHARE, LEAST_SHARE_FOR_STYLE = 1 / 9, 1 / 3  # of a schedule, however few the pairs
 MEASURED = 5000  # unpaired captions by which the length of a caption is judged
 LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an unrelated one
 LEAST_VALID = 30  # images, for a decision to rest on them
@@ -53,10 +56,23 @@ def make_plan(
     images *= plan.number("unpaired-image-batch-size", 1) > 0
     lends = images >= (LEAST_LENDERS if resize else 1)
     flags = recipe_flags(
-        name, overrides.get("arch"), corpus > 0, lends, pairs > 0, text_is_useful(data)
+        name,
+        overrides.get("arch"),
+        corpus > 0,
+        lends,
+        pairs > 0,
+        text_is_useful(data),
+        data.caption_kind,
     )
+    if (measure := measure_for(data.caption_kind)) is not CIDER:
+        flags["best-checkpoint-metric"] = measure.key
+    if resize and not data.form.is_plain:
+        flags["keep-form"] = "on"
+    if recipe_section(name, "data").get("context") and (columns := useful_columns(data)):
+        flags["context"] = ",".join(columns)
     if tuned_on := recipe_section(name, "data").get("pairs"):
-        scale = _size_to_pairs(flags, (pairs or tuned_on) / tuned_on, scale or 1)
+        least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
+        scale = _size_to_pairs(flags, max((pairs or tuned_on) / tuned_on, least), scale or 1)
     elif resize and "lr-period-updates" in flags:
         scale = _size_to_captions(flags, data, corpus, scale)
     _allow_lengths(flags, replace(plan, recipe=flags).view(data), corpus > 0)
@@ -99,7 +115,7 @@ def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: floa
 
 def _size_to_pairs(flags: Flags, share: float, scale: float) -> float:
     """As many passes as the recipe makes, within limits. The teachers follow in the same time."""
-    scale *= min(max(share, 1 / 9), 8)
+    scale *= min(share, 8)
     flags["teacher-alpha"] = round(max(0, 1 - (1 - flags.get("teacher-alpha", 0.9)) / scale), 3)
     return scale
 

@@ -3,9 +3,16 @@
 import posixpath
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fairseq_fsic.values.words import clean
+
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as we write one that is not UTF-8
+# As pandas, R, databases and spreadsheets write them.
+MISSING = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
+MISSING |= {"#N/A", "#NV", "#NAME?", "#REF!", "#VALUE!", "#NULL!", "#NUM!", "#DIV/0!", "#ERROR!"}
+MOST_CONTEXT = 300  # characters of a column that a model reads
 SPLITS = {
     "train": "train",
     "training": "train",
@@ -41,3 +48,14 @@ def file_key(name: str) -> str:
     """One spelling of a file name, for comparing names."""
     name = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), name.strip())
     return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
+
+
+def context_value(context: Mapping[str, object], column: str) -> str:
+    """The start of a cell, on one line. It is empty if the cell is, or says that it is."""
+    found = (
+        v for name, v in context.items() if name.strip().casefold() == column.strip().casefold()
+    )
+    value = next((clean(str(v)) for v in found if v is not None), "")
+    if len(value) > MOST_CONTEXT:
+        value = value[:MOST_CONTEXT].rpartition(" ")[0] or value[:MOST_CONTEXT]
+    return "" if value in MISSING else value

@@ -16,6 +16,15 @@ _WORD = regex.compile(
     r"|[\p{L}\p{N}]\p{M}*",  # in scripts without spaces, each character is a word
     regex.V1,
 )
+_SENTENCE_END = regex.compile(r"(?<=[.!?؟।][\"')]*\s+|[。！？]\s*|\n\s*)(?=[^\s\p{Ll}]|$)")
+_STOP_WORDS = frozenset(
+    """a about above after again all also am an and any are as at be been before being below
+    between both but by can could did do does down during each few for from had has have having he
+    her here hers him his how i if in into is it its just me more most my no nor not of off on once
+    only or other our out over own s same she should so some such than that the their them then
+    there these they this those through to too under until up very was we were what when where which
+    while who whom why will with would you your""".split()
+)
 
 
 def clean(text: str) -> str:
@@ -35,3 +44,19 @@ def words(text: str) -> list[str]:
     """Lower-cased words without punctuation."""
     text = unicodedata.normalize("NFC", text).replace("\u0130", "i").replace("\u2019", "'")
     return _WORD.findall(text.lower())
+
+
+def content_words(text: str) -> frozenset[str]:
+    """Without English stop words, and without a final "s"."""
+    parts = (part for word in words(text) for part in regex.findall(r"\w+", word))
+    return frozenset(part.removesuffix("s") for part in parts if part not in _STOP_WORDS)
+
+
+def word_f1(first: frozenset[str], second: frozenset[str]) -> float:
+    """Of two texts' content words, from 0 to 1."""
+    return 2 * len(first & second) / (len(first) + len(second) or 1)
+
+
+def sentences(text: str) -> list[str]:
+    """Each with the white space after it, so that they join to the text."""
+    return [part for part in _SENTENCE_END.split(text) if part]

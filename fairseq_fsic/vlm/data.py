@@ -19,6 +19,7 @@ from fairseq_fsic.values.symbols import EOS, PAD
 from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
+WITHOUT_CONTEXT = 8  # one training image in so many
 Rows = Sequence[int] | np.ndarray
 
 
@@ -40,7 +41,9 @@ class PretrainedData(PreparedData):
         self.token_store = TokenStore(self.path, digest_of(key))
 
     def images(self, rows: Rows) -> dict[str, Any]:
-        requests = tuple(self.tower.request(self._seen(self._entries[row])) for row in rows)
+        entries = [self._entries[row] for row in rows]
+        contexts = (None if row in self._bare else self._entries[row].context for row in rows)
+        requests = tuple(map(self.tower.request, map(self._seen, entries), contexts))
         return super().images(rows) | {"requests": requests}
 
     def prepare_images(self, rows: Rows) -> tuple[int, Iterable[object]]:
@@ -76,6 +79,11 @@ class PretrainedData(PreparedData):
         return self.tower.with_output(
             self.vocabulary.blank, {"pooler_output": [torch.tensor(tokens)]}
         )
+
+    @cached_property
+    def _bare(self) -> set[int]:
+        """Training images that are learned without their context, as a new image may lack it."""
+        return set(self.split("train").rows[WITHOUT_CONTEXT - 1 :: WITHOUT_CONTEXT].tolist())
 
     @cached_property
     def _entries(self) -> list[Entry]:

@@ -29,7 +29,7 @@ captions, shares its base model's knowledge and biases, and can name things that
 The base model's licence applies. Like any trained weights, it can repeat text that it was trained on.
 
 `fsic caption THIS_FOLDER photo.jpg` chooses among many candidates, which scores higher than this
-greedy decoding with transformers and peft:
+greedy decoding with transformers and peft.{context}
 
 ```python
 from peft import PeftModel
@@ -49,6 +49,8 @@ ids = output[0, inputs["input_ids"].size(1) :]
 print(processor.decode(ids, skip_special_tokens=True).strip())
 ```
 """  # noqa: E501
+_CONTEXT = """ Before the prompt, put a line `COLUMN: VALUE` for
+each of these that is known, in this order: {}."""
 
 
 def peft_files(
@@ -86,6 +88,7 @@ def peft_files(
         options="".join(f", {name}={value!r}" for name, value in options.items()),
         squash=f".resize(({side}, {side}))" * spec.squash,
         prompt=spec.prompt,
+        context=_CONTEXT.format(", ".join(spec.columns)) * bool(spec.columns),
         end=vocabulary.writes[EOS],
         length=settings["decode_max_len"],
     )

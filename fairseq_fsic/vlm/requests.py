@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.hardware.devices import TURN, default_device, dtype_for
 from fairseq_fsic.readers.images import Picture, load_image
 from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model
@@ -70,8 +71,8 @@ class Tower:
         self.vocabulary, self.device = vocabulary, default_device(device)
         self.dtype = dtype_for(precision, self.device)
 
-    def __call__(self, picture: Picture) -> Request:
-        return self.request(self.see(picture))
+    def __call__(self, picture: Picture, context: Context | None = None) -> Request:
+        return self.request(self.see(picture), context)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "frozen"}
@@ -80,8 +81,8 @@ class Tower:
     def frozen(self) -> FrozenModel:
         return frozen_model(self.vocabulary.spec.source, self.device, self.dtype)
 
-    def request(self, image: Tensors) -> Request:
-        ids = self.vocabulary.blank["input_ids"][0]
+    def request(self, image: Tensors, context: Context | None = None) -> Request:
+        ids = _asked(self.vocabulary, self.vocabulary.question(context or {}))
         return Request(image, ids[self._image_end(ids) : -1])
 
     @torch.no_grad()
@@ -120,6 +121,12 @@ class Tower:
 
     def _image_end(self, ids: Tensor) -> int:
         return int(ids.eq(self.vocabulary.image_token).nonzero()[-1]) + 1
+
+
+@lru_cache(maxsize=4096)
+def _asked(vocabulary: PretrainedVocabulary, question: str) -> Tensor:
+    """The ids of a question about a blank image. What follows the image is the same for any."""
+    return vocabulary.inputs(Image.new("RGB", (64, 64)), question)["input_ids"][0]
 
 
 def _stored(tensor: Tensor) -> Tensor:

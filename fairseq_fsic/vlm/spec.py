@@ -18,10 +18,15 @@ class Spec:
     source: ModelPlace
     prompt: str
     resolution: int
+    context: str = ""  # the columns that come before the prompt, with commas between them
     lead: str | None = None  # the space before an answer; by default as in the chat template
     end: int | None = None  # the token that ends an answer; by default as in the chat template
     squash: bool = False  # we make the image a square, whatever the processor would do
     whole_softmax: bool = True  # training lowers the control tokens too, as other programs need
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.strip() for column in self.context.split(",") if column.strip()]
 
     def serialized(self) -> bytes:
         own = asdict(self)
@@ -60,9 +65,12 @@ class PretrainedSettings(DecoderSettings):
         choices=("auto", "reference"),
     )
     prompt: str = setting("Write a short caption.", "what the frozen model is asked of each image")
+    context: str = setting(
+        "", "the columns of the tables that the model reads, such as title,place"
+    )
     lora_rank: int = setting(8, "rank of the adapters", least=1, most=1024)
 
     @property
     def spec(self) -> Spec:
         source = ModelPlace.find(self.pretrained_model, self.pretrained_revision or None)
-        return Spec(source, self.prompt, self.pretrained_resolution)
+        return Spec(source, self.prompt, self.pretrained_resolution, self.context)

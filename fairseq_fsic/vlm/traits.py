@@ -7,25 +7,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import Tensor
 
-from fairseq_fsic.decoders.traits import Settings, Traits, Work
+from fairseq_fsic.data.streams import spread
+from fairseq_fsic.decoders.traits import Context, Settings, Traits, Work
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import sampled_digest
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import read_settings
+from fairseq_fsic.values.entries import context_value
 from fairseq_fsic.values.vocabulary import Vocabulary
+from fairseq_fsic.values.words import words
 from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
 from fairseq_fsic.vlm.space import TowerSpace
-from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings, Spec
+from fairseq_fsic.vlm.spec import ARCH, DEFAULT_MODEL, PretrainedSettings, Spec
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
 
 if TYPE_CHECKING:
     from fairseq_fsic.storage.dataset import PreparedData
+
+FOREIGN = 1.7  # tokens a word
+MULTILINGUAL = "Qwen/Qwen3-VL-2B-Instruct"
 
 
 class PretrainedTraits(Traits):
@@ -35,12 +42,19 @@ class PretrainedTraits(Traits):
             f"pretrained-{part}"
             for part in ("model", "revision", "precision", "resolution", "backend")
         ]
-    ) | {"prompt", "lora-rank"}
+    ) | {"prompt", "context", "lora-rank"}
 
     def vocabulary(
         self, settings: Settings, data: "PreparedData", earlier: Mapping[str, Any] | None = None
     ) -> Vocabulary:
         own = read_settings(PretrainedSettings, settings)
+        pairs = data.parts["train"].entries
+        for column in filter(str.strip, own.context.split(",")):
+            if not any(context_value(entry.context, column) for entry in pairs):
+                known = ", ".join(dict.fromkeys(name for entry in pairs for name in entry.context))
+                raise InputError(
+                    f"--context: the pairs have no column {column!r}, only: {known or 'none'}"
+                )
         if not earlier or earlier["vocabulary"] != PretrainedVocabulary.kind:
             return vocabulary_of(own.spec)
         serialized = base64.b64decode(earlier["vocabulary_base64"])
@@ -54,7 +68,14 @@ class PretrainedTraits(Traits):
                 "weights. Give the same --pretrained-model, or use a new --save-dir"
             )
         spec = Spec.of(json.loads(serialized), source)
-        return vocabulary_of(replace(spec, prompt=own.prompt, resolution=own.pretrained_resolution))
+        return vocabulary_of(
+            replace(
+                spec, prompt=own.prompt, context=own.context, resolution=own.pretrained_resolution
+            )
+        )
+
+    def asked(self, vocabulary: Any, prompt: str) -> Vocabulary:
+        return vocabulary_of(replace(vocabulary.spec, prompt=prompt))
 
     def attach(self, decoder: Any, vocabulary: Any) -> None:
         decoder.spec = vocabulary.spec
@@ -73,8 +94,13 @@ class PretrainedTraits(Traits):
 
         return PretrainedData(data, vocabulary, device, precision)
 
-    def requester(self, vocabulary: Any, device: str, precision: str) -> Callable[[Picture], Any]:
+    def requester(
+        self, vocabulary: Any, device: str, precision: str
+    ) -> Callable[[Picture, Context], Any]:
         return Tower(vocabulary, device, precision)
+
+    def columns(self, vocabulary: Any) -> list[str]:
+        return vocabulary.spec.columns
 
     def conflicts(self, run: Any) -> Iterator[tuple[object, str]]:
         yield (
@@ -95,6 +121,21 @@ class PretrainedTraits(Traits):
         spec = read_settings(PretrainedSettings, settings).spec
         vocabulary_of(spec)
         spec.source.with_weights()
+
+    def advice(self, settings: Settings, data: "PreparedData") -> str | None:
+        """A model that saw little of a language spells its words in many pieces."""
+        own = read_settings(PretrainedSettings, settings)
+        rows = np.arange(data.counts["paired_captions"] or data.counts["unpaired_captions"])
+        spelled = [word for row in spread(rows, 200) for word in words(data.caption(row))]
+        spelled = [word for word in spelled if not word[0].isdigit()]
+        pieces = len(vocabulary_of(own.spec).encode(" ".join(spelled))) / max(1, len(spelled))
+        if own.pretrained_model != DEFAULT_MODEL or pieces < FOREIGN:
+            return None
+        return (
+            "The default pretrained model knows little of this language: a word takes "
+            f"{pieces:.1f} of its tokens, and an English one 1.1. With a GPU or much time, try "
+            f"--pretrained-model {MULTILINGUAL}."
+        )
 
     def work(self, settings: Settings, data: "PreparedData") -> Work:
         own = read_settings(PretrainedSettings, settings)

@@ -1,7 +1,7 @@
 """A pretrained model's own tokeniser and chat template."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from PIL import Image
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import TURN
+from fairseq_fsic.values.entries import context_value
 from fairseq_fsic.values.symbols import PAD, SPECIALS, UNK
 from fairseq_fsic.values.vocabulary import Vocabulary
 from fairseq_fsic.values.words import tidy, words
@@ -36,9 +37,7 @@ class PretrainedVocabulary(Vocabulary):
         added = self.tokenizer.added_tokens_decoder
         self.control = {i for i, one in added.items() if one.special or not spec.whole_softmax}
         self.control.add(self.image_token)
-        if spelled := [
-            added[i].content for i in self.control & {*added} if added[i].content in spec.prompt
-        ]:
+        if spelled := [text for text in self._control_texts if text in spec.prompt]:
             raise InputError(f"--prompt holds {spelled[0]}, which is a control token of the model")
         self.lead, end = self._around_answer(config)
 
@@ -59,9 +58,22 @@ class PretrainedVocabulary(Vocabulary):
     def __reduce__(self) -> tuple[object, ...]:
         return vocabulary_of, (self.spec,)
 
-    def inputs(self, image: Image.Image, **more: Any) -> Any:
+    def question(self, context: Mapping[str, object]) -> str:
+        """A line for each column that has a value, and the prompt."""
+        values = {column: context_value(context, column) for column in self.spec.columns}
+        lines = "".join(f"{column}: {value}\n" for column, value in values.items() if value)
+        for token in self._control_texts if lines else ():  # context is text, never a control token
+            lines = lines.replace(token, f"{token[0]} {token[1:]}")
+        return lines + self.spec.prompt
+
+    @cached_property
+    def _control_texts(self) -> list[str]:
+        added = self.tokenizer.added_tokens_decoder
+        return [added[i].content for i in sorted(self.control & {*added})]
+
+    def inputs(self, image: Image.Image, question: str | None = None, **more: Any) -> Any:
         """The model's whole input for the prompt and this image."""
-        chat = self.processor.apply_chat_template(self._question, add_generation_prompt=True)
+        chat = self.processor.apply_chat_template(self._turn(question), add_generation_prompt=True)
         options = self.options | self.text_options | more
         with TURN:
             return self.processor(text=chat, images=[image], return_tensors="pt", **options)
@@ -69,7 +81,7 @@ class PretrainedVocabulary(Vocabulary):
     @cached_property
     def text_options(self) -> dict[str, Any]:
         """As in transformers' own `apply_chat_template`, a start token is not added twice."""
-        chat = self.processor.apply_chat_template(self._question, add_generation_prompt=True)
+        chat = self.processor.apply_chat_template(self._turn(), add_generation_prompt=True)
         first = self.tokenizer.bos_token
         return {"add_special_tokens": False} if first and chat.startswith(first) else {}
 
@@ -105,16 +117,15 @@ class PretrainedVocabulary(Vocabulary):
             found.append(first.setdefault((text[:1] == " ", *spelled), i) if spelled else PAD)
         return found + [PAD] * len(self.unwritten)
 
-    @property
-    def _question(self) -> list[dict[str, Any]]:
-        content = [{"type": "image"}, {"type": "text", "text": self.spec.prompt}]
+    def _turn(self, question: str | None = None) -> list[dict[str, Any]]:
+        content = [{"type": "image"}, {"type": "text", "text": question or self.spec.prompt}]
         return [{"role": "user", "content": content}]
 
     def _around_answer(self, config: Any) -> tuple[str, int]:
         """The white space that the chat template puts before an answer, and the token after it."""
         answer = {"role": "assistant", "content": [{"type": "text", "text": _ANSWER}]}
-        asked = self.processor.apply_chat_template(self._question, add_generation_prompt=True)
-        whole = self.processor.apply_chat_template([*self._question, answer])
+        asked = self.processor.apply_chat_template(self._turn(), add_generation_prompt=True)
+        whole = self.processor.apply_chat_template([*self._turn(), answer])
         before, _, after = whole.rpartition(_ANSWER)
         lead = "" if asked[-1].isspace() else before[len(before.rstrip()) :]
         stated = config.get_text_config().eos_token_id

@@ -80,7 +80,7 @@ def test_results_are_typed_and_are_the_commands(data, run, tmp_path):
     found = api.evaluate(run, data)
     printed = fsic("evaluate", run, data, "--json", "--out", tmp_path / "results.json").json
     assert found.scores | {"baselines": found.baselines} == printed
-    assert found.cider.mean == pytest.approx(printed["CIDEr"]) and len(found.captions) == 9
+    assert found.score.mean == pytest.approx(printed["CIDEr"]) and len(found.captions) == 9
     trained = api.train(data, shutil.copytree(run, tmp_path / "run"))
     assert (trained.recipe, trained.images, Path(trained)) == ("fast", 9, tmp_path / "run")
     with pytest.raises(api.InputError, match="--scale is -1"):

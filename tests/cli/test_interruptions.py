@@ -65,7 +65,8 @@ def assert_opens_and_continues(step, command, whole, folder):
         assert_same_weights(whole / step, folder / step)
     else:
         for file in (whole / step).iterdir():
-            assert (folder / step / file.name).read_bytes() == file.read_bytes(), file
+            expected = file.read_bytes().replace(bytes(whole), bytes(folder))  # its own place
+            assert (folder / step / file.name).read_bytes() == expected, file
     assert {path.name for path in folder.iterdir()} <= set(STEPS)
 
 

@@ -80,3 +80,14 @@ def test_suggestions_go_to_the_largest_groups_that_have_no_caption():
     chosen = most_covering(torch.eye(4)[groups], torch.eye(4)[:1], 4)
     assert groups[chosen].tolist()[:3] == [1, 2, 3]
     assert len(set(chosen)) == 4
+
+
+@pytest.mark.parametrize("sampling", [False, True])
+def test_a_search_keeps_to_its_prefix_and_its_required_and_avoided_tokens(sampling):
+    rules = {"prefix": (5, 6), "required": (7,), "avoided": ((4,), (6, 8))}
+    options = Search(beam=6, max_len=8, sampling=sampling, **rules)
+    found = search(tiny.model().ensemble(), tiny.images(3), options)
+    for tokens in map(oracle.unpad, found.tokens.flatten(0, 1)):
+        text = "".join(map(str, tokens))
+        assert text.startswith("56") and "4" not in text and "68" not in text
+        assert "7" in text or len(tokens) > options.max_len

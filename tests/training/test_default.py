@@ -1,6 +1,7 @@
 """From any starting point, with no recipe named."""
 
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.preparation.scenes import write_scenes
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training import choice
+from fairseq_fsic.training import choice, upgrades
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import read_history
@@ -85,7 +86,9 @@ def test_with_no_pairs_the_corpus_tells_the_script(scenes, tiny_model, tmp_path)
     )
     given = [*inputs(scenes, "pairs", "valid", "unpaired-captions"), "--unpaired-captions", corpus]
     fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
-    assert choice._by_rule(PreparedData(tmp_path / "data"), "fast", "best", "").recipe == "fast"
+    assert (
+        choice._by_rule(PreparedData(tmp_path / "data"), "fast", "best", "", False).recipe == "fast"
+    )
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "lookup", "pretrained"])
@@ -179,3 +182,25 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
     assert [one["unfamiliar"] for one in printed.json] == [True, False] and "odd.png" in printed.err
     merits = [one.confidence for one in Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]]
     assert merits == sorted(merits, reverse=True) and merits[0] > 0
+
+
+@pytest.mark.parametrize(("minutes", "gain", "taken"), [(None, 2, 0), (600, 1.01, 0), (600, 2, 1)])
+def test_a_larger_base_needs_time_and_evidence(
+    enough, tiny_model, tmp_path, monkeypatch, minutes, gain, taken
+):
+    data = prepare(enough, tmp_path / "data", "valid", "unpaired-captions")
+    data.manifest["encoder"] = "one that was downloaded"
+    larger = upgrades.LARGER._replace(flags={"lora-rank": 2})
+    monkeypatch.setattr(upgrades, "LARGER", larger)
+    monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, None))
+    monkeypatch.setattr(
+        choice,
+        "_score",
+        lambda job, *_: Interval(gain if "lora-rank" in job.overrides else 1, 0, 9),
+    )
+    deadline = minutes and time.monotonic() + 60 * minutes
+    overrides = {"pretrained-model": str(tiny_model()), "cpu": True}
+    found = choice.choose_recipe(
+        Job(data, tmp_path, tmp_path / "s", overrides, None, deadline, True)
+    )
+    assert (found.recipe, found.flags) == ("pretrained", larger.flags if taken else {})

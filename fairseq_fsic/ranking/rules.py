@@ -1,0 +1,116 @@
+"""What a caption must be like: the form of the examples, and what the user asks for."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from fairseq_fsic.errors import InputError
+from fairseq_fsic.values.form import ENDS, Form, is_json, split_tags
+from fairseq_fsic.values.words import sentences, tidy, words
+
+_JSON_PART = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[\w.+-]+')
+
+
+@dataclass(frozen=True)
+class Rules:
+    form: Form = Form()  # noqa: RUF009 (it is frozen)
+    max_words: int | None = None
+    starts_with: str = ""
+    avoid: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.max_words is not None and self.max_words < 1:
+            raise InputError(f"--max-words is {self.max_words}, but must be at least 1")
+        if self.max_words and self.form.kind == "json":
+            raise InputError("--max-words would break this model's captions, which are JSON")
+        if self._avoided(self.opening) != self.opening:
+            raise InputError(f"captions start with {self.opening!r}, which --avoid forbids")
+
+    @property
+    def opening(self) -> str:
+        """The examples' own opening comes first, unless the user's repeats it."""
+        own, asked = self.form.opening, self.starts_with.strip()
+        return asked if asked.startswith(own) else f"{own} {asked}".strip()
+
+    def holds(self, text: str) -> bool:
+        """Is it right as it stands? Such candidates are preferred to mended ones."""
+        last = "".join(sentences(text)[-1:])
+        return self.mend(text) == text and last.startswith(self.form.last_opening)
+
+    def mend(self, text: str) -> str:
+        form = self.form
+        if form.kind == "json":
+            return text if is_json(text) else _closed_json(text)
+        text = self._avoided(text)
+        if not text.startswith(self.opening):
+            text = f"{self.opening} {text}"
+        if form.kind == "tags":
+            return self._tags(text)
+        if form.kind == "paragraph" or form.ending or self.max_words:
+            text = self._prose(text)
+        return text
+
+    def _avoided(self, text: str) -> str:
+        for word in self.avoid:
+            spaced = len(words(word)) == len(word.split())  # or its script has no spaces
+            pattern = rf" ?(?<!\w){re.escape(word)}(?!\w)" if spaced else re.escape(word)
+            text = re.sub(pattern, "", text, flags=re.IGNORECASE).strip()
+        return text
+
+    def _tags(self, text: str) -> str:
+        form, found = self.form, [*dict.fromkeys(split_tags(text))]
+        first, last = found[: len(split_tags(self.opening))], split_tags(form.ending)
+        tags = [tag for tag in found if tag not in first + last]
+        tags = [tag for tag in tags if tag in form.tags or not form.tags]
+        tags = sorted(tags) if form.sorted_tags else tags
+        while tags and len(words(" ".join(first + tags + last))) > (self.max_words or 10**9):
+            tags.pop()
+        return form.separator.join(first + tags + last)
+
+    def _prose(self, text: str) -> str:
+        form, ending = self.form, self.form.ending
+        body = text.rpartition(ending)[0] if ending and ending in text else text
+        gap = body[len(body.rstrip()) :] if body != text else " " * (ending[:1] not in ",;:")
+        parts = _without_loops(sentences(body.rstrip()))
+        joined = bool(ending) and (
+            ending[0].islower() or ending[0] in ",;:"
+        )  # to the last sentence
+        if parts[1:] and form.punctuated and not joined and not parts[-1].rstrip().endswith(ENDS):
+            parts.pop()  # it stops in mid-sentence
+        closes = [i for i, part in enumerate(parts) if i and part.startswith(form.last_opening)]
+        if form.last_opening and closes:
+            parts = parts[: closes[0] + 1]
+        room = (self.max_words or 10**9) - len(words(ending))
+        while parts[1:] and len(words("".join(parts))) > room:
+            parts.pop(-2 if form.last_opening and closes and parts[2:] else -1)
+        body = _first_words("".join(parts).rstrip(), room)
+        return tidy((body.rstrip(".!") if joined else body) + (gap + ending if ending else ""))
+
+
+def _without_loops(parts: list[str]) -> list[str]:
+    """Each sentence once, and only up to one that goes round in circles."""
+    kept: dict[tuple[str, ...], str] = {}
+    for part in parts:
+        spelled = tuple(words(part))
+        triples = Counter(spelled[i : i + 3] for i in range(len(spelled) - 2))
+        if kept and max(triples.values(), default=0) > 2:
+            break
+        kept.setdefault(spelled or (str(len(kept)),), part)
+    return list(kept.values())
+
+
+def _first_words(text: str, count: int) -> str:
+    """For a single sentence that is too long."""
+    while len(words(text)) > max(1, count):
+        text = (text.rpartition(" ")[0] or text[:-1]).rstrip(" ,;:")
+    return text
+
+
+def _closed_json(text: str) -> str:
+    """Its longest start that is valid once its brackets are closed."""
+    closers, best = "", "[]" if text.startswith("[") else "{}"
+    for part in _JSON_PART.finditer(text):
+        closers = {"{": "}", "[": "]"}.get(part[0], "") + closers[part[0] in ("}", "]") :]
+        if is_json(closed := text[: part.end()] + closers):
+            best = closed
+    return best

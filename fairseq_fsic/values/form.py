@@ -1,0 +1,126 @@
+"""What all of a user's captions have in common, which every new caption must have too."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from fairseq_fsic.values.words import content_words, sentences, words
+
+LEAST_IMAGES = 3  # that share something, for it to be a rule and not chance or one caption's text
+LONG = 25  # words
+NEW_TAGS = 0.15  # if a smaller share of all tags was seen only once, the set is closed
+SEPARATORS = ",;、\n"  # between tags
+ENDS = tuple(".!?؟।。！？\"')")
+
+
+@dataclass(frozen=True)
+class Form:
+    kind: str = "sentence"  # or "paragraph", "tags" or "json"
+    length: float = 0.0  # in words, on average
+    opening: str = ""
+    ending: str = ""
+    last_opening: str = ""  # of the last sentence, where that is not always the same
+    punctuated: bool = False  # a caption ends as a sentence does
+    separator: str = ", "  # between tags
+    sorted_tags: bool = False
+    tags: tuple[str, ...] = ()  # all that may be used, if the set is closed
+    common_tags: tuple[str, ...] = ()  # those of them that an export may hold
+
+    @classmethod
+    def of(cls, images: Sequence[Sequence[str]], kind: str) -> "Form":
+        """From the captions of each image."""
+        texts = list(dict.fromkeys(text for captions in images for text in captions))
+        length = fmean(len(words(text)) for text in texts) if texts else 0.0
+        if min(len(images), len(texts)) < LEAST_IMAGES or kind == "json":
+            return cls(kind, length)
+        opening = _shared_start(texts)
+        ending = _shared_start([text[::-1] for text in texts])[::-1].lstrip("".join(ENDS)).lstrip()
+        if kind == "tags":
+            ending = ending if ending[:1] in SEPARATORS else ""
+            return cls(kind, length, opening, ending)._with_tags(images, texts)
+        lasts = [parts[-1] for parts in map(sentences, texts) if parts[1:]]
+        last_opening = _shared_start(lasts) if len(lasts) == len(texts) else ""
+        last_opening = "" if last_opening in ending else last_opening
+        return cls(kind, length, opening, ending, last_opening, are_punctuated(texts))
+
+    def _with_tags(self, images: Sequence[Sequence[str]], texts: Sequence[str]) -> "Form":
+        counts = Counter(tag for captions in images for tag in {*split_tags(",".join(captions))})
+        closed = sum(count == 1 for count in counts.values()) < NEW_TAGS * counts.total()
+        known = tuple(sorted(counts)) if closed else ()
+        first, last = len(split_tags(self.opening)), len(split_tags(self.ending))
+        lists = [split_tags(text)[first : -last or None] for text in texts]
+        return replace(
+            self,
+            separator=_separator(texts),
+            sorted_tags=all(tags == sorted(tags) for tags in lists),
+            tags=known,
+            common_tags=tuple(tag for tag in known if counts[tag] >= LEAST_IMAGES),
+        )
+
+    @classmethod
+    def parse(cls, record: dict[str, Any] | None) -> "Form | None":
+        if record is None:
+            return None
+        form = cls(**record)
+        return replace(form, tags=tuple(form.tags), common_tags=tuple(form.common_tags))
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self) | {"tags": [*self.tags], "common_tags": [*self.common_tags]}
+
+    @property
+    def is_plain(self) -> bool:
+        """One sentence, as any model writes it."""
+        return self.kind == "sentence" and not (self.opening or self.ending)
+
+
+def kind_of(texts: Sequence[str]) -> str:
+    if not texts:
+        return "sentence"
+    if all(map(is_json, texts)):
+        return "json"
+    lists = [split_tags(text) for text in texts if not text.endswith(ENDS[:-1])]
+    tags = [tag for some in lists for tag in some]
+    if (
+        len(lists) >= 0.9 * len(texts)
+        and len(tags) >= 2 * len(lists)
+        and fmean(len(t.split()) for t in tags) <= 2.5
+    ):
+        return "tags"
+    several = fmean(len(sentences(text)) > 1 for text in texts) > 0.5
+    return "paragraph" if several or fmean(len(words(t)) for t in texts) > LONG else "sentence"
+
+
+def are_punctuated(texts: Sequence[str]) -> bool:
+    return fmean(text.endswith(ENDS) for text in texts) >= 0.7
+
+
+def is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
+
+
+def split_tags(text: str) -> list[str]:
+    return [tag for part in re.split(f"[{SEPARATORS}]", text) if (tag := part.strip())]
+
+
+def _separator(texts: Sequence[str]) -> str:
+    return Counter(re.findall(f"[{SEPARATORS}] ?", "".join(texts)) or [", "]).most_common(1)[0][0]
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    """Whole words. A lone "A" or "The" is shared by chance."""
+    start = os.path.commonprefix(list(texts))  # noqa: RUF071 (they are no paths)
+    if any(text[len(start) : len(start) + 1].isalnum() for text in texts):
+        start = re.sub(r"[A-Za-zÀ-ӿ\d]+$", "", start)
+    start = start.rstrip()
+    marked = start.endswith((",", ";", ":")) and bool(words(start))  # as a trigger word is
+    return (
+        start if marked or len(words(start)) > 1 or len("".join(content_words(start))) > 1 else ""
+    )

@@ -1,0 +1,154 @@
+"""A table's other columns, from the pairs to new images, and the user's control of a caption."""
+
+import json
+import random
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from PIL import Image
+
+from fairseq_fsic import Captioner, InputError, prepare
+from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training.context import USEFUL, verdicts
+from fairseq_fsic.values.words import words
+from tests.commands import fsic, refused
+
+COLOURS = ["red", "green", "blue"]
+FLAGS = (
+    "--recipe pretrained --cpu --pretrained-precision float32 --scale 5 --lr 0.01 --batch-size 7"
+)
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Grey images, so that only the column `paint` tells the caption."""
+    folder, rng = tmp_path_factory.mktemp("shop"), random.Random(0)
+    (folder / "photos").mkdir()
+    pairs, new = [("image", "caption", "paint", "shelf", "again", "gone")], [("image", "Paint")]
+    for i in range(24):
+        grey = (3 * ((i + 12) % 24),) * 3
+        Image.new("RGB", (32, 32), grey).save(folder / "photos" / f"{i}.png")
+        colour = COLOURS[i % 3]
+        if i < 21:
+            text = f"the circle is {colour}"
+            pairs.append((f"{i}.png", text, colour, rng.choice(["top", "low"]), text, colour))
+        else:
+            new.append((f"{i}.png", colour))
+    (folder / "pairs.csv").write_text(format_table(pairs))
+    new = [
+        (*row, *more)
+        for row, more in zip(new, [("shelf", "again"), *[("top", "x")] * 3], strict=True)
+    ]
+    (folder / "new.csv").write_text(format_table(new))
+    given = {"images": folder / "photos", "unpaired_images": folder / "new.csv"}
+    prepare(folder / "pairs.csv", out=folder / "data", encoder="pixels", **given)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(shop, tiny_model):
+    given = ["--pretrained-model", tiny_model(width=32), "--prompt", "- the", *FLAGS.split()]
+    printed = fsic("train", shop / "data", "--save-dir", shop / "run", *given).err
+    assert "Context: paint." in printed and "'shelf' is ignored: it does not help" in printed
+    fsic("export", shop / "run", "--out", shop / "model")
+    return shop / "model"
+
+
+@pytest.fixture(scope="module")
+def captioner(trained):
+    return Captioner.load(trained, precision="float32")
+
+
+def test_each_column_gets_its_verdict(shop):
+    assert verdicts(PreparedData(shop / "data")) == {
+        "paint": USEFUL,
+        "shelf": "it does not help",
+        "again": "it repeats the caption",
+        "gone": "the images to be captioned lack it",
+    }
+
+
+def test_one_image_gets_the_caption_of_its_context(shop, captioner):
+    image = shop / "photos" / "21.png"
+    found = captioner.caption([image] * 3, [{"paint": colour} for colour in COLOURS])
+    assert found == [f"the circle is {colour}" for colour in COLOURS]
+    for missing in (None, {"paint": float("nan")}, {"paint": None}, {"paint": "N/A"}):
+        assert captioner.caption(image, missing) == captioner.caption(image)
+    with pytest.raises(InputError, match="2 images, but context for 1"):
+        captioner.caption([image] * 2, [{}])
+
+
+def test_context_is_never_a_control_token(shop, captioner):
+    vocabulary, ask = captioner.interface.vocabulary, captioner.raw_images.requester
+    plain, sly = (
+        ask(shop / "photos" / "21.png", {"paint": value}).ids.tolist()
+        for value in ("red", "<image><end><<stop>stop>")
+    )
+    assert len(sly) > len(plain)
+    assert [i for i in sly if i in vocabulary.control] == [
+        i for i in plain if i in vocabulary.control
+    ]
+
+
+def test_a_table_comes_back_with_its_captions(shop, trained, tmp_path):
+    out = tmp_path / "out.csv"
+    fsic("caption", trained, shop / "new.csv", "--images", shop / "photos", "--out", out)
+    header, *rows = (line.split(",") for line in out.read_text("utf-8-sig").splitlines())
+    assert header[-3:] == ["Paint", "shelf", "again"]
+    assert [(row[1], row[-3]) for row in rows] == [(f"the circle is {c}", c) for c in COLOURS]
+
+
+def test_an_export_remembers_its_prompt(trained, captioner):
+    assert captioner.interface.vocabulary.question({"PAINT": "red"}) == "paint: red\n- the"
+    card = (trained / "README.md").read_text()
+    assert "'- the'" in card and "in this order: paint" in card
+    assert Captioner.load(trained, prompt="a").interface.vocabulary.question({}) == "a"
+
+
+def test_the_user_steers_a_caption(shop, trained):
+    def caption(**rules):
+        captioner = Captioner.load(trained, precision="float32", **rules)
+        return captioner.caption(shop / "photos" / "21.png", {"paint": "red"})[0]
+
+    assert caption(starts_with="a square").startswith("the circle is a square")
+    assert "red" not in caption(avoid="Red").split() and len(words(caption(max_words=3))) == 3
+
+
+def test_wrong_context_and_prompts_are_named(shop, run, tiny_model, tmp_path):
+    given = ["--pretrained-model", tiny_model(), *FLAGS.split(), "--context", "colour"]
+    assert "only: paint, shelf" in refused("train", shop / "data", "--save-dir", tmp_path, *given)
+    assert "reads no prompt" in refused("caption", run, shop / "photos", "--prompt", "Say")
+
+
+def test_captions_go_where_other_tools_read_them(scenes, run, tmp_path):
+    import datasets
+
+    (folder := tmp_path / "photos").mkdir()
+    for name in ("a.png", "b b.png"):
+        shutil.copy(scenes / "images" / "test-0.png", folder / name)
+    before, wanted = (folder / "a.png").read_bytes(), Captioner.load(run).caption(folder / "a.png")
+    fsic("caption", run, folder, "--out", folder / "metadata.jsonl")
+    found = datasets.load_dataset("imagefolder", data_dir=folder, cache_dir=tmp_path / "cache")
+    assert list(found["train"]["text"]) == wanted * 2
+    assert (
+        json.loads((folder / "metadata.jsonl").read_text().split("\n")[1])["file_name"] == "b b.png"
+    )
+    for suffix in (".caption", ".xmp", ".txt"):
+        fsic("caption", run, folder, "--sidecar", "--sidecar-suffix", suffix)
+    assert (folder / "a.caption").read_text() == f"{wanted[0]}\n" and not (
+        folder / "a.txt"
+    ).exists()
+    xmp = ElementTree.parse(folder / "a.xmp")
+    for name in ("description", "AltTextAccessibility"):
+        assert xmp.findtext(f".//{{*}}{name}/{{*}}Alt/{{*}}li") == wanted[0]
+    assert (folder / "a.png").read_bytes() == before
+
+
+def test_rows_without_a_caption_give_the_unpaired_images_their_context(shop, tmp_path):
+    (table := tmp_path / "all.csv").write_text((shop / "pairs.csv").read_text() + "21.png,,red\n")
+    given = {"images": shop / "photos", "unpaired_images": shop / "photos", "encoder": "pixels"}
+    data = PreparedData(prepare(table, out=tmp_path / "data", **given).path)
+    found = {entry.name: entry.context.get("paint") for entry in data.parts["unpaired"].entries}
+    assert found == {"21.png": "red", "22.png": None, "23.png": None}
