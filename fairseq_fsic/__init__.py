@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
     from fairseq_fsic.metrics.intervals import Interval
     from fairseq_fsic.progress import Progress
+    from fairseq_fsic.serving.chat import serve
+    from fairseq_fsic.serving.reviewing import review
 
 # Most of these import torch, which `fsic --help` should not wait for.
 _HOMES = {
@@ -37,6 +39,8 @@ _HOMES = {
     "decoders.registry": ("DecoderSettings", "register_decoder"),
     "metrics.intervals": ("Interval",),
     "progress": ("Progress",),
+    "serving.chat": ("serve",),
+    "serving.reviewing": ("review",),
 }
 __all__ = [
     "Caption",
@@ -63,7 +67,9 @@ __all__ = [
     "prepare",
     "register_decoder",
     "report",
+    "review",
     "score",
+    "serve",
     "setting",
     "suggest",
     "train",

@@ -50,6 +50,7 @@ class Caption:
     agreement: float | None  # 1 if the members predict alike along it; None if not asked for
     confidence: float | None = None  # ranks one model's captions by their likely quality
     unfamiliar: bool | None = None  # the image is unlike the training images; None if unknown
+    doubtful: Sequence[str] = ()  # its words that few of the image's other candidates have
 
 
 class Captioner:
@@ -114,14 +115,24 @@ class Captioner:
         captioner.path, captioner.saved = Path(path), saved
         return captioner
 
-    def export(self, out: str | Path, *, with_captions: bool = False, onnx: bool = False) -> None:
+    def export(
+        self,
+        out: str | Path,
+        *,
+        with_captions: bool = False,
+        onnx: bool = False,
+        merged: bool = False,
+        gguf: bool = False,
+    ) -> None:
         """Write a portable model, which holds no training caption unless `with_captions`."""
-        from fairseq_fsic.shipping.folder import write_export
+        from fairseq_fsic.shipping.folder import write_export, write_whole
         from fairseq_fsic.shipping.private import without_captions
 
         if self.saved is None:
             raise InputError("only a captioner that was loaded or learned can be exported")
         with TURN:
+            if merged or gguf:
+                return write_whole(self.saved, Path(out), onnx=onnx, merged=merged, gguf=gguf)
             write_export(
                 self.saved if with_captions else without_captions(self.saved), Path(out), onnx
             )
@@ -156,8 +167,8 @@ class Captioner:
         context: Iterable[Context] = (),
     ) -> Iterator[list[Caption] | InputError]:
         """As `candidates`, as they come. An image that cannot be read gives its error."""
-        for errors, batch in self.raw_images.batches(images, self._batch_size, context):
-            found = iter(self._decode(batch, n, agreement) if batch else ())
+        for errors, batch in self.raw_images.batches(images, self.batch_size, context):
+            found = iter(self.decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
 
     def stored(
@@ -172,13 +183,13 @@ class Captioner:
     ) -> Iterator[list[Caption]]:
         from fairseq_fsic.data.batching import stored_images
 
-        for images in stored_images(self.view_of(data), rows, self._batch_size):
-            yield from self._decode(images, n, agreement)
+        for images in stored_images(self.view_of(data), rows, self.batch_size):
+            yield from self.decode(images, n, agreement)
 
     def with_progress(self, results: Iterator[T], total: int) -> Iterator[T]:
         """The bar moves a batch at a time, or it would take a batch's time for one image's."""
         with closing(Bar("Captioning", total, "image")) as bar:
-            while batch := list(islice(results, self._batch_size)):
+            while batch := list(islice(results, self.batch_size)):
                 bar.reach(bar.state.done + len(batch))
                 yield from batch
 
@@ -199,7 +210,7 @@ class Captioner:
         return self.model.traits.view(data, self.interface.vocabulary, raw.device, raw.precision)
 
     @property
-    def _batch_size(self) -> int:
+    def batch_size(self) -> int:
         """No more than one search takes, so that a slow model's first captions come early."""
         return min(DECODE_BATCH, self.model.images_at_once(self.search))
 
@@ -219,7 +230,8 @@ class Captioner:
             results.append(found)
         return results
 
-    def _decode(self, images: Images, n: int, agreement: bool) -> list[list[Caption]]:
+    def decode(self, images: Images, n: int, agreement: bool) -> list[list[Caption]]:
+        """As `candidates`, for images that have been encoded."""
         if not 1 <= n <= MOST_BEAM:
             raise InputError(f"--nbest must be from 1 to {MOST_BEAM}, not {n}")
 
@@ -233,7 +245,7 @@ class Captioner:
     def _captions(self, images: Images, n: int, agree: bool) -> list[list[Caption]]:
         search = replace(self.search, beam=max(n, self.search.beam))
         ranker = ranker_of(self.model, search, self.members, self.rerank, self.rules)
-        found = [image[:n] for image in ranker(images)]
+        found = [image[:n] for image in replace(ranker, doubts=True)(images)]
         agreements: list[list[float | None]] = [[1.0 if agree else None] * n] * len(found)
         if agree and len(self.members) > 1:
             tokens = as_tokens(found, self.interface.vocabulary).to(self.model.device)
@@ -248,6 +260,7 @@ class Captioner:
                     agreement,
                     math.exp(fmean(one.log_probs)) if one.merit is None else one.merit,
                     odd,
+                    list(one.doubtful),
                 )
                 for one, agreement in zip(image, own, strict=False)
             ]

@@ -11,6 +11,8 @@ MOST_BEAM = 1024
 DECODE_BATCH = 50  # images
 SUGGESTED, SEEDS = 50, 3  # images that `suggest` lists, and runs of a variant in `compare`
 JAVA_TIMEOUT = 600.0  # seconds
+LOOPBACK, SERVER_PORT, QUEUE = "127.0.0.1", 8000, 32  # of `serve`; requests that may wait
+ROUND_MINUTES = 15.0  # the time budget of "Learn" on the review page
 SIDECARS = (".txt", ".caption", ".xmp")  # that `caption` writes
 PRECISIONS = ("auto", "float32", "bf16")  # of frozen models
 

@@ -1,5 +1,6 @@
 import logging
 import os
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.files import outputs
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.files.journal import Journal, journal_of
+from fairseq_fsic.hardware.ranks import ranks
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
@@ -44,6 +46,7 @@ def caption(
     only_new: bool = False,
     nbest: int = 1,
     force: bool = False,
+    distributed: bool = False,
     each: Callable[[CaptionedImage], None] | None = None,
     progress: Listener | None = None,
     **decoding: Any,
@@ -62,28 +65,34 @@ def caption(
         raise InputError(f"--sidecar-suffix must be one of {', '.join(SIDECARS)}")
     given = [images] if isinstance(images, str | os.PathLike) else images
     rows = _listed(map(Path, given), images_in, reading_of(**take(decoding, *READING)))
-    paths = list(rows)
-    sidecars = missing_sidecars(paths, sidecar_suffix) if sidecar or only_new else {}
-    paths = [path for path in paths if path in sidecars or not only_new]
-    if not paths:
-        return []
-    captioner, found = captioner_of(model, **decoding), []
+    with reporting_to(progress), ranks(distributed) as rank:
+        # The first rank's, as another may have begun to write sidecars.
+        wanted = (sidecar or only_new) and not rank.own
+        sidecars = rank.gather(missing_sidecars([*rows], sidecar_suffix) if wanted else {})[0]
+        if not (paths := [path for path in rows if path in sidecars or not only_new]):
+            return []
+        captioner, own = captioner_of(model, **decoding), {}
 
-    def stream(rest: list[Path]) -> Iterator[list[Caption] | InputError]:
-        return captioner.stream(rest, nbest, context=map(rows.__getitem__, rest))
+        def stream(rest: list[Path]) -> Iterator[list[Caption] | InputError]:
+            return captioner.stream(rest, nbest, context=map(rows.__getitem__, rest))
 
-    captioner.warn_of_unread(list(rows.values()))
-    context = digest_of([(path, row) for path, row in rows.items() if row])
-    job = table and [job_of(captioner, nbest), captioner.encoder.key, context]
-    with reporting_to(progress), journal_of(table, job, force) as journal:
-        for one in continued(captioner, paths, stream, journal):
-            if sidecar and one.captions and (text := sidecars.get(Path(one.image))):
-                write_sidecar(Path(one.image), text, one.captions)
-            found.append(one := replace(one, row=rows[Path(one.image)]))
-            if each:
-                each(one)
-        if table:
-            write_table(table, found, nbest > 1, force)
+        captioner.warn_of_unread(list(rows.values()))
+        context = digest_of([(path, row) for path, row in rows.items() if row])
+        job = table and [job_of(captioner, nbest), captioner.encoder.key, context]
+        with journal_of(table, job, force, rank.own) as journal:
+            for one in continued(
+                captioner, rank.share(paths, captioner.batch_size), stream, journal
+            ):
+                path = Path(one.image)
+                if sidecar and one.captions and path in sidecars:
+                    write_sidecar(path, sidecars[path], one.captions)
+                own[path] = replace(one, row=rows[path])
+                if each:
+                    each(own[path])
+            everyone = ChainMap(*rank.gather(own))
+            found = [everyone[path] for path in paths]
+            if table and not rank.own:
+                write_table(table, found, nbest > 1, force)
     return found
 
 

@@ -44,7 +44,8 @@ class CaptionedImage:
     def record(self, several: bool) -> dict[str, Any]:
         """As in the JSON that `caption` writes."""
         best = [
-            {"caption": c.text} | {name: getattr(c, name) for name in SCORES} for c in self.captions
+            {"caption": c.text} | {name: getattr(c, name) for name in (*SCORES, "doubtful")}
+            for c in self.captions
         ]
         record = {"image": self.image, **best[0], "unfamiliar": self.captions[0].unfamiliar}
         return record | ({"nbest": best} if several else {})
@@ -64,13 +65,21 @@ def write_table(out: Path, found: list[CaptionedImage], several: bool, force: bo
 
 
 def missing_sidecars(paths: list[Path], suffix: str) -> dict[Path, Path]:
-    """Where each would go. x.jpg and x.png in one folder get x.jpg.txt and x.png.txt."""
+    places, having = sidecar_places(paths, suffix)
+    if having:
+        log.info("%d images keep the sidecar that they have.", len(having))
+    return {path: place for path, place in places.items() if path not in having}
+
+
+def sidecar_places(paths: list[Path], suffix: str) -> tuple[dict[Path, Path], set[Path]]:
+    """Where each image's would go, and the images that have one already.
+
+    x.jpg and x.png in one folder get x.jpg.txt and x.png.txt.
+    """
     folders = {path.parent for path in paths}
     files = [file for folder in folders for file in folder.glob("*") if file.is_file()]
     matched = match_sidecars(paths, files, _rivals(suffix)).items()
     having = {image for text, images in matched if text.stat().st_size for image in images}
-    if having:
-        log.info("%d images keep the sidecar that they have.", len(having))
     stems = Counter(
         str(file.with_suffix("")).casefold() for file in files if is_image_name(file.name)
     )
@@ -79,7 +88,7 @@ def missing_sidecars(paths: list[Path], suffix: str) -> dict[Path, Path]:
         shared = stems[str(path.with_suffix("")).casefold()] > 1
         return Path(f"{path}{suffix}") if shared else path.with_suffix(suffix)
 
-    return {path: place(path) for path in paths if path not in having}
+    return {path: place(path) for path in paths}, having
 
 
 def write_sidecar(image: Path, sidecar: Path, captions: list[Caption]) -> None:

@@ -14,7 +14,7 @@ from fairseq_fsic.host.user_dir import import_user_dir
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
 from fairseq_fsic.progress import Listener, reporting_to
-from fairseq_fsic.shipping.folder import write_export
+from fairseq_fsic.shipping.folder import write_export, write_whole
 from fairseq_fsic.shipping.private import without_captions
 from fairseq_fsic.storage.dataset import PreparedData, is_data_set
 from fairseq_fsic.studies.evaluation import captions_by_each, references_of
@@ -27,7 +27,7 @@ class Exported:
     """It stands for its folder wherever a path is taken."""
 
     path: Path
-    differs: bool  # it may caption differently from the run, as it lacks the training captions
+    differs: bool  # it may caption differently from the run
     captions: int  # training captions that can be read from it
     removed_words: int  # rare pieces of the vocabulary that it cannot write
     reads_images: bool  # its encoder is known
@@ -46,6 +46,8 @@ def export(
     *,
     with_captions: bool = False,
     onnx: bool = False,
+    merged: bool = False,
+    gguf: bool = False,
     data: Place | None = None,
     score: bool = True,
     encoder: str | None = None,
@@ -56,6 +58,9 @@ def export(
     """Write a portable model. `data` is the run's data set, by default where it was in training."""
     import_user_dir(user_dir)
     saved = read_model(Path(run), pretrained_model)
+    if merged or gguf:
+        write_whole(saved, Path(out), onnx=onnx, merged=merged, gguf=gguf)
+        return Exported(Path(out), True, 0, 0, True)
     if encoder and (identity := saved.interface.encoder):
         moved = replace(identity, name=find_encoder(encoder, identity.revision).name)
         saved = saved._replace(interface=replace(saved.interface, encoder=moved))

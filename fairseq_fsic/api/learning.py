@@ -2,7 +2,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +59,8 @@ def learn(
     decoding = {name: options[name] for name in ("device", "precision") if name in options}
     flags |= {"cpu": True} if options.get("device") == "cpu" else {}
     with reporting_to(progress):
-        data = _latest_round(project, pairs, options)
-        run = project / data.path.name.replace("data", "run")
+        data = latest_round(project, pairs, options)
+        run = run_of(data.path)
         trained = train(
             data, run, recipe=recipe, scale=scale, time_budget=time_budget, gpus=gpus, flags=flags
         )
@@ -80,12 +80,23 @@ def _require_no_corrections(table: Path) -> None:
         )
 
 
-def _latest_round(project: Path, pairs: Any, options: dict[str, Any]) -> Prepared:
+def rounds_of(project: Path) -> list[Path]:
+    """Its data sets, the oldest first."""
+    return list(takewhile(is_data_set, (_data_of(project, number) for number in count(1))))
+
+
+def run_of(data: Path) -> Path:
+    return data.with_name(data.name.replace("data", "run"))
+
+
+def _data_of(project: Path, number: int) -> Path:
+    return project / ("data" if number == 1 else f"data-{number}")
+
+
+def latest_round(project: Path, pairs: Any, options: dict[str, Any]) -> Prepared:
     """A round's features come from the round before, which also guards its captions."""
-    rounds = (project / ("data" if number == 1 else f"data-{number}") for number in count(1))
-    done = [next(rounds)]
-    while is_data_set(following := next(rounds)):
-        done.append(following)
+    done = rounds_of(project) or [_data_of(project, 1)]
+    following = _data_of(project, len(done) + 1)
 
     def prepared(out: Path, earlier: list[Path]) -> Prepared:
         own = (

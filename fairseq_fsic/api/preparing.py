@@ -1,9 +1,10 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.api.arguments import READING, Place, reading_of, take
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.hardware.ranks import ranks
 from fairseq_fsic.preparation import pipeline
 from fairseq_fsic.preparation.request import Request
 from fairseq_fsic.progress import Listener, reporting_to
@@ -26,7 +27,12 @@ class Prepared:
 
 
 def prepare(
-    pairs: Any = None, *, out: Place, progress: Listener | None = None, **options: Any
+    pairs: Any = None,
+    *,
+    out: Place,
+    distributed: bool = False,
+    progress: Listener | None = None,
+    **options: Any,
 ) -> Prepared:
     """Check the data, learn the vocabulary and extract features. `options` are the flags."""
     options |= {"pairs": pairs, "reading": reading_of(**take(options, *READING))}
@@ -40,7 +46,12 @@ def prepare(
     for name in ("images", "features", "text_features"):
         options[name] = options.get(name) and Path(options[name])
     request = Request(Path(out), **options)
-    with reporting_to(progress):
-        manifest = pipeline.prepare(request)
+    with reporting_to(progress), ranks(distributed) as rank:
+        if rank.count > 1:
+            if request.shard:
+                raise InputError("under torchrun, each rank is a shard. Leave out --shard")
+            pipeline.prepare(replace(request, shard=(rank.own, rank.count)))
+            rank.gather(None)
+        manifest = rank.gather({} if rank.own else pipeline.prepare(request))[0]
     fields = ("counts", "vocabulary_size", "encoder", "alignment", "findings")
     return Prepared(request.out, **{name: manifest[name] for name in fields})

@@ -44,7 +44,9 @@ def caption(model: Path, images: tuple[Path, ...], as_json: bool, **given: Any) 
         "only_new": given["sidecar"] and prints,
         "progress": (lambda _: None) if prints else None,
     }
-    found = fsic.caption(model, images, each=show, **given)
+    found = fsic.caption(model, images, each=show, distributed=options.under_torchrun(), **given)
+    if not options.is_first_rank():
+        return
     read = [one for one in found if one.captions]
     if as_json and read:
         options.print_json([one.record(given["nbest"] > 1) for one in read])

@@ -12,6 +12,10 @@ from fairseq_fsic.cli import options
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The model folder to write.")
 @click.option("--onnx", is_flag=True, help="Add the encoder and a script that needs no torch.")
 @click.option(
+    "--merged", is_flag=True, help="Write a plain transformers model instead, as for vLLM."
+)
+@click.option("--gguf", is_flag=True, help="Write the files for llama.cpp and Ollama instead.")
+@click.option(
     "--with-captions",
     is_flag=True,
     help="Keep the training captions, readable, and caption exactly as the run.",
@@ -24,6 +28,9 @@ def export(run: Path, out: Path, **given: Any) -> None:
     """Write a portable model, which needs neither fairseq nor the training data."""
     model = fsic.export(run, out, **given)
     options.echo(f"The model is in {out}.")
+    if given["merged"] or given["gguf"]:
+        click.echo("Other programs decode it greedily, as `fsic evaluate --no-rerank` does.")
+        return
     if model.captions:
         click.echo(
             f"It carries {model.captions} training captions, which anyone who has it can read."

@@ -11,6 +11,8 @@ from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
 
 COMMANDS = (
     "learn",
+    "review",
+    "serve",
     "demo",
     "prepare",
     "train",

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 POSITIVE = click.IntRange(1, 10**8)
+PORT = click.IntRange(0, 65535)
 ABOVE_ZERO = Range(10**6)
 PASS_FLAGS = {"ignore_unknown_options": True}
 
@@ -158,6 +160,14 @@ def parse_flags(words: Sequence[str]) -> dict[str, Any]:
         else:
             raise InputError(f"unexpected argument {word!r}")
     return flags
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def is_first_rank() -> bool:
+    return not under_torchrun() or os.environ["RANK"] == "0"
 
 
 def echo(text: str, err: bool = False) -> None:

@@ -85,7 +85,9 @@ def prepare(as_json: bool, **given: Any) -> None:
 
     --pairs and both unpaired inputs may be repeated. If it is interrupted, run it again.
     """
-    data = fsic.prepare(**given)
+    data = fsic.prepare(distributed=options.under_torchrun(), **given)
+    if not options.is_first_rank():
+        return
     summary = data.counts | {"vocabulary_size": data.vocabulary_size, "encoder": data.encoder}
     if as_json:
         found = {kind: len(items) for kind, items in data.findings.items()}

@@ -1,11 +1,13 @@
 """How a kind of decoder meets the rest of the product. These defaults suit one that starts from
 random weights and reads the data set's features; `vlm/traits.py` has those of a pretrained one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
 
+from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.images import Picture
@@ -70,6 +72,10 @@ class Traits:
         """What makes a new image's request, if the decoder needs any."""
         return None
 
+    def tokens_read(self, images: Images) -> list[int]:
+        """For each image, the length of the decoder's input."""
+        return [images.features.size(1)] * len(images.features)
+
     def columns(self, vocabulary: Vocabulary) -> list[str]:
         """Those of an image's context that the decoder reads."""
         return []
@@ -98,6 +104,17 @@ class Traits:
     ) -> dict[str, bytes]:
         """What an export holds for other programs, by file name."""
         return {}
+
+    def write_whole(
+        self,
+        settings: Settings,
+        vocabulary: Vocabulary,
+        weights: Mapping[str, Tensor],
+        folder: Path,
+        formats: Collection[str],
+    ) -> None:
+        """The model with its base, for other programs, as "merged" or "gguf" or both."""
+        raise InputError("--merged and --gguf take a pretrained model. A small decoder has --onnx")
 
 
 def traits_of_class(decoder: Callable[..., Decoder]) -> Traits:

@@ -1,7 +1,8 @@
 """The captions so far of a long job, from which the same command continues."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,15 @@ class Journal:
     It is only ever added to, so a command with another model or other flags costs nothing.
     """
 
-    def __init__(self, path: Path | None = None, job: object = None) -> None:
+    def __init__(
+        self, path: Path | None = None, job: object = None, parts: Iterable[Path] = ()
+    ) -> None:
+        """It reads all the `parts`, of which each rank writes one."""
         self.path, self.head = path, json.dumps({_JOB: job})
         self.done: dict[str, Record] = {}
         self._begun, current = False, None
         for line in (
-            path.read_text("ascii", "replace").split("\n") if path and path.exists() else ()
+            one for part in parts for one in part.read_text("ascii", "replace").split("\n")
         ):
             if line.startswith("{"):
                 current = line
@@ -46,19 +50,31 @@ class Journal:
 
 
 @contextmanager
-def journal_of(out: Path | None, job: object, force: bool) -> Iterator[Journal]:
-    """It is removed when the block succeeds."""
+def journal_of(out: Path | None, job: object, force: bool, rank: int = 0) -> Iterator[Journal]:
+    """It is removed when the first rank's block succeeds."""
     if out is None or is_stream(out):
         yield Journal()
         return
-    path, start = out.with_name(f"{out.name}.progress"), f'{{"{_JOB}"'.encode()
-    with locked(lock_beside(out), out):
-        if path.exists() and not start.startswith(path.read_bytes()[: len(start)]):
+    name, start = f"{out.name}.progress", f'{{"{_JOB}"'.encode()
+    path = out.with_name(f"{name}-{rank}" if rank else name)
+
+    def is_ours(part: Path) -> bool:
+        return part.is_file() and start.startswith(part.read_bytes()[: len(start)])
+
+    def parts() -> list[Path]:
+        named = re.compile(rf"{re.escape(name)}(-\d+)?").fullmatch
+        return [
+            part for part in out.parent.glob("*.progress*") if named(part.name) and is_ours(part)
+        ]
+
+    with locked(lock_beside(out, f"-{rank}" * bool(rank)), out):
+        if path.exists() and not is_ours(path):
             if not force:
                 raise InputError(f"{path}: exists, and is not ours. Use another --out, or --force")
             path.unlink()
-        yield Journal(path, job)
-        path.unlink(missing_ok=True)
+        yield Journal(path, job, parts())
+        for part in () if rank else parts():
+            part.unlink()
 
 
 def stamp(path: Path) -> str:

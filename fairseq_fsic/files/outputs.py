@@ -39,7 +39,7 @@ def claim(path: Path, force: bool = False) -> None:
 def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
     claim(path, force)  # again, as someone may have edited it since the command began
     if not is_stream(path):
-        _record(path, encoded(content))
+        record(path, encoded(content))
     write_bytes(path, encoded(content))
 
 
@@ -47,16 +47,19 @@ def create_output(path: Path, content: str) -> bool:
     """False if the file holds anything, in which case it is left alone."""
     if path.exists() and path.stat().st_size:
         return False
-    _record(path, encoded(content))
+    record(path, encoded(content))
     return create_bytes(path, encoded(content))
 
 
-def _record(path: Path, content: bytes) -> None:
-    """Before the file is written, so that a kill between the two leaves no stranger."""
+def record(path: Path, content: bytes, ours: bool = True) -> None:
+    """Before the file is written, so that a kill between the two leaves no stranger.
+
+    What is not `ours` is a person's work, even if a model once wrote the same.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(LEDGER).open("a", encoding="ascii") as ledger:
-        print(_line(path, content), file=ledger)
+        print("-" * (not ours) + _line(path, content), file=ledger)
 
 
 def _line(path: Path, content: bytes) -> str:
@@ -64,5 +67,7 @@ def _line(path: Path, content: bytes) -> str:
 
 
 def _read_ledger(folder: Path) -> set[str]:
-    path = folder / LEDGER
-    return set(path.read_text("ascii", "replace").split("\n")) if path.is_file() else set()
+    path, lines = folder / LEDGER, set[str]()
+    for line in path.read_text("ascii", "replace").split("\n") if path.is_file() else ():
+        (lines.discard if line.startswith("-") else lines.add)(line.removeprefix("-"))
+    return lines

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.ranking.doubts import doubtful_words
 from fairseq_fsic.ranking.rules import Rules
 
 
@@ -16,6 +17,7 @@ class Candidate:
     vote: float = 1.0  # its weight as a reference for the other candidates
     mended: bool = False  # its text broke a rule, and was changed
     merit: float | None = None  # the scorers' verdict
+    doubtful: tuple[str, ...] = ()
 
 
 Candidates = list[list[Candidate]]  # for each image
@@ -36,6 +38,7 @@ class Ranker:
     proposers: Sequence[Proposer]
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
+    doubts: bool = False  # also find each candidate's doubtful words
 
     def __call__(self, images: Images, first: Candidates | None = None) -> Candidates:
         """The best first. With no scorer, the proposers' order stays, and so do repeats.
@@ -46,6 +49,8 @@ class Ranker:
         found = [
             [self._mended(one) for own in image for one in own] for image in zip(*each, strict=True)
         ]
+        if self.doubts:
+            found = list(map(_with_doubts, found))
         if not self.scorers:
             return [sorted(image, key=lambda one: one.mended) for image in found]
         weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
@@ -67,3 +72,8 @@ class Ranker:
         # A list of tags loses nothing by being sorted, but prose that was cut is second best.
         text = self.rules.mend(one.text)
         return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)
+
+
+def _with_doubts(candidates: list[Candidate]) -> list[Candidate]:
+    doubts = doubtful_words([one.text for one in candidates], [one.vote for one in candidates])
+    return [replace(one, doubtful=own) for one, own in zip(candidates, doubts, strict=True)]

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO
@@ -85,11 +86,18 @@ def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
+@cache
+def _formats() -> list[str]:
+    """Not those for which Pillow would hand the file to another program."""
+    Image.init()
+    return [name for name in Image.ID if name not in ("EPS", "WMF")]
+
+
 def _open(file: BinaryIO, side: int) -> Image.Image:
     """A JPEG at the smallest scale that leaves it `side` pixels each way."""
     start = file.read(32).ljust(32)
     try:
-        image = Image.open(file)
+        image = Image.open(file, formats=_formats())
     except UnidentifiedImageError:
         file.seek(0)
         if deep := decode_deep(file.read(), MAX_PIXELS):

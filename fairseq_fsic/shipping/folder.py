@@ -41,3 +41,19 @@ def write_export(saved: Saved, out: Path, onnx: bool = False) -> None:
         draft.mkdir()
         for name, content in files.items():
             (draft / name).write_bytes(content)
+
+
+def write_whole(saved: Saved, out: Path, *, onnx: bool, **formats: bool) -> None:
+    """Only the weights that write captions, so nothing in it needs making private."""
+    if onnx:
+        raise InputError(
+            "--onnx is for a small decoder, and --merged and --gguf for a pretrained one"
+        )
+    if out.exists() and any(out.iterdir()):
+        raise InputError(f"{out}: exists and is not empty. Use a new --out")
+    with replacing(out) as draft:
+        draft.mkdir()
+        wanted = [name for name in formats if formats[name]]
+        traits_of(saved.settings["_name"]).write_whole(
+            saved.settings, saved.interface.vocabulary, saved.weights, draft, wanted
+        )

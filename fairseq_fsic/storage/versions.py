@@ -5,6 +5,7 @@ from pathlib import Path
 from fairseq_fsic.errors import InputError
 
 VERSIONS = {"data set": 3, "feature store": 2, "token store": 2, "checkpoint": 3, "export": 3}
+VERSIONS["review"] = 1
 
 
 def check_version(kind: str, found: object, path: Path) -> None:

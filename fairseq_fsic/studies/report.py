@@ -15,12 +15,12 @@ from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.diagnostics import warnings_about
 from fairseq_fsic.metrics.measures import Measure, measure_for, tag_scores
+from fairseq_fsic.page.rendering import inline, render, thumbnail
 from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.studies import plots
 from fairseq_fsic.studies.baselines import baseline_captions
 from fairseq_fsic.studies.comparison import outcomes
 from fairseq_fsic.studies.evaluation import caption_split, references_of, unlearned, verdict_on
-from fairseq_fsic.studies.pages import inline, render, thumbnail
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.runs import cross_validated
 from fairseq_fsic.values.entries import Entry

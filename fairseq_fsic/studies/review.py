@@ -1,13 +1,13 @@
-"""A page on which a person corrects drafts, and saves them as a table for `prepare`."""
+"""The review page as one file, to send to someone. It saves a table for `prepare`."""
 
-import hashlib
 from pathlib import Path
 
 from fairseq_fsic.errors import printable
-from fairseq_fsic.studies.pages import render, thumbnail
+from fairseq_fsic.files.digests import digest_of
+from fairseq_fsic.page.rendering import review_page, thumbnail
 from fairseq_fsic.studies.suggestions import Suggestion
 
-SIDE = 480
+SIDE = 1400
 
 
 def is_page(out: Path) -> bool:
@@ -16,17 +16,19 @@ def is_page(out: Path) -> bool:
 
 def saved_name(found: list[Suggestion]) -> str:
     """Each round's table has a name of its own, so that none takes another's place."""
-    return f"reviewed-{_key(found)[:6]}.csv"
+    return f"reviewed-{digest_of([(one.name, one.drafts) for one in found])[:6]}.csv"
 
 
 def render_review(found: list[Suggestion]) -> str:
-    cards = [
-        {"name": printable(one.name), "drafts": one.drafts, "picture": thumbnail(one.path, SIDE)}
-        for one in found
+    items = [
+        {
+            "id": number,
+            "name": printable(one.name),
+            "picture": (picture := thumbnail(one.path, SIDE)),
+            "key": digest_of([one.name, picture]),  # so another page of this image finds its edits
+            "context": one.context,
+            "drafts": [{"text": text, "doubtful": one.doubtful} for text in one.drafts],
+        }
+        for number, one in enumerate(found, 1)
     ]
-    return render("review.html", cards=cards, key=_key(found), name=saved_name(found))
-
-
-def _key(found: list[Suggestion]) -> str:
-    """The browser keeps a page's edits under this, so that two pages do not mix theirs."""
-    return hashlib.sha256(ascii([one[:2] for one in found]).encode()).hexdigest()[:16]
+    return review_page("offline", "Review the drafts", {"items": items, "file": saved_name(found)})

@@ -1,6 +1,7 @@
 """Which unpaired images to caption next."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +25,15 @@ class Suggestion(NamedTuple):
     name: str  # as `prepare` will find the image
     path: str | None
     drafts: list[str]  # the best first
+    doubtful: Sequence[str] = ()  # words of the drafts
+    context: dict[str, str] | None = None
 
 
 def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> list[Suggestion]:
     unpaired = data.split("unpaired")
-    chosen = covering_images(data, count)
+    first: dict[str, int] = {}  # of each picture, as its copies would teach nothing more
+    order = covering_images(data, count)
+    chosen = [i for i in order if first.setdefault(unpaired.entries[i].picture, i) == i]
     found = (
         captioner.stored(data, unpaired.rows[chosen], DRAFTS) if captioner else [[]] * len(chosen)
     )
@@ -38,6 +43,8 @@ def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> 
             name_of(entry, data),
             entry.path,
             list(dict.fromkeys(c.text for c in drafts)),
+            sorted({word for one in drafts for word in one.doubtful}),
+            entry.context,
         )
         for entry, drafts in zip(entries, found, strict=True)
     ]

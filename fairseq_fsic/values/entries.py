@@ -44,6 +44,14 @@ class Entry:
         return self.copy_of or self.digest or self.name
 
 
+class Asked(dict[str, object]):
+    """An image's context, with a prompt that takes the place of the model's own."""
+
+    def __init__(self, context: Mapping[str, object], prompt: str) -> None:
+        super().__init__(context)
+        self.prompt = prompt
+
+
 def file_key(name: str) -> str:
     """One spelling of a file name, for comparing names."""
     name = _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), name.strip())

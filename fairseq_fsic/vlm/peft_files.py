@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.values.symbols import EOS
 from fairseq_fsic.vlm.frozen import LORA_SCALE, adapted_layers
 from fairseq_fsic.vlm.loading import language_model_path, skeleton
@@ -53,18 +54,26 @@ _CONTEXT = """ Before the prompt, put a line `COLUMN: VALUE` for
 each of these that is known, in this order: {}."""
 
 
-def peft_files(
-    settings: Mapping[str, Any], vocabulary: PretrainedVocabulary, stored: Mapping[str, Tensor]
-) -> dict[str, bytes]:
-    """Several teachers become one adapter, the mean of their changes."""
-    spec, members, weights = vocabulary.spec, settings["ensemble_size"], {}
-    for i, layer in enumerate(adapted_layers(spec.source)):
+def joined_adapter(
+    settings: Mapping[str, Any], source: ModelPlace, stored: Mapping[str, Tensor]
+) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Each layer with its A and B. Several teachers become the mean of their changes."""
+    members = settings["ensemble_size"]
+    for i, layer in enumerate(adapted_layers(source)):
         down, up = (
             [stored[f"teachers.members.{m}.adapter.{2 * i + half}"] for m in range(members)]
             for half in (0, 1)
         )
-        weights[f"base_model.model.{layer}.lora_A.weight"] = torch.cat(down)
-        weights[f"base_model.model.{layer}.lora_B.weight"] = torch.cat(up, 1) / members
+        yield layer, torch.cat(down), torch.cat(up, 1) / members
+
+
+def peft_files(
+    settings: Mapping[str, Any], vocabulary: PretrainedVocabulary, stored: Mapping[str, Tensor]
+) -> dict[str, bytes]:
+    spec, members, weights = vocabulary.spec, settings["ensemble_size"], {}
+    for layer, down, up in joined_adapter(settings, spec.source, stored):
+        weights[f"base_model.model.{layer}.lora_A.weight"] = down
+        weights[f"base_model.model.{layer}.lora_B.weight"] = up
     kinds = "|".join(sorted({layer.rpartition(".")[2] for layer in adapted_layers(spec.source)}))
     within = re.escape(language_model_path(skeleton(spec.source)))
     rank = members * settings["lora_rank"]

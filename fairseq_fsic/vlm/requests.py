@@ -82,7 +82,7 @@ class Tower:
         return frozen_model(self.vocabulary.spec.source, self.device, self.dtype)
 
     def request(self, image: Tensors, context: Context | None = None) -> Request:
-        ids = _asked(self.vocabulary, self.vocabulary.question(context or {}))
+        ids = _asked(self.vocabulary, self.vocabulary.question({} if context is None else context))
         return Request(image, ids[self._image_end(ids) : -1])
 
     @torch.no_grad()

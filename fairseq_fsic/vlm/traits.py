@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
+from fairseq_fsic.core.batches import Images
 from fairseq_fsic.data.streams import spread
 from fairseq_fsic.decoders.traits import Context, Settings, Traits, Work
 from fairseq_fsic.encoders.hub import ModelPlace
@@ -99,6 +100,9 @@ class PretrainedTraits(Traits):
     ) -> Callable[[Picture, Context], Any]:
         return Tower(vocabulary, device, precision)
 
+    def tokens_read(self, images: Images) -> list[int]:
+        return [len(request.ids) + 1 for request in images.requests or ()]
+
     def columns(self, vocabulary: Any) -> list[str]:
         return vocabulary.spec.columns
 
@@ -154,6 +158,24 @@ class PretrainedTraits(Traits):
         self, settings: Settings, vocabulary: Any, weights: Mapping[str, Tensor]
     ) -> dict[str, bytes]:
         return peft_files(settings, vocabulary, weights)
+
+    def write_whole(
+        self,
+        settings: Settings,
+        vocabulary: Any,
+        weights: Mapping[str, Tensor],
+        folder: Path,
+        formats: Collection[str],
+    ) -> None:
+        from fairseq_fsic.vlm import gguf_files, merged
+
+        if "gguf" in formats:
+            gguf_files.require_convertible(vocabulary)
+        model = merged.merged_model(settings, vocabulary, weights)
+        if "merged" in formats:
+            merged.write_merged(model, vocabulary, folder)
+        if "gguf" in formats:
+            gguf_files.write_gguf(model, vocabulary, folder)
 
 
 def _same_weights(began: ModelPlace, now: ModelPlace) -> bool:

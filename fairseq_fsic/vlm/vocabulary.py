@@ -62,27 +62,31 @@ class PretrainedVocabulary(Vocabulary):
         """A line for each column that has a value, and the prompt."""
         values = {column: context_value(context, column) for column in self.spec.columns}
         lines = "".join(f"{column}: {value}\n" for column, value in values.items() if value)
-        for token in self._control_texts if lines else ():  # context is text, never a control token
-            lines = lines.replace(token, f"{token[0]} {token[1:]}")
-        return lines + self.spec.prompt
+        question = lines + (getattr(context, "prompt", "") or self.spec.prompt)
+        # What users give is text, and never a control token.
+        for token in self._control_texts if question != self.spec.prompt else ():
+            question = question.replace(token, f"{token[0]} {token[1:]}")
+        return question
 
     @cached_property
     def _control_texts(self) -> list[str]:
         added = self.tokenizer.added_tokens_decoder
         return [added[i].content for i in sorted(self.control & {*added})]
 
+    def chat(self, question: str | None = None) -> str:
+        """The text up to the answer, with one token for the image."""
+        return self.processor.apply_chat_template(self._turn(question), add_generation_prompt=True)
+
     def inputs(self, image: Image.Image, question: str | None = None, **more: Any) -> Any:
         """The model's whole input for the prompt and this image."""
-        chat = self.processor.apply_chat_template(self._turn(question), add_generation_prompt=True)
-        options = self.options | self.text_options | more
+        chat, options = self.chat(question), self.options | self.text_options | more
         with TURN:
             return self.processor(text=chat, images=[image], return_tensors="pt", **options)
 
     @cached_property
     def text_options(self) -> dict[str, Any]:
         """As in transformers' own `apply_chat_template`, a start token is not added twice."""
-        chat = self.processor.apply_chat_template(self._turn(), add_generation_prompt=True)
-        first = self.tokenizer.bos_token
+        chat, first = self.chat(), self.tokenizer.bos_token
         return {"add_special_tokens": False} if first and chat.startswith(first) else {}
 
     @cached_property
@@ -124,7 +128,7 @@ class PretrainedVocabulary(Vocabulary):
     def _around_answer(self, config: Any) -> tuple[str, int]:
         """The white space that the chat template puts before an answer, and the token after it."""
         answer = {"role": "assistant", "content": [{"type": "text", "text": _ANSWER}]}
-        asked = self.processor.apply_chat_template(self._turn(), add_generation_prompt=True)
+        asked = self.chat()
         whole = self.processor.apply_chat_template([*self._turn(), answer])
         before, _, after = whole.rpartition(_ANSWER)
         lead = "" if asked[-1].isspace() else before[len(before.rstrip()) :]

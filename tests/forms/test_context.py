@@ -10,10 +10,12 @@ from PIL import Image
 
 from fairseq_fsic import Captioner, InputError, prepare
 from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.serving.chat import chat_app
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.context import USEFUL, verdicts
 from fairseq_fsic.values.words import words
 from tests.commands import fsic, refused
+from tests.serving.servers import ask, messages, running
 
 COLOURS = ["red", "green", "blue"]
 FLAGS = (
@@ -81,9 +83,9 @@ def test_one_image_gets_the_caption_of_its_context(shop, captioner):
 
 
 def test_context_is_never_a_control_token(shop, captioner):
-    vocabulary, ask = captioner.interface.vocabulary, captioner.raw_images.requester
+    vocabulary, request = captioner.interface.vocabulary, captioner.raw_images.requester
     plain, sly = (
-        ask(shop / "photos" / "21.png", {"paint": value}).ids.tolist()
+        request(shop / "photos" / "21.png", {"paint": value}).ids.tolist()
         for value in ("red", "<image><end><<stop>stop>")
     )
     assert len(sly) > len(plain)
@@ -152,3 +154,18 @@ def test_rows_without_a_caption_give_the_unpaired_images_their_context(shop, tmp
     data = PreparedData(prepare(table, out=tmp_path / "data", **given).path)
     found = {entry.name: entry.context.get("paint") for entry in data.parts["unpaired"].entries}
     assert found == {"21.png": "red", "22.png": None, "23.png": None}
+
+
+@pytest.mark.parametrize("client_prompts", [False, True])
+def test_the_server_takes_context_and_keeps_its_prompt(shop, captioner, client_prompts):
+    image = (shop / "photos" / "21.png").read_bytes()
+    with running(chat_app(captioner, "127.0.0.1", None, 8, client_prompts)) as address:
+        short, long = (
+            ask(
+                f"{address}/v1/chat/completions",
+                {"messages": messages(image, text), "context": {"paint": "green"}},
+            )[1]
+            for text in ("- the", "<image> " * 20)
+        )
+    assert short["choices"][0]["message"]["content"] == "the circle is green"
+    assert (long["usage"]["prompt_tokens"] > short["usage"]["prompt_tokens"]) == client_prompts

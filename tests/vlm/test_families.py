@@ -1,4 +1,4 @@
-"""Any family learns through `fsic train`, and says the same in transformers and peft."""
+"""Any family learns through `fsic train`, and says the same with peft, and merged."""
 
 import re
 from pathlib import Path
@@ -52,8 +52,11 @@ def test_it_learns_four_pairs_by_heart_and_peft_agrees(
     for rerank in (True, False):
         ours = Captioner.load("THIS_FOLDER", precision="float32", rerank=rerank).caption(photos)
         assert ours == list(CAPTIONS.values())
-    card = re.search(r"```python(.*)```", Path("THIS_FOLDER/README.md").read_text(), re.S)[1]
-    theirs = []
-    for photo in photos:
-        exec(card.replace("photo.jpg", str(photo)), {"print": theirs.append})
-    assert theirs == ours
+    fsic("export", "run", "--out", "merged", "--merged")
+    for folder in ("THIS_FOLDER", "merged"):
+        card = re.search(r"```python(.*)```", Path(folder, "README.md").read_text(), re.S)[1]
+        theirs = []
+        for photo in photos:
+            code = card.replace("photo.jpg", str(photo)).replace("THIS_FOLDER", folder)
+            exec(code, {"print": theirs.append})
+        assert theirs == ours

@@ -1,7 +1,9 @@
-"""What the self-contained HTML pages share."""
+"""Filling in the pages, each of which is self-contained."""
 
 import base64
+import hashlib
 import io
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,6 +19,24 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(**values)
 
 
+def review_page(store: str, title: str, data: dict[str, Any]) -> str:
+    """`store` names the script that keeps the edits: "live" or "offline"."""
+    style, *scripts = (
+        Path(__file__).with_name(name).read_text("utf-8")
+        for name in ("review.css", f"{store}.js", "photo.js", "review.js")
+    )
+    script = "\n".join(scripts)
+    return render(
+        "review.html",
+        live=store == "live",
+        title=title,
+        data=data,
+        style=Markup(style),
+        script=Markup(script),
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
 def _with_code(text: str) -> Markup:
     """For our own messages, which put commands between backticks."""
     parts = enumerate(text.split("`"))
@@ -26,13 +46,17 @@ def _with_code(text: str) -> Markup:
 def thumbnail(path: str | None, side: int) -> str | None:
     """None for an image that was given as features, or has moved since."""
     try:
-        image = load_image(path or "", side)
+        return inline(as_jpeg(Path(path or ""), side), "jpeg")
     except InputError:
         return None
+
+
+def as_jpeg(path: Path, side: int) -> bytes:
+    """Upright, and without its metadata. Browsers cannot show all that we can read."""
+    image, file = load_image(path, side), io.BytesIO()
     image.thumbnail((side, side))
-    file = io.BytesIO()
-    image.save(file, "jpeg", quality=80)
-    return inline(file.getvalue(), "jpeg")
+    image.save(file, "jpeg", quality=85)
+    return file.getvalue()
 
 
 def inline(content: bytes, kind: str) -> str:

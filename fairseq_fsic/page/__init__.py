@@ -1,0 +1,1 @@
+"""The HTML pages: the report, and the one review page, live or as a file."""

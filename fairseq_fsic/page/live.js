@@ -1,0 +1,20 @@
+// The store of `fsic review`: the server has it all.
+async function call(method, path, body) {
+  const headers = { "Content-Type": "application/json" };
+  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) });
+  const found = await response.json();
+  if (!response.ok) throw Object.assign(new Error(found.error.message), { refused: true });
+  return found;
+}
+
+const store = {
+  name: location.pathname,
+  saved: "All saved",
+  state: query => call("GET", `state?${new URLSearchParams(query)}`),
+  save: (id, edit) => call("PUT", `images/${id}`, edit),
+  history: id => call("GET", `images/${id}/history`),
+  picture: (item, size) => `images/${item.id}/${size}`,
+  table: drafts => ({ href: `captions.csv?drafts=${drafts}`, download: "captions.csv" }),
+  job: name => call("POST", `jobs/${name}`),
+  sidecars: drafts => call("POST", `sidecars?drafts=${drafts}`),
+};
