@@ -10,9 +10,8 @@ from fairseq_fsic.settings import ROUND_MINUTES
 @click.command(context_settings=options.PASS_FLAGS)
 @click.argument("folder", type=options.FOLDER)
 @click.option("--out", type=options.NEW_FOLDER, help="The project.  [default: FOLDER.fsic]")
-@click.option(
-    "--pairs", type=options.EXISTING, multiple=True, help="Captions or context to start with."
-)
+@click.option("--pairs", type=options.EXISTING, multiple=True, help="Captions to start with.")
+@click.option("--unpaired-images", type=options.FILE, multiple=True, help="A table of context.")
 @click.option(
     "--port", type=options.PORT, help="By default the project's last one, or any free one."
 )

@@ -83,6 +83,7 @@ function show(found) {
     element("dt", { dir: "auto" }, name), element("dd", { dir: "auto" }, value),
   ]));
   $("history").open = false;
+  $("editor").scrollTop = $("about").scrollTop = 0;
   fill();
   showDrafts();
   const next = state.items.find(one => one.id !== item.id && !passed.has(one.id));
@@ -99,7 +100,7 @@ function fill() {
 function showBox() {
   const draft = box.value && !item.caption;
   $("editor").classList.toggle("yours", !draft);
-  say("whose", draft ? "The model’s draft. Correct it, or accept it" : item.skipped ? "Skipped" : "Your caption");
+  say("whose", draft ? "The model’s draft: correct or accept it" : item.skipped ? "Skipped" : "Your caption");
   const words = began.caption ? [] : began.draft?.doubtful ?? [];
   const escaped = words.map(word => word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"));
   const letter = "[\\p{Script=Latin}\\p{Script=Cyrillic}\\p{Script=Greek}\\p{Script=Arabic}\\p{Script=Hebrew}\\d]";

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
+from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.matching import Finder, find_files
 from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.serving.desk import FILE, Desk
@@ -29,7 +31,13 @@ def project_of(folder: Path, out: Path | None) -> Path:
     return out or folder.resolve().with_name(f"{folder.resolve().name}.fsic")
 
 
-def open_desk(folder: Path, project: Path, pairs: list[Path], reading: ReadOptions) -> Desk:
+def open_desk(
+    folder: Path,
+    project: Path,
+    pairs: list[Path],
+    reading: ReadOptions,
+    listings: Sequence[Path] = (),
+) -> Desk:
     desk = Desk(project) if (project / FILE).exists() else None
     new, findings = not (desk and desk.fact("photos")), Findings()
     learned = PreparedData(rounds[-1]) if new and (rounds := rounds_of(project)) else None
@@ -46,6 +54,7 @@ def open_desk(folder: Path, project: Path, pairs: list[Path], reading: ReadOptio
         entries = read_captions(table, replace(reading, find=Finder([photos]).file_of), findings)
         find_files(entries, [photos], findings)
         known += entries
+    known += [one for table in listings for one in read_listing(table, [photos], reading, findings)]
     known += learned.parts["train"].entries + learned.parts["unpaired"].entries if learned else []
     desk = desk or Desk(project)
     if learned:

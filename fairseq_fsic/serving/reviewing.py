@@ -1,6 +1,7 @@
 """The review page's server."""
 
 import logging
+import os
 import secrets
 import socket
 import webbrowser
@@ -49,7 +50,8 @@ def review(
     folder: Place,
     *,
     out: Place | None = None,
-    pairs: Iterable[Place] = (),
+    pairs: Place | Iterable[Place] = (),
+    unpaired_images: Place | Iterable[Place] = (),
     port: int | None = None,
     browser: bool = True,
     time_budget: float = ROUND_MINUTES,
@@ -67,9 +69,8 @@ def review(
         "preparing": options,
     }
     project = project_of(Path(folder), Path(out) if out else None)
-    tables = [Path(pairs)] if isinstance(pairs, str | Path) else list(map(Path, pairs))
     with locked(lock_beside(project), project):
-        desk = open_desk(Path(folder), project, tables, reading)
+        desk = open_desk(Path(folder), project, _paths(pairs), reading, _paths(unpaired_images))
         # With the same address as last time, an open tab saves what it still holds.
         desk.record("token", token := desk.fact("token") or secrets.token_urlsafe(24))
         listener, address = _listen(port, desk.fact("port", 0))
@@ -162,6 +163,10 @@ def review_app(desk: Desk, worker: Worker, token: str) -> FastAPI:
 
     app.include_router(routes)
     return app
+
+
+def _paths(given: Place | Iterable[Place]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
 def _shown(image: Row) -> Row:

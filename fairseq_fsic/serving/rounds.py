@@ -141,6 +141,8 @@ class Rounds:
             places = {data.parts["unpaired"].entries[i].path: n - POOL for n, i in enumerate(order)}
         else:
             places = {}
+        if pool and pool[0]["drafted_by"] is None and self._path(pool[0]) in places:
+            places[self._path(pool[0])] = -POOL - 1  # the page shows it already
         # What `prepare` left out is unreadable, or a copy of a captioned image.
         self.desk.update("place", [(places.get(self._path(one), LAST), one["id"]) for one in pool])
         self.desk.record("ordered", data.path.name)
