@@ -50,7 +50,7 @@ class Caption:
     agreement: float | None  # 1 if the members predict alike along it; None if not asked for
     confidence: float | None = None  # ranks one model's captions by their likely quality
     unfamiliar: bool | None = None  # the image is unlike the training images; None if unknown
-    doubtful: Sequence[str] = ()  # its words that few of the image's other candidates have
+    doubtful: tuple[str, ...] = ()  # its words that few of the image's other candidates have
 
 
 class Captioner:
@@ -260,7 +260,7 @@ class Captioner:
                     agreement,
                     math.exp(fmean(one.log_probs)) if one.merit is None else one.merit,
                     odd,
-                    list(one.doubtful),
+                    one.doubtful,
                 )
                 for one, agreement in zip(image, own, strict=False)
             ]

@@ -146,9 +146,14 @@ def continued(
     results = captioner.with_progress(stream(rest), len(rest))
     for path in paths:
         if path in done:
-            yield CaptionedImage(str(path), [Caption(**one) for one in done[path]["captions"]])
+            yield CaptionedImage(str(path), list(map(_restored, done[path]["captions"])))
         elif isinstance(found := next(results), InputError):
             yield CaptionedImage(str(path), [], found)
         else:
             journal.add(path, {"captions": list(map(asdict, found))})
             yield CaptionedImage(str(path), found)
+
+
+def _restored(record: dict[str, Any]) -> Caption:
+    found = Caption(**record)
+    return replace(found, doubtful=tuple(found.doubtful))

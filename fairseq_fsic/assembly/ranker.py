@@ -9,16 +9,15 @@ from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
 from fairseq_fsic.ranking.lookup import LookedUp
-from fairseq_fsic.ranking.ranker import Proposer, Ranker, Scorer
+from fairseq_fsic.ranking.paragraphs import Paragraphs
+from fairseq_fsic.ranking.ranker import Composer, Proposer, Ranker, Scorer
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
 from fairseq_fsic.ranking.tags import CommonTags
-from fairseq_fsic.ranking.words import WordConsensus
+from fairseq_fsic.ranking.words import ExpectedWords, RetrievedWords
 from fairseq_fsic.values.symbols import UNK
 from fairseq_fsic.values.vocabulary import Vocabulary
-
-WORD_CONSENSUS = 2.0  # its weight beside CIDEr, whose scores are about that much larger
 
 
 def ranker_of(
@@ -39,21 +38,23 @@ def ranker_of(
     # Whoever samples without a seed wants the samples as they were drawn.
     if not (model.reranks and rerank) or (search.sampling and search.seed is None):
         return Ranker(proposers, rules=rules)
-    if form.kind == "tags":
-        proposers = [CommonTags(proposers[0], form.separator)]
     if model.second is not None:
         second = model.second.model
         assert isinstance(second, CaptionModel)
         proposers.append(SecondOpinion(ranker_of(second)))
     captions = model.pooled or model.training_memory()
-    scorers: list[tuple[float, Scorer]] = []
-    if settings.rerank == "retrieved":
-        scorers.append(
-            (1, Retrieved(captions, vocabulary, model.space, settings.rerank_neighbours))
-        )
-    if form.kind != "sentence":
-        scorers.append((WORD_CONSENSUS, WordConsensus(form.length)))
-    elif weight := settings.rerank_consensus if scorers else 1:
+    near = (captions, vocabulary, model.space, settings.rerank_neighbours)
+    retrieves = settings.rerank == "retrieved"
+    if not form.is_even:
+        expected = ExpectedWords(form, RetrievedWords(*near) if retrieves else None)
+        composers: dict[str, Composer] = {
+            "tags": CommonTags(form.separator),
+            "paragraph": Paragraphs(form, expected),
+        }
+        composer = None if model.traits.copies_captions else composers.get(form.kind)
+        return Ranker(proposers, [(1, expected)], rules, composer)
+    scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
+    if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
     return Ranker(proposers, scorers, rules)
 

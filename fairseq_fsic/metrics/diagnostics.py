@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from fairseq_fsic.values.form import ENDS, are_punctuated, is_json, kind_of
-from fairseq_fsic.values.words import words
+from fairseq_fsic.values.form import ENDS, are_punctuated, is_json, kind_of, usual_repeats
+from fairseq_fsic.values.words import repeats, words
 
 
 def diagnose(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
@@ -13,14 +13,13 @@ def diagnose(captions: Sequence[str], references: Sequence[Sequence[str]]) -> di
     ours = [tuple(words(caption)) for caption in captions]
     texts = [text for own in references for text in own]
     theirs = [tuple(words(text)) for text in texts]
-    # People repeat "there is a" in a paragraph, but hardly in a sentence.
-    usual = max(1, sorted(map(_repeats, theirs))[int(0.95 * (len(theirs) - 1))])
+    usual = usual_repeats(texts)
     return {
         "length": fmean(map(len, ours)),
         "reference_length": fmean(map(len, theirs)),
         "distinct": 100 * len(set(ours)) / len(ours),
         "commonest": 100 * max(Counter(ours).values()) / len(ours),
-        "repetitive": 100 * fmean(_repeats(text) > usual for text in ours),
+        "repetitive": 100 * fmean(repeats(text) > usual for text in captions),
         "unfinished": 100 * fmean(_unfinished(captions, texts)),
     }
 
@@ -37,12 +36,6 @@ def warnings_about(measures: dict[str, float], images: int) -> list[str]:
     if measures["unfinished"] > 10:
         found.append(f"Endings: {measures['unfinished']:.0f}% of the captions stop mid-phrase.")
     return found
-
-
-def _repeats(text: tuple[str, ...]) -> int:
-    """How often it has its commonest three words in a row. "very very very" counts twice."""
-    triples = Counter(text[i : i + 3] for i in range(len(text) - 2))
-    return max((count + (a == b == c) for (a, b, c), count in triples.items()), default=0)
 
 
 def _unfinished(captions: Sequence[str], references: Sequence[str]) -> list[bool]:

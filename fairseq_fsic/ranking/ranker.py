@@ -28,6 +28,11 @@ class Proposer(Protocol):
         """The best first. A text may be given several times, and then has as many votes."""
 
 
+class Composer(Protocol):
+    def __call__(self, images: Images, candidates: Candidates) -> Candidates:
+        """Further candidates, made of parts of these."""
+
+
 class Scorer(Protocol):
     def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
         """Higher is better, and 1 is a good caption."""
@@ -38,6 +43,7 @@ class Ranker:
     proposers: Sequence[Proposer]
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
+    composer: Composer | None = None
     doubts: bool = False  # also find each candidate's doubtful words
 
     def __call__(self, images: Images, first: Candidates | None = None) -> Candidates:
@@ -49,6 +55,9 @@ class Ranker:
         found = [
             [self._mended(one) for own in image for one in own] for image in zip(*each, strict=True)
         ]
+        if self.composer:
+            more = zip(found, self.composer(images, found), strict=True)
+            found = [[*image, *map(self._mended, composed)] for image, composed in more]
         if self.doubts:
             found = list(map(_with_doubts, found))
         if not self.scorers:

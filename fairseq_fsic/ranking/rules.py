@@ -1,13 +1,13 @@
 """What a caption must be like: the form of the examples, and what the user asks for."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.values.form import ENDS, Form, is_json, split_tags
-from fairseq_fsic.values.words import sentences, tidy, words
+from fairseq_fsic.values.words import repeats, sentences, tidy, words
 
+LOOP = 3  # times the same three words in one sentence
 _JSON_PART = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[\w.+-]+')
 
 
@@ -35,7 +35,9 @@ class Rules:
     def holds(self, text: str) -> bool:
         """Is it right as it stands? Such candidates are preferred to mended ones."""
         last = "".join(sentences(text)[-1:])
-        return self.mend(text) == text and last.startswith(self.form.last_opening)
+        # Ranking by CIDEr needs no such rule, as it does not reward a repeat.
+        looping = not self.form.is_even and self.form.is_repetitive(text)
+        return self.mend(text) == text and last.startswith(self.form.last_opening) and not looping
 
     def mend(self, text: str) -> str:
         form = self.form
@@ -91,11 +93,9 @@ def _without_loops(parts: list[str]) -> list[str]:
     """Each sentence once, and only up to one that goes round in circles."""
     kept: dict[tuple[str, ...], str] = {}
     for part in parts:
-        spelled = tuple(words(part))
-        triples = Counter(spelled[i : i + 3] for i in range(len(spelled) - 2))
-        if kept and max(triples.values(), default=0) > 2:
+        if kept and repeats(part) >= LOOP:
             break
-        kept.setdefault(spelled or (str(len(kept)),), part)
+        kept.setdefault(tuple(words(part)) or (str(len(kept)),), part)
     return list(kept.values())
 
 

@@ -1,27 +1,86 @@
-"""A scorer for texts of any length: Word F1 against the other candidates."""
+"""A scorer for texts of any length: the Word F1 that a person's caption would give them."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
-from fairseq_fsic.values.words import content_words, word_f1, words
+from fairseq_fsic.retrieval.memory import CiderWeights
+from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.values.form import Form
+from fairseq_fsic.values.vocabulary import Vocabulary
+from fairseq_fsic.values.words import content_words, words
 
-LENGTH_SPREAD = 1.0  # in natural logarithms: twice the usual length costs a fifth of the score
+LEAST_SPREAD = 0.15  # of the examples' lengths, as a few can be alike by chance
+RETRIEVED = 1 / 3  # of a word's chance comes from the nearest training captions, if they are asked
+Chances = dict[str, float]  # that a person's caption of an image has each content word
 
 
 @dataclass(frozen=True)
-class WordConsensus:
-    length: float  # of the examples, in words
+class Expectation:
+    """Of one image's caption."""
+
+    chances: Chances
+    size: float  # in content words
+
+    def f1(self, bag: frozenset[str]) -> float:
+        return (
+            2 * math.fsum(self.chances.get(word, 0) for word in bag) / (len(bag) + self.size or 1)
+        )
+
+
+@dataclass(frozen=True)
+class RetrievedWords:
+    captions: CiderWeights
+    vocabulary: Vocabulary
+    space: FeatureSpace
+    count: int
+
+    def __call__(self, images: Images, candidates: Candidates) -> list[Chances]:
+        """For the candidates' words. Captions are kept as tokens, so a word's rarest one counts."""
+        shares = self.captions.token_shares(self.space.directions(images), self.count).cpu()
+        folded, found = self.captions.folded.cpu(), []
+        for own, image in zip(shares, candidates, strict=True):
+            spelled, chances = sorted({w for one in image for w in words(one.text)}), Chances()
+            for word, ids in zip(spelled, self.vocabulary.encode_all(spelled), strict=True):
+                for part in content_words(word) if ids else ():
+                    chances[part] = max(chances.get(part, 0), float(own[folded[ids]].min()))
+            found.append(chances)
+        return found
+
+
+@dataclass(frozen=True)
+class ExpectedWords:
+    form: Form
+    retrieved: Callable[[Images, Candidates], list[Chances]] | None = None
 
     def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
-        return list(map(self._of_image, candidates))
+        return [
+            [expected.f1(content_words(one.text)) * self._fits(one.text) for one in image]
+            for image, expected in zip(candidates, self.of(images, candidates), strict=True)
+        ]
 
-    def _of_image(self, candidates: list[Candidate]) -> list[float]:
-        bags, scores = [content_words(one.text) for one in candidates], []
-        for i, one in enumerate(candidates):
-            others = [(other.vote, bags[j]) for j, other in enumerate(candidates) if j != i]
-            agreement = sum(vote * word_f1(bags[i], bag) for vote, bag in others)
-            gap = math.log((1 + len(words(one.text))) / (1 + self.length)) / LENGTH_SPREAD
-            scores.append(agreement / (sum(v for v, _ in others) or 1) * math.exp(-(gap**2) / 2))
-        return scores
+    def of(self, images: Images, candidates: Candidates) -> list[Expectation]:
+        found = list(map(_voted, candidates))
+        for own, near in zip(
+            found, self.retrieved(images, candidates) if self.retrieved else (), strict=False
+        ):
+            for word, chance in own.chances.items():
+                own.chances[word] = (1 - RETRIEVED) * chance + RETRIEVED * near.get(word, 0)
+        return found
+
+    def _fits(self, text: str) -> float:
+        """1 at the examples' mean length, and 0.6 two of their standard deviations away."""
+        gap = math.log((1 + len(words(text))) / (1 + self.form.length))
+        gap /= 2 * max(self.form.spread, LEAST_SPREAD)
+        return math.exp(-(gap**2) / 2)
+
+
+def _voted(candidates: list[Candidate]) -> Expectation:
+    chances, total = defaultdict[str, float](float), sum(one.vote for one in candidates)
+    for one in candidates:
+        for word in content_words(one.text):
+            chances[word] += one.vote / total
+    return Expectation(dict(chances), math.fsum(chances.values()))

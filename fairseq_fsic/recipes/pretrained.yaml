@@ -39,7 +39,7 @@ continued:  # validating on more would take longer than the training
   max-valid-images: 30
 for-paragraph:
   prompt: Describe this image in detail.
-  decode-beam: 8
+  decode-beam: 12
 for-tags:
   prompt: List tags for this image.
   decode-beam: 16

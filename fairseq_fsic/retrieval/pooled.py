@@ -89,12 +89,7 @@ class PooledCaptions(CiderWeights):
         """As the memory's, with each group standing for its captions: [B, K]."""
         if not len(self.counts):
             return torch.zeros(candidates.shape[:2], device=candidates.device)
-        groups = nearest(
-            directions.float() @ self.basis, self.keys, DEALS * REACH * count // GROUP + 1
-        )
-        sizes = self.sizes[groups] / DEALS
-        before = sizes.cumsum(1) - sizes  # each group's rank among the captions
-        ranks = sizes / (RANK_OFFSET + before + sizes / 2) * (before < REACH * count)
+        groups, ranks = self._nearest(directions, count)
         cells, having = self._cells()
         bag = bag_of(self.as_scored(candidates), self.weights())
         weights, merits = bag.weights * bag.occurrence.eq(1), []
@@ -106,6 +101,25 @@ class PooledCaptions(CiderWeights):
             gaps = bag.lengths - self.lengths[one, None]
             merits.append(10 * cosines.mean(2) * torch.exp(-gaps.square() / (2 * LENGTH_SIGMA**2)))
         return (torch.stack(merits, 2) * ranks[:, None]).sum(2) / ranks.sum(1, keepdim=True)
+
+    def token_shares(self, directions: Tensor, count: int) -> Tensor:
+        shares = torch.zeros(len(directions), len(self.folded), device=directions.device)
+        if not len(self.counts):
+            return shares
+        groups, ranks = self._nearest(directions, count)
+        weights = shares.new_zeros(len(groups), len(self.keys))
+        weights.scatter_(1, groups, ranks / ranks.sum(1, keepdim=True))
+        group, gram, having = self.counts[self.grams[self.counts[:, 1], 1].eq(PAD)].long().T
+        each = weights[:, group] * having / self.sizes[group]
+        return shares.index_add_(1, self.grams[gram, 0], each)
+
+    def _nearest(self, directions: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Each image's groups, and their weights."""
+        wanted = DEALS * REACH * count // GROUP + 1
+        groups = nearest(directions.float() @ self.basis, self.keys, wanted)
+        sizes = self.sizes[groups] / DEALS
+        before = sizes.cumsum(1) - sizes  # each group's rank among the captions
+        return groups, sizes / (RANK_OFFSET + before + sizes / 2) * (before < REACH * count)
 
     def _cells(self) -> tuple[Tensor, Tensor]:
         """`counts` as sorted keys, each of a group and an n-gram's hash, and their values."""

@@ -85,8 +85,13 @@ def choose_recipe(job: Job) -> Choice:
     for name, score in scores.items():
         cost = in_words(job.costs(name).captioning)
         log.info("  %-11s %s %-22s about %s to caption an image", name, measure, score, cost)
-    winner = max(scores, key=lambda name: scores[name].mean)
-    log.info("Recipe %s, as it scored best.", winner)
+    top = max(scores, key=lambda name: scores[name].mean)
+    winner = max(names, key=lambda name: scores[name].mean)
+    # Lookup's score is the best of several settings', so it must lead by a standard error.
+    if scores[top].mean > (scores[winner].mean + scores[winner].high) / 2:
+        winner = top
+    why = "it scored best" if winner == top else f"{top}'s lead is within the noise"
+    log.info("Recipe %s, as %s.", winner, why)
 
     best, flags, taken = scores[winner], Flags(), ""
     for one in offered if winner == large else ():
@@ -113,12 +118,13 @@ def _large_recipe(job: Job) -> str | None:
 
 
 def _affordable(job: Job, large: str, needed: float, once: float) -> list[upgrades.Upgrade]:
-    """Without a GPU, only a time budget asks for them. Each builds on the ones before."""
-    seconds, found = job.seconds_left or HOUR * uses_gpu(job.plan(large)), []
+    """Without a GPU, only more time than the usual hour asks for them. They build on each other."""
+    seconds, found = job.seconds_left or HOUR, []
+    least = 0 if uses_gpu(job.plan(large)) else HOUR + 60
     for one in upgrades.possible(job):
         once *= one.cost
-        if (needed := needed + once) > seconds:
-            log.info("With --time-budget %d, %s would be tried.", math.ceil(needed / 60), one)
+        if (wanted := max(least, needed := needed + once)) > seconds:
+            log.info("With --time-budget %d, %s would be tried.", 30 * (wanted // 1800 + 1), one)
             break
         found += [one] * upgrades.can_be_had(one.of(job), large)
     return found

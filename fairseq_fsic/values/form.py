@@ -1,18 +1,20 @@
 """What all of a user's captions have in common, which every new caption must have too."""
 
 import json
+import math
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
-from fairseq_fsic.values.words import content_words, sentences, words
+from fairseq_fsic.values.words import content_words, repeats, sentences, words
 
 LEAST_IMAGES = 3  # that share something, for it to be a rule and not chance or one caption's text
 LONG = 25  # words
+UNEVEN = 0.55  # a `spread`; sentences that people write to one brief have 0.3 to 0.4
 NEW_TAGS = 0.15  # if a smaller share of all tags was seen only once, the set is closed
 SEPARATORS = ",;、\n"  # between tags
 ENDS = tuple(".!?؟।。！？\"')")
@@ -30,23 +32,27 @@ class Form:
     sorted_tags: bool = False
     tags: tuple[str, ...] = ()  # all that may be used, if the set is closed
     common_tags: tuple[str, ...] = ()  # those of them that an export may hold
+    spread: float = 0.0  # the standard deviation of the logarithm of the length
+    alike: int = 0  # the most `repeats` of nearly all examples; 0 if they are too few to tell
 
     @classmethod
     def of(cls, images: Sequence[Sequence[str]], kind: str) -> "Form":
         """From the captions of each image."""
         texts = list(dict.fromkeys(text for captions in images for text in captions))
-        length = fmean(len(words(text)) for text in texts) if texts else 0.0
+        lengths = [len(words(text)) for text in texts] or [0]
+        form = cls(kind, fmean(lengths), spread=pstdev(map(math.log1p, lengths)))
         if min(len(images), len(texts)) < LEAST_IMAGES or kind == "json":
-            return cls(kind, length)
+            return form
         opening = _shared_start(texts)
         ending = _shared_start([text[::-1] for text in texts])[::-1].lstrip("".join(ENDS)).lstrip()
         if kind == "tags":
             ending = ending if ending[:1] in SEPARATORS else ""
-            return cls(kind, length, opening, ending)._with_tags(images, texts)
+            return replace(form, opening=opening, ending=ending)._with_tags(images, texts)
         lasts = [parts[-1] for parts in map(sentences, texts) if parts[1:]]
         last_opening = _shared_start(lasts) if len(lasts) == len(texts) else ""
         last_opening = "" if last_opening in ending else last_opening
-        return cls(kind, length, opening, ending, last_opening, are_punctuated(texts))
+        form = replace(form, opening=opening, ending=ending, last_opening=last_opening)
+        return replace(form, punctuated=are_punctuated(texts), alike=usual_repeats(texts))
 
     def _with_tags(self, images: Sequence[Sequence[str]], texts: Sequence[str]) -> "Form":
         counts = Counter(tag for captions in images for tag in {*split_tags(",".join(captions))})
@@ -71,6 +77,14 @@ class Form:
 
     def record(self) -> dict[str, Any]:
         return asdict(self) | {"tags": [*self.tags], "common_tags": [*self.common_tags]}
+
+    def is_repetitive(self, text: str) -> bool:
+        return 0 < self.alike < repeats(text)
+
+    @property
+    def is_even(self) -> bool:
+        """Sentences of about one length, which CIDEr is made for."""
+        return self.kind == "sentence" and self.spread < UNEVEN
 
     @property
     def is_plain(self) -> bool:
@@ -97,6 +111,11 @@ def kind_of(texts: Sequence[str]) -> str:
 
 def are_punctuated(texts: Sequence[str]) -> bool:
     return fmean(text.endswith(ENDS) for text in texts) >= 0.7
+
+
+def usual_repeats(texts: Sequence[str]) -> int:
+    """People repeat "there is a" in a paragraph, but hardly in a sentence."""
+    return max(1, sorted(map(repeats, texts))[math.ceil(0.95 * (len(texts) - 1))])
 
 
 def is_json(text: str) -> bool:

@@ -1,6 +1,7 @@
 """The one word tokenisation, for scores and for the paper's vocabulary."""
 
 import unicodedata
+from collections import Counter
 
 import regex
 
@@ -60,3 +61,10 @@ def word_f1(first: frozenset[str], second: frozenset[str]) -> float:
 def sentences(text: str) -> list[str]:
     """Each with the white space after it, so that they join to the text."""
     return [part for part in _SENTENCE_END.split(text) if part]
+
+
+def repeats(text: str) -> int:
+    """How often it has its commonest three words in a row. "very very very" counts twice."""
+    spelled = words(text)
+    triples = Counter(zip(spelled, spelled[1:], spelled[2:], strict=False))
+    return max((count + (a == b == c) for (a, b, c), count in triples.items()), default=0)

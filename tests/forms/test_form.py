@@ -2,16 +2,19 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
 from fairseq_fsic import InputError
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
+from fairseq_fsic.ranking.doubts import doubtful_words
+from fairseq_fsic.ranking.paragraphs import Paragraphs
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.tags import CommonTags
-from fairseq_fsic.ranking.words import WordConsensus
+from fairseq_fsic.ranking.words import ExpectedWords
 from fairseq_fsic.values.form import Form, kind_of
 from fairseq_fsic.values.words import words
 
@@ -118,8 +121,38 @@ def test_word_f1_by_hand():
 
 def test_the_tags_that_most_samples_have_beat_any_one_sample():
     drawn = ["cat, cow, dog", "cat, dog, hen", "bird, cat, dog", "cat, dog, fox"]
-    propose = CommonTags(lambda _: [list(map(Candidate, drawn))], ", ")
-    assert Ranker([propose], [(1, WordConsensus(2))])(None)[0][0].text == "cat, dog"
+    ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], [(1, ExpectedWords(Form(length=2)))])
+    assert replace(ranker, composer=CommonTags(", "))(None)[0][0].text == "cat, dog"
+
+
+def test_the_expected_word_f1_by_hand():
+    drawn = [[Candidate("A red dog"), Candidate("Dogs run", vote=3)]]
+    # Chances: dog 1, red 1/4 and run 3/4, which make two words.
+    assert ExpectedWords(Form(length=3))(None, drawn)[0][0] == pytest.approx(2 * 1.25 / (2 + 2))
+    near = ExpectedWords(Form(length=3), lambda *_: [{"red": 1.0}])
+    assert near(None, drawn)[0][0] == pytest.approx(2 * (2 / 3 * 1.25 + 1 / 3) / (2 + 2))
+
+
+def test_a_paragraph_is_made_of_the_sentences_that_the_samples_agree_on():
+    drawn = [
+        "zq, a room. A cat sleeps. The bed is white. The light is low.",
+        "zq, a room. A white bed. A lamp is on. The light is dim.",
+        "zq, a hall. A lamp is on. The bed is white. A harp stands. The light is low.",
+        "zq, a room. A lamp is on. A clock ticks. The light is low.",
+    ]
+    form = Form("paragraph", 15, "zq,", last_opening="The light is", punctuated=True)
+    expected = ExpectedWords(form)
+    composer = Paragraphs(form, expected)
+    ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], [(1, expected)], Rules(form), composer)
+    assert ranker(None)[0][0].text in (
+        "zq, a room. A lamp is on. The bed is white. The light is low.",
+        "zq, a room. The bed is white. A lamp is on. The light is low.",
+    )
+
+
+def test_a_word_is_doubtful_if_few_candidates_have_it():
+    texts = ["The dogs chase a Frisbee.", "A dog runs.", "A dog and a ball.", "Dogs chase a ball."]
+    assert doubtful_words(texts, [1] * 4) == [("frisbee",), ("runs",), (), ()]
 
 
 def test_a_paragraph_may_repeat_what_its_references_repeat():

@@ -13,9 +13,12 @@ from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.retrieval import memory
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 from fairseq_fsic.retrieval.embedders import Predictor
+from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.rewarded import self_critical_loss
 from fairseq_fsic.retrieval.sources import SourceSettings, build_source
 from fairseq_fsic.retrieval.space import FeatureSpace, unit
+from fairseq_fsic.values.symbols import EOS
 from tests import oracle, tiny
 
 
@@ -318,3 +321,16 @@ def test_the_output_prior_starts_every_member_at_the_smoothed_frequencies():
         torch.testing.assert_close(member.output.bias.softmax(0), wanted / wanted.sum())
     with pytest.raises(InputError, match="--output-prior"):
         tiny.model("gru", dtype=torch.float32, output_prior="on").fit(fitted)
+
+
+def test_token_shares_count_each_near_caption_once_and_survive_pooling():
+    keys = torch.eye(2).repeat_interleave(6, 0)
+    tokens = torch.tensor([[4 + i // 6, 4 + i // 6, 6 + i, EOS] for i in range(12)])
+    memory = CaptionMemory()
+    memory.fill(tokens, keys, torch.eye(2), torch.arange(18), torch.arange(0))
+    shares = memory.token_shares(torch.eye(2), 6)
+    torch.testing.assert_close(shares[:, 4:6], torch.eye(2))
+    torch.testing.assert_close(shares[:, 6:].sum(1), torch.ones(2))
+    pooled = PooledCaptions.of(memory).token_shares(torch.eye(2), 2)
+    assert pooled[0, 4] >= pooled[0, 5] and pooled[:, 4:6].sum(1).tolist() == pytest.approx([1, 1])
+    assert not pooled[:, 6:].any()

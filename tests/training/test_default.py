@@ -184,7 +184,9 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
     assert merits == sorted(merits, reverse=True) and merits[0] > 0
 
 
-@pytest.mark.parametrize(("minutes", "gain", "taken"), [(None, 2, 0), (600, 1.01, 0), (600, 2, 1)])
+@pytest.mark.parametrize(
+    ("minutes", "gain", "taken"), [(None, 2, 0), (30, 2, 0), (600, 1.01, 0), (600, 2, 1)]
+)
 def test_a_larger_base_needs_time_and_evidence(
     enough, tiny_model, tmp_path, monkeypatch, minutes, gain, taken
 ):
