@@ -49,6 +49,7 @@ def open_desk(
         os.path.realpath(file): file.relative_to(photos) for file in list_images(photos, findings)
     }
 
+    log.info("Reading %d images in %s.", len(files), photos)
     known = []
     for table in pairs or [photos] * (new and not learned):
         entries = read_captions(table, replace(reading, find=Finder([photos]).file_of), findings)

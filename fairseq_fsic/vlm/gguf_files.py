@@ -20,7 +20,7 @@ _TEMPLATE = """\
 {%- set parts = text.split("<__media") -%}
 {%- set rest = parts[-1].split("__>") -%}
 {%- set context = (parts[0] + rest[-1]).strip() if READS_CONTEXT and parts[1:] else "" -%}
-{{- BEFORE + ("<__media" + rest[0] + "__>" if parts[1:] else "") + BETWEEN -}}
+{{- BEFORE + ("<__media" + rest[0] + "__>" if parts[1:] else "") -}}
 {{- (context + "\\n" if context else "") + AFTER -}}
 """
 
@@ -93,7 +93,7 @@ def _tokeniser(out: gguf.GGUFWriter, vocabulary: PretrainedVocabulary, size: int
     out.add_add_bos_token(False)
     before, after = _around_image(vocabulary)
     template = _TEMPLATE.replace("READS_CONTEXT", str(bool(vocabulary.spec.columns)))
-    for name, text in {"BEFORE": before, "BETWEEN": "", "AFTER": after}.items():
+    for name, text in {"BEFORE": before, "AFTER": after}.items():
         template = template.replace(name, json.dumps(text, ensure_ascii=False))
     out.add_chat_template(template)
 
@@ -117,9 +117,9 @@ def _projector(
     out.add_vision_use_gelu(True)
     out.add_vision_image_mean(list(pixels.image_mean))
     out.add_vision_image_std(list(pixels.image_std))
-    # With any size, llama.cpp shows tiles and then an overview. Without, only the overview.
-    if vocabulary.options["do_image_splitting"]:
-        out.add_vision_preproc_image_size(vocabulary.spec.resolution)
+    # Even to one tile, llama.cpp adds an overview. Some versions leave the tile out if there is
+    # no size here, but others then cut a photograph into as many tiles as it fills.
+    out.add_vision_preproc_image_size(max(vocabulary.spec.resolution, vision.image_size))
     _finish(
         out, weights, gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision.num_hidden_layers)
     )

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from fairseq_fsic import Captioner
 from fairseq_fsic.readers.tables import format_table
 from tests.commands import fsic, refused
 from tests.serving.servers import ask, messages, until
 
 CAPTIONS = {"red": "a red circle", "green": "the green square", "blue": "blue on black"}
 FLAGS = (
-    "--recipe pretrained --cpu --pretrained-precision float32 --scale 9 --lr 0.01 --batch-size 3"
+    "--recipe pretrained --cpu --pretrained-precision float32 --scale 2 --lr 0.01 --batch-size 3"
 )
 
 
@@ -40,24 +40,42 @@ def llama_server(folder):
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not installed")
-def test_llama_cpp_writes_our_captions_whatever_it_is_asked(tiny_model, tmp_path, monkeypatch):
+def test_llama_cpp_computes_what_transformers_does_whatever_it_is_asked(
+    tiny_model, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     for colour in CAPTIONS:
-        Image.new("RGB", (90, 50), colour).save(f"{colour}.png")
+        Image.new("RGB", (50, 50), colour).save(f"{colour}.png")
     (tmp_path / "pairs.csv").write_text(format_table((f"{c}.png", t) for c, t in CAPTIONS.items()))
     fsic("prepare", "--pairs", "pairs.csv", "--encoder", "pixels", "--out", "data")
-    model = tiny_model(width=32)
+    model = tiny_model(width=32, tokens=("\n\n", "<row_1_col_1>"))
     fsic("train", "data", "--save-dir", "run", "--pretrained-model", model, *FLAGS.split())
-    fsic("export", "run", "--out", "out", "--gguf")
+    fsic("export", "run", "--out", "out", "--gguf", "--merged")
     assert (tmp_path / "out" / "Modelfile").read_text().count("FROM ./") == 2
     photos = [tmp_path / f"{colour}.png" for colour in CAPTIONS]
     with llama_server(tmp_path / "out") as url:
-        found = [ask(url, {"messages": messages(photo.read_bytes())})[1] for photo in photos]
-    assert [one["choices"][0]["message"]["content"].strip() for one in found] == [
-        *CAPTIONS.values()
-    ]
-    request = Captioner.load("run").raw_images.requester(photos[0], {})
-    assert found[0]["usage"]["prompt_tokens"] == len(request.ids) + 1  # one tile, as in training
+        found = [
+            ask(url, {"messages": messages(photo.read_bytes()), "max_tokens": 1, "logprobs": True})[
+                1
+            ]
+            for photo in photos
+        ]
+    processor, model = (
+        AutoProcessor.from_pretrained("out"),
+        AutoModelForImageTextToText.from_pretrained("out"),
+    )
+    tile, edge = "<image>" * 4, "<fake_token_around_image>"
+    shown = f"{edge}<row_1_col_1>{tile}\n\n{edge}<global-img>{tile}{edge}"  # as llama.cpp shows it
+    chat = processor.apply_chat_template(messages(b""), add_generation_prompt=True)
+    ids = processor.tokenizer(chat.replace("<image>", shown), return_tensors="pt")["input_ids"]
+    for photo, theirs in zip(photos, found, strict=True):
+        pixels = processor.image_processor(Image.open(photo), return_tensors="pt")["pixel_values"]
+        ours = model(ids, pixel_values=pixels.repeat(1, 2, 1, 1, 1)).logits[0, -1].log_softmax(0)
+        top = theirs["choices"][0]["logprobs"]["content"][0]["top_logprobs"][:5]
+        assert theirs["usage"]["prompt_tokens"] == ids.size(1)
+        assert [one["logprob"] for one in top] == pytest.approx(
+            ours[[one["id"] for one in top]].tolist(), abs=0.05
+        )
 
 
 def test_other_models_are_refused_with_the_way_to_go(data, run, tiny_model, tmp_path):

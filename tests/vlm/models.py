@@ -37,11 +37,12 @@ ROLES = {
 }
 
 
-def save_model(folder, family, language_model=None, width=16, **text_settings):
+def save_model(folder, family, language_model=None, width=16, tokens=(), **text_settings):
     words = tokenizers.ByteLevelBPETokenizer()
     words.train_from_iterator([f" {TEXT}"] * 2, 330, show_progress=False)
     special = ["<start>", "<end>", "<pad>", "<stop>", "<fake_token_around_image>", "<global-img>"]
     words.add_special_tokens([*special, *dict.fromkeys(ROLES.values())])
+    words.add_special_tokens(list(tokens))
     tokenizer = hf.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer.from_str(words.to_str()),
         eos_token="<end>",
