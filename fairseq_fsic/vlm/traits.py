@@ -11,7 +11,6 @@ import numpy as np
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.data.streams import spread
 from fairseq_fsic.decoders.traits import Context, Settings, Traits, Work
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import InputError
@@ -130,7 +129,9 @@ class PretrainedTraits(Traits):
         """A model that saw little of a language spells its words in many pieces."""
         own = read_settings(PretrainedSettings, settings)
         rows = np.arange(data.counts["paired_captions"] or data.counts["unpaired_captions"])
-        spelled = [word for row in spread(rows, 200) for word in words(data.caption(row))]
+        spelled = [
+            word for row in rows[:: 1 + len(rows) // 200] for word in words(data.caption(row))
+        ]
         spelled = [word for word in spelled if not word[0].isdigit()]
         pieces = len(vocabulary_of(own.spec).encode(" ".join(spelled))) / max(1, len(spelled))
         if own.pretrained_model != DEFAULT_MODEL or pieces < FOREIGN:

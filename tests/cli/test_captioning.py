@@ -64,7 +64,7 @@ def test_json_csv_and_sidecars(export, scenes, tmp_path):
 def test_evaluate_shows_the_baselines_and_refuses_another_encoder(data, scenes, run, tmp_path):
     scores = fsic("evaluate", run, data, "--json", "--out", tmp_path / "results.json").json
     assert min(scores["CIDEr"], *(one["CIDEr"] for one in scores["baselines"].values())) > 50
-    assert list(scores["baselines"]) == ["nearest", "consensus"]
+    assert list(scores["baselines"]) == ["nearest", "consensus", "blind"]
     fsic("prepare", *inputs(scenes), "--encoder", "pixels", "--crop", "--out", tmp_path / "other")
     assert "pixels, cropped" in refused("evaluate", run, tmp_path / "other")
 

@@ -61,7 +61,7 @@ def test_an_interrupted_job_continues(run, photos, tmp_path, monkeypatch, flags)
     monkeypatch.setattr(captioner, "DECODE_BATCH", 2)
     wanted, decode, sizes = (
         Captioner.load(run).caption(sorted(photos.iterdir())),
-        Captioner._decode,
+        Captioner.decode,
         [],
     )
 
@@ -71,7 +71,7 @@ def test_an_interrupted_job_continues(run, photos, tmp_path, monkeypatch, flags)
             raise KeyboardInterrupt
         return decode(self, images, *rest)
 
-    monkeypatch.setattr(Captioner, "_decode", interrupted)
+    monkeypatch.setattr(Captioner, "decode", interrupted)
     fsic("caption", run, photos, *flags.split(), status=1)
     fsic("caption", run, photos, *flags.split())
     assert sizes == [2, 2, 2, 2, 1] and not list(tmp_path.glob("*.progress"))

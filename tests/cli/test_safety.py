@@ -35,8 +35,8 @@ def prepare(*more, without=(), out="data", **options):
 
 
 def during_captioning(monkeypatch, action):
-    decode = Captioner._decode
-    monkeypatch.setattr(Captioner, "_decode", lambda *given: (action(), decode(*given))[1])
+    decode = Captioner.decode
+    monkeypatch.setattr(Captioner, "decode", lambda *given: (action(), decode(*given))[1])
 
 
 def test_a_sidecar_written_meanwhile_is_kept(here, run, monkeypatch):

@@ -145,7 +145,7 @@ def test_the_inner_loop_moves_every_region_and_lowers_the_loss(arch):
     model, tokens = tiny.model(arch, ensemble_size=1), tiny.captions(4)
     start, captions = Images(tiny.images(4).features), list(map(oracle.unpad, tokens))
     end = refine(model.teachers, start, pack(tokens), InversionSettings(20, inner_lr=0.05))
-    before, after = (oracle.cross_entropy(*model.teachers, z, captions) for z, _ in (start, end))
+    before, after = (oracle.cross_entropy(*model.teachers, z, captions) for z, *_ in (start, end))
     assert after < before
     assert (end.features != start.features).any(2).all()
 
