@@ -55,7 +55,7 @@ class Rival:
     @torch.no_grad()
     def _features(self, path: str, digest: str) -> Tensor:
         if self.stored and (found := self.stored.read(digest)):
-            return found["seen.pooler_output"].flatten(0, -2)
+            return found["seen.pooler_output.0000"]
         pixels = self.processor.image_processor([Image.open(path)], return_tensors="pt")
         return self.model.get_image_features(pixels["pixel_values"]).pooler_output[0]
 

@@ -42,6 +42,7 @@ FLAGS = f"{SHORT} {STREAMS} --pseudo-beam 2 --max-unpaired-images 5 --lr 0.05 --
 @pytest.fixture(scope="module")
 def adapted(own_data, tiny_model, tmp_path_factory):
     run = tmp_path_factory.mktemp("pretrained") / "run"
+    shutil.rmtree(own_data / "tokens-2", ignore_errors=True)  # other tests may have come first
     train(own_data, run, tiny_model(), f"{FLAGS} --max-update 6")
     assert len(list(own_data.glob("tokens-2/*/*.safetensors"))) == 12 + 9 + 5
     return run
