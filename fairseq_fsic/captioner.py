@@ -88,7 +88,14 @@ class Captioner:
         lenpen = search.lenpen if lenpen is None else lenpen
         check_search(beam, lenpen)
         self.search = replace(search, beam=beam or search.beam, lenpen=lenpen)
-        self.raw_images = RawImages(interface, model.traits, str(model.device), precision, encoder)
+        self.raw_images = RawImages(
+            interface,
+            model.traits,
+            str(model.device),
+            precision,
+            encoder,
+            model.needs_features(rerank),
+        )
 
     @classmethod
     def load(
@@ -165,9 +172,11 @@ class Captioner:
         n: int = 1,
         agreement: bool = True,
         context: Iterable[Context] = (),
+        unfamiliar: bool = True,
     ) -> Iterator[list[Caption] | InputError]:
         """As `candidates`, as they come. An image that cannot be read gives its error."""
-        for errors, batch in self.raw_images.batches(images, self.batch_size, context):
+        features = unfamiliar and self.model.familiarity.can_tell
+        for errors, batch in self.raw_images.batches(images, self.batch_size, context, features):
             found = iter(self.decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
 
@@ -215,7 +224,7 @@ class Captioner:
         return min(DECODE_BATCH, self.model.images_at_once(self.search))
 
     def _of_pictures(
-        self, images: Pictures, context: Contexts, n: int, agreement: bool
+        self, images: Pictures, context: Contexts, n: int, scores: bool
     ) -> list[list[Caption]]:
         pictures, results = [images] if isinstance(images, Picture) else list(images), []
         each = (
@@ -224,7 +233,9 @@ class Captioner:
         if len(each) != len(pictures):
             raise InputError(f"there are {len(pictures)} images, but context for {len(each)}")
         self.warn_of_unread(each)
-        for found in self.with_progress(self.stream(pictures, n, agreement, each), len(pictures)):
+        for found in self.with_progress(
+            self.stream(pictures, n, scores, each, scores), len(pictures)
+        ):
             if isinstance(found, InputError):
                 raise found
             results.append(found)

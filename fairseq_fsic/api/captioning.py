@@ -20,6 +20,7 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.files import outputs
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.files.journal import Journal, journal_of
+from fairseq_fsic.hardware.devices import dtype_for
 from fairseq_fsic.hardware.ranks import ranks
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.findings import Findings
@@ -78,7 +79,7 @@ def caption(
 
         captioner.warn_of_unread(list(rows.values()))
         context = digest_of([(path, row) for path, row in rows.items() if row])
-        job = table and [job_of(captioner, nbest), captioner.encoder.key, context]
+        job = table and [job_of(captioner, nbest), context]
         with journal_of(table, job, force, rank.own) as journal:
             for one in continued(
                 captioner, rank.share(paths, captioner.batch_size), stream, journal
@@ -131,6 +132,7 @@ def job_of(captioner: Captioner, nbest: int) -> str:
             captioner.rerank,
             members,
             raw.precision,
+            dtype_for(raw.precision, captioner.model.device),
             nbest,
         ]
     )

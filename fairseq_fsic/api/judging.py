@@ -21,6 +21,7 @@ from fairseq_fsic.files.locks import locked
 from fairseq_fsic.metrics import scores
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for, tag_scores
+from fairseq_fsic.metrics.objects import Objects
 from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
@@ -64,6 +65,7 @@ def evaluate(
     split: str = "test",
     out: Place | None = None,
     baselines: bool = True,
+    objects: Place | None = None,
     force: bool = False,
     progress: Listener | None = None,
     **options: Any,
@@ -71,6 +73,10 @@ def evaluate(
     """Caption a split and score it. `options` are the command's, for decoding and for scoring."""
     prepared, scoring = PreparedData(Path(data)), _scoring(options)
     images = prepared.split(split)
+    known = Objects(Path(objects)) if objects else None
+    if known:
+        for entry in images.entries:  # a missing one should not wait for the captions
+            known.of_image(entry.name)
     if out:
         outputs.claim(Path(out), force)
     captioner = captioner_of(model, **options)
@@ -79,7 +85,8 @@ def evaluate(
     else:
         images = evaluation.unlearned(captioner, prepared, split)
     with reporting_to(progress):
-        captions = evaluation.caption_split(captioner, prepared, images)
+        best = [found[0] for found in captioner.stored(prepared, images.rows)]
+    captions = [one.text for one in best]
     if out:
         outputs.write_output(Path(out), format_json(as_results(images.entries, captions)), force)
         log.info("The captions are in %s.", out)
@@ -89,9 +96,12 @@ def evaluate(
     plain = scores.ScoreOptions(scoring.tokenizer, java_timeout=scoring.java_timeout)
     copies, judged = captioner.model.traits.copies_captions, looked_up and split != "train"
     measure = measure_for(prepared.caption_kind)
-    of_tags = tag_scores(captions, references) if prepared.caption_kind == "tags" else {}
+    more = tag_scores(captions, references) if prepared.caption_kind == "tags" else {}
+    if known:
+        names = [entry.name for entry in images.entries]
+        more |= known.scores(names, captions, [one.doubtful for one in best])
     return Evaluation(
-        evaluation.assess(captions, references, scoring) | of_tags,
+        evaluation.assess(captions, references, scoring) | more,
         measure.name,
         measure(captions, references) if captions[1:] else None,
         {name: scores.score(texts, references, plain) for name, texts in looked_up.items()},

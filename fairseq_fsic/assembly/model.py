@@ -26,6 +26,7 @@ from fairseq_fsic.values.vocabulary import Vocabulary
 
 TOP_K = 20  # tokens that a sampled candidate chooses among
 LOGITS_AT_ONCE = 2**24
+USUAL_LENGTH = 48  # tokens; longer samples come in smaller batches, as their keys fill the memory
 
 
 @dataclass
@@ -99,6 +100,11 @@ class CaptionModel(Members):
     def reranks(self) -> bool:
         return self.settings.rerank != "none"
 
+    def needs_features(self, rerank: bool) -> bool:
+        """Those of the data set's encoder, in order to caption."""
+        asks = self.settings.rerank == "retrieved" or self.second is not None
+        return self.traits.reads_features or (asks and rerank and self.reranks)
+
     def fit(self, fitted: FittedParts) -> None:
         """Take from the training data what is measured, not learned."""
         self.fitted = fitted
@@ -159,6 +165,8 @@ class CaptionModel(Members):
         # Samples share most of their rows, so they need far fewer logits than this allows.
         plain = self.device.type == "cpu" and not options.sampling
         most = CHUNK_LOGITS["cpu"] if plain else LOGITS_AT_ONCE
+        if options.sampling:
+            most = most * USUAL_LENGTH // max(USUAL_LENGTH, options.max_len)
         return max(1, most // (options.beam * self.vocabulary_size))
 
     @torch.no_grad()

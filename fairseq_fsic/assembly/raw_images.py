@@ -1,6 +1,6 @@
 """From image files to what a trained model takes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -11,12 +11,13 @@ import torch
 
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.decoders.traits import Context, Traits
+from fairseq_fsic.decoders.traits import Context, Requester, Traits
 from fairseq_fsic.encoders.encoder import Encoder, ahead
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import TURN
 from fairseq_fsic.readers.images import Picture, load_square
 
+AHEAD = 8  # whole images, which are far larger than an encoder's squares
 Shown = tuple[Picture, Context]
 Read = tuple[list[InputError | None], Images | None]  # each picture's failure; the others' features
 
@@ -28,6 +29,7 @@ class RawImages:
     device: str
     precision: str = "auto"
     moved_encoder: str | None = None
+    needs_features: bool = True  # to caption; else they only tell whether an image is familiar
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -37,35 +39,50 @@ class RawImages:
                 "caption raw images. Use `fsic evaluate` on prepared features, or name the "
                 "encoder with `fsic prepare --encoder` and train again"
             )
-        return Encoder.restore(self.io.encoder, self.device, self.precision, self.moved_encoder)
+        return Encoder.restore(
+            self.io.encoder,
+            self.device,
+            self.precision,
+            self.moved_encoder,
+            not self.needs_features,
+        )
 
     @cached_property
-    def requester(self) -> Callable[[Picture, Context], Any] | None:
+    def requester(self) -> Requester | None:
         return self.traits.requester(self.io.vocabulary, self.device, self.precision)
 
     def batches(
-        self, pictures: Iterable[Picture], size: int, contexts: Iterable[Context] = ()
+        self,
+        pictures: Iterable[Picture],
+        size: int,
+        contexts: Iterable[Context] = (),
+        features: bool = False,
     ) -> Iterator[Read]:
+        """Features that are neither needed nor asked for have no columns, and cost nothing."""
         with TURN:
-            encoder, request = self.encoder, self.requester
+            encoder = self.encoder if features or self.needs_features else None
+            request = self.requester
 
-        def decode(shown: Shown) -> tuple[np.ndarray, Shown] | InputError:
+        def decode(shown: Shown) -> tuple[Any, Any, Context] | InputError:
+            picture, context = shown
             try:
-                return load_square(shown[0], encoder.identity.preprocessing), shown
+                square = encoder and load_square(picture, encoder.identity.preprocessing)
+                return square, request and request.load(picture), context
             except InputError as error:
                 return error
 
-        decoded = ahead(decode, zip(pictures, chain(contexts, repeat({})), strict=False), size)
-        while batch := list(islice(decoded, size)):
-            good = [one for one in batch if isinstance(one, tuple)]
-            errors = [one if isinstance(one, InputError) else None for one in batch]
-            if not good:
-                yield errors, None
-                continue
-            with TURN:
-                features = np.stack(list(encoder.encode(square for square, _ in good)))
-                requests = tuple(request(*shown) for _, shown in good) if request else None
-            yield errors, Images(torch.from_numpy(features), None, requests)
+        shown = zip(pictures, chain(contexts, repeat({})), strict=False)
+        decoded = ahead(decode, shown, AHEAD if request else size)
+        while True:
+            errors, squares, requests = list[InputError | None](), [], []
+            for one in islice(decoded, size):
+                errors.append(one if isinstance(one, InputError) else None)
+                if not isinstance(one, InputError):
+                    squares.append(one[0])
+                    requests += [request(*one[1:])] if request else []
+            if not errors:
+                return
+            yield errors, _images(encoder, squares, requests) if squares else None
 
     def read(self, pictures: Iterable[Picture], size: int) -> Iterator[Images]:
         """Raises the first failure."""
@@ -74,3 +91,11 @@ class RawImages:
                 raise error
             assert images is not None
             yield images
+
+
+def _images(encoder: Encoder | None, squares: list[np.ndarray], requests: list[Any]) -> Images:
+    features = torch.zeros(len(squares), 1, 0)
+    if encoder:
+        with TURN:
+            features = torch.from_numpy(np.stack(list(encoder.encode(squares))))
+    return Images(features, None, tuple(requests) or None)

@@ -13,6 +13,7 @@ from fairseq_fsic.cli import options
 @click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test")
 @click.option("--out", type=options.NEW_FILE, help="By default RUN/results-SPLIT.json.")
 @click.option("--baselines/--no-baselines", default=True, help="Also score looked-up captions.")
+@click.option("--objects", type=options.FILE, help="Also count wrong objects, by this JSON file.")
 @options.force
 @options.decoding
 @options.scoring

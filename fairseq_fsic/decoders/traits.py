@@ -3,7 +3,7 @@ random weights and reads the data set's features; `vlm/traits.py` has those of a
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -30,6 +30,13 @@ class Work(NamedTuple):
     prefix: int = 0  # tokens before the caption
     tower: float = 0  # for an image, the first time that it is used
     precision: str = "float32"
+
+
+class Requester(Protocol):
+    def load(self, picture: Picture) -> Picture:
+        """The part of the work that other threads can do ahead."""
+
+    def __call__(self, picture: Picture, context: Context) -> Any: ...
 
 
 class Traits:
@@ -66,9 +73,7 @@ class Traits:
         """The data set with the tokens and the requests that this decoder takes."""
         return data
 
-    def requester(
-        self, vocabulary: Vocabulary, device: str, precision: str
-    ) -> Callable[[Picture, Context], Any] | None:
+    def requester(self, vocabulary: Vocabulary, device: str, precision: str) -> Requester | None:
         """What makes a new image's request, if the decoder needs any."""
         return None
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.hardware import int8
 from fairseq_fsic.hardware.products import AMX, ONEDNN, WIDE, laid_out
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
@@ -24,6 +25,10 @@ class Dense(nn.Module):
         self.gelu, self.packed = gelu, False
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
+        self.scales: Tensor | None = None  # of the weight's rows, once it is in 8 bits
+
+    def quantize(self) -> None:
+        self.weight, self.scales = int8.quantized(self.weight)
 
     def pack(self) -> None:
         """Lay the weights out for this processor. They can then no longer be moved or cast."""
@@ -34,6 +39,9 @@ class Dense(nn.Module):
             self.packed = True
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.scales is not None:
+            x = int8.product(x, self.weight, self.scales, self.bias)
+            return F.gelu(x) if self.gelu else x  # within 8 bits of the tanh form, and quicker
         if self.packed:
             after, kind = ("gelu", "tanh") if self.gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, after, [], kind)
@@ -98,7 +106,7 @@ class Block(nn.Module):
         return x + self.feed_forward(x)
 
 
-def pack_layers(model: nn.Module) -> None:
+def pack_layers(model: nn.Module, quantize: bool = False) -> None:
     for module in model.modules():
         if isinstance(module, Dense):
-            module.pack()
+            (module.quantize if quantize else module.pack)()

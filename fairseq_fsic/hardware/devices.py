@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fairseq_fsic.errors import InputError
+from fairseq_fsic.hardware import int8
 from fairseq_fsic.hardware.products import linear
 from fairseq_fsic.settings import PRECISIONS
 
@@ -21,7 +22,7 @@ T = TypeVar("T")
 # Threads take turns to load and to run models: loading changes torch's default precision, and a
 # search lays out the weights. One turn uses all the cores anyway.
 TURN = threading.RLock()
-BF16_GAIN = 1.3  # for less, exact float32 is the better deal
+BF16_GAIN, INT8_GAIN = 1.3, 2  # for less, exact float32 is the better deal
 
 
 def default_device(asked: str | None) -> torch.device:
@@ -63,10 +64,19 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if gain > BF16_GAIN else torch.float32
 
 
+def int8_pays(precision: str, device: torch.device) -> bool:
+    """On a CPU that has instructions for it and none for bf16, unless a precision was named."""
+    if (precision, device.type) != ("auto", "cpu") or fastest_dtype(device) != torch.float32:
+        return False
+    return int8.SUPPORTED and product_rate(torch.int8) > INT8_GAIN * product_rate(torch.float32)
+
+
 @cache
 def product_rate(dtype: torch.dtype) -> float:
     """Operations a second in a matrix product on the CPU."""
     x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
+    if dtype == torch.int8:
+        return 2 * x.numel() * len(weight) / _seconds(lambda: torch._int_mm(x, weight.T))
     return 2 * x.numel() * len(weight) / _seconds(lambda: linear(x, weight))
 
 

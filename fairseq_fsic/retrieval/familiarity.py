@@ -47,9 +47,13 @@ class Familiarity(Measured):
         self.weights = 1 / cues.std(0).clamp_min(1e-3)
         self.least = (cues @ self.weights).quantile(FALSE_ALARMS)
 
+    @property
+    def can_tell(self) -> bool:
+        return len(self.mean) > 0
+
     def unfamiliar(self, images: Images) -> list[bool | None]:
-        """None where too few images were seen to tell."""
-        if not len(self.mean):
+        """None where too few images were seen to tell, or the features were not asked for."""
+        if not (self.can_tell and images.features.size(2)):
             return [None] * len(images.features)
         vectors = unit(images.pooled())
         return (self._cues(vectors) @ self.weights < self.least).tolist()

@@ -94,7 +94,8 @@ def chat_app(
     app, batcher, busy = guard.guarded_app(host, authorised, MOST_BYTES), Batcher(captioner), 0
     name = (captioner.path or Path("fsic")).resolve().name
     listed = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "fsic"}
-    captioner.encoder  # noqa: B018 (a model that cannot read images must fail now)
+    if captioner.raw_images.needs_features:
+        captioner.encoder  # noqa: B018 (a model that cannot read images must fail now)
 
     @app.get("/health")
     async def health() -> Json:

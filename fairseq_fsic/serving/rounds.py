@@ -172,7 +172,7 @@ class Rounds:
         self, captioner: Captioner, rows: list[Row]
     ) -> Iterable[list[Caption] | InputError]:
         paths = [Path(self._path(one)) for one in rows]
-        return captioner.stream(paths, DRAFTS, False, [one["context"] for one in rows])
+        return captioner.stream(paths, DRAFTS, False, [one["context"] for one in rows], False)
 
     def _keep(self, image: Row, found: list[Caption] | InputError, number: int) -> None:
         if isinstance(found, InputError):

@@ -20,9 +20,10 @@ FOLDER = f"tokens-{VERSIONS['token store']}"
 
 
 class TokenStore:
-    def __init__(self, data: Path, key: str) -> None:
+    def __init__(self, data: Path, *keys: str) -> None:
+        """It writes under the first key, and reads under any."""
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fairseq-fsic"
-        self.folders = [place / FOLDER / key for place in (data, cache)]
+        self.folders = [place / FOLDER / key for key in keys for place in (data, cache)]
 
     def find(self, digest: str | None) -> Path | None:
         return next(filter(Path.exists, self._paths(digest)), None)
@@ -31,7 +32,7 @@ class TokenStore:
         return load_file(path) if (path := self.find(digest)) else None
 
     def write(self, digest: str | None, tensors: dict[str, Tensor]) -> None:
-        own, cached = self._paths(digest)
+        own, cached, *_ = self._paths(digest)
         try:
             _write(own, tensors)
         except OSError:

@@ -66,15 +66,15 @@ def over_captions(
 ) -> Tensor:
     """The last T of a caption's S positions attend to its prefix, and causally to the caption.
 
-    `own` is [B, 2, G, S, d] and `prefix` [I, 2, G, P, d]. `real` [B, P] masks the prefix.
+    `own` is [2, B, G, S, d] and `prefix` [2, I, G, P, d]. `real` [B, P] masks the prefix.
     """
     steps, groups, length = query.size(1), own.size(2), own.size(3)
     query = query.transpose(1, 2).unflatten(1, (groups, -1)).flatten(2, 3)  # [B, G, H / G * T, d]
-    to_prefix = seating.product(query, prefix[:, 0].mT).masked_fill(~real[:, None, None], -math.inf)
-    to_own = query @ own[:, 0].mT
+    to_prefix = seating.product(query, prefix[0].mT).masked_fill(~real[:, None, None], -math.inf)
+    to_own = query @ own[0].mT
     if steps > 1:
         later = real.new_ones(steps, length).triu(length - steps + 1)
         to_own = to_own.masked_fill(later.repeat(query.size(2) // steps, 1), -math.inf)
     weights = torch.cat([to_prefix, to_own], 3).softmax(3).split([prefix.size(3), length], 3)
-    mixed = seating.product(weights[0], prefix[:, 1]) + weights[1] @ own[:, 1]
+    mixed = seating.product(weights[0], prefix[1]) + weights[1] @ own[1]
     return mixed.unflatten(2, (-1, steps)).flatten(1, 2).transpose(1, 2)

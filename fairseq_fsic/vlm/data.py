@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
+from fairseq_fsic.encoders.encoder import ahead
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import digest_of
 from fairseq_fsic.readers.images import file_digest
@@ -20,6 +22,7 @@ from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
 WITHOUT_CONTEXT = 8  # one training image in so many
+AHEAD = 8  # images that are decoded while the tower works
 Rows = Sequence[int] | np.ndarray
 
 
@@ -38,7 +41,8 @@ class PretrainedData(PreparedData):
         self.vocabulary, self.tower = vocabulary, Tower(vocabulary, device, precision)
         spec, self._any_precision = vocabulary.spec, precision == "auto"
         key = [spec.source.revision, vocabulary.options, spec.squash, self.tower.dtype]
-        self.token_store = TokenStore(self.path, digest_of(key))
+        keys = [[*key, "int8"], key] if self.tower.int8 else [key]  # exact tokens serve as well
+        self.token_store = TokenStore(self.path, *map(digest_of, keys))
 
     def images(self, rows: Rows) -> dict[str, Any]:
         entries = [self._entries[row] for row in rows]
@@ -49,7 +53,8 @@ class PretrainedData(PreparedData):
     def prepare_images(self, rows: Rows) -> tuple[int, Iterable[object]]:
         entries = {entry.digest or entry.name: entry for entry in (self._entries[r] for r in rows)}
         missing = [entry for entry in entries.values() if not self.token_store.find(entry.digest)]
-        return len(missing), map(self._seen, missing)
+        loaded = ahead(self._loaded, missing, AHEAD)
+        return len(missing), map(self._stored, missing, loaded)
 
     def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
         captions = [[*ids[: limit or None], EOS] for ids in self._encoded(rows)]
@@ -65,7 +70,13 @@ class PretrainedData(PreparedData):
     def _seen(self, entry: Entry) -> Tensors:
         if found := self.token_store.read(entry.digest):
             return found
-        found = self._from_first_store(entry) or self.tower.see(unchanged_file(entry))
+        return self._stored(entry, self._loaded(entry))
+
+    def _loaded(self, entry: Entry) -> Tensors | Image.Image:
+        return self._from_first_store(entry) or self.tower.load(unchanged_file(entry))
+
+    def _stored(self, entry: Entry, loaded: Tensors | Image.Image) -> Tensors:
+        found = loaded if isinstance(loaded, dict) else self.tower.see(loaded)
         self.token_store.write(entry.digest, found)
         return found
 

@@ -13,11 +13,24 @@ from torch.nn import functional as F
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.hardware.devices import TURN
+from fairseq_fsic.hardware.int8 import Int8Linear
 from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.vlm.loading import language_model_path, load_model, skeleton
 
 LORA_SCALE = 2
 _SIGLIP_TOWERS = ("idefics3", "smolvlm")  # their tiles are whole squares, so nothing is masked
+INT8_WIDTH = 768  # of the towers of SmolVLM-256M and -500M; larger models have larger outliers
+
+
+def has_our_blocks(source: ModelPlace) -> bool:
+    config = skeleton(source).config
+    return config.model_type in _SIGLIP_TOWERS and config.vision_config.hidden_act == ACTIVATION
+
+
+def takes_int8(source: ModelPlace) -> bool:
+    return (
+        has_our_blocks(source) and skeleton(source).config.vision_config.hidden_size == INT8_WIDTH
+    )
 
 
 @cache
@@ -50,14 +63,18 @@ class _Adapted(nn.Module):
 class FrozenModel:
     """Not a module, so that no member saves, copies or averages it."""
 
-    def __init__(self, source: ModelPlace, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+    def __init__(
+        self, source: ModelPlace, device: torch.device, dtype: torch.dtype, int8: bool
+    ) -> None:
+        """With `int8`, the linear layers' products are in 8 bits."""
+        self.source, self.device, self.dtype, self.int8 = source, device, dtype, int8
         self.model = load_model(source, dtype).to(device)
         self.body = self.model.get_decoder()
         self._adapter: list[Tensor] = []
         for place, name in enumerate(adapted_layers(source)):
-            layer = _Adapted(self.model.get_submodule(name), self._adapter, 2 * place)
-            self.model.set_submodule(name, layer)
+            layer = self.model.get_submodule(name)
+            base = Int8Linear(layer) if int8 else layer
+            self.model.set_submodule(name, _Adapted(base, self._adapter, 2 * place))
         use_fast_products(self.model)
 
     def __deepcopy__(self, memo: object) -> "FrozenModel":
@@ -77,13 +94,13 @@ class FrozenModel:
     def image_features(self) -> Any:
         """The model's own function from pixels to image tokens, on quicker blocks if it can be."""
         config = self.model.config.vision_config
-        if self.model.config.model_type in _SIGLIP_TOWERS and config.hidden_act == ACTIVATION:
+        if has_our_blocks(self.source):
             layers = self.model.model.vision_model.encoder.layers
             for i, layer in enumerate(layers):
                 layers[i] = Block(
                     layer.state_dict(), config.num_attention_heads, config.layer_norm_eps
                 )
-            pack_layers(layers.requires_grad_(False))
+            pack_layers(layers.requires_grad_(False), self.int8)
         return self.model.base_model.get_image_features
 
 
@@ -91,9 +108,11 @@ _IN_USE: WeakValueDictionary[object, FrozenModel] = WeakValueDictionary()
 
 
 @lru_cache(maxsize=1)  # the latest stays loaded even while nothing uses it
-def frozen_model(source: ModelPlace, device: torch.device, dtype: torch.dtype) -> FrozenModel:
+def frozen_model(
+    source: ModelPlace, device: torch.device, dtype: torch.dtype, int8: bool = False
+) -> FrozenModel:
     device = torch.empty(0, device=device).device  # "cuda" is some "cuda:N"
     with TURN, torch.random.fork_rng(devices=[]):  # loaded or not, the random state stays
-        key = (source, device, dtype)
+        key = (source, device, dtype, int8)
         found = _IN_USE[key] = _IN_USE.get(key) or FrozenModel(*key)
         return found

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fairseq_fsic.decoders.traits import Context
-from fairseq_fsic.hardware.devices import TURN, default_device, dtype_for
+from fairseq_fsic.hardware.devices import TURN, default_device, dtype_for, int8_pays
 from fairseq_fsic.readers.images import Picture, load_image
-from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model
+from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model, takes_int8
 from fairseq_fsic.vlm.loading import USUAL_RESOLUTION
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
@@ -70,6 +70,7 @@ class Tower:
     ) -> None:
         self.vocabulary, self.device = vocabulary, default_device(device)
         self.dtype = dtype_for(precision, self.device)
+        self.int8 = takes_int8(vocabulary.spec.source) and int8_pays(precision, self.device)
 
     def __call__(self, picture: Picture, context: Context | None = None) -> Request:
         return self.request(self.see(picture), context)
@@ -79,7 +80,7 @@ class Tower:
 
     @cached_property
     def frozen(self) -> FrozenModel:
-        return frozen_model(self.vocabulary.spec.source, self.device, self.dtype)
+        return frozen_model(self.vocabulary.spec.source, self.device, self.dtype, self.int8)
 
     def request(self, image: Tensors, context: Context | None = None) -> Request:
         ids = _asked(self.vocabulary, self.vocabulary.question({} if context is None else context))
@@ -109,15 +110,17 @@ class Tower:
         image |= {name: _stored(tensor) for name, tensor in _flat(SEEN[:-1], output)}
         return {name: tensor.cpu().contiguous().clone() for name, tensor in image.items()}
 
-    def _inputs(self, picture: Picture) -> Any:
-        spec, own = self.vocabulary.spec, self.vocabulary.processor.image_processor
+    def load(self, picture: Picture) -> Image.Image:
+        spec = self.vocabulary.spec
         if not spec.squash:
-            return self.vocabulary.inputs(
-                load_image(picture, 2 * (spec.resolution or USUAL_RESOLUTION))
-            )
+            return load_image(picture, 2 * (spec.resolution or USUAL_RESOLUTION))
         side = self.vocabulary.blank["pixel_values"].size(-1)
-        square = load_image(picture, side).resize((side, side), Image.Resampling(int(own.resample)))
-        return self.vocabulary.inputs(square, do_resize=False)
+        method = Image.Resampling(int(self.vocabulary.processor.image_processor.resample))
+        return load_image(picture, side).resize((side, side), method)
+
+    def _inputs(self, picture: Picture) -> Any:
+        more: dict[str, Any] = {"do_resize": False} if self.vocabulary.spec.squash else {}
+        return self.vocabulary.inputs(self.load(picture), **more)
 
     def _image_end(self, ids: Tensor) -> int:
         return int(ids.eq(self.vocabulary.image_token).nonzero()[-1]) + 1

@@ -10,10 +10,12 @@ from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import SHARED, State
 from fairseq_fsic.decoders.transformer import Layout, layout_of
 from fairseq_fsic.encoders.hub import quiet_transformers
+from fairseq_fsic.hardware.int8 import Int8Linear
 from fairseq_fsic.hardware.products import Linear
 from fairseq_fsic.vlm import attention
 from fairseq_fsic.vlm.attention import Seating, over_captions, over_prefix
 from fairseq_fsic.vlm.backend import Adapter, Backend
+from fairseq_fsic.vlm.cache import Cache
 from fairseq_fsic.vlm.requests import Request, Tower
 
 # The tests show it equal to the reference backend for each of these models and language models.
@@ -25,6 +27,7 @@ EQUAL_FOR = {
     ("llava", "qwen2"),
     ("internvl", "qwen2"),
 }
+_CACHE = f"cache{SHARED}"
 
 
 def suits(config: Any) -> bool:
@@ -40,30 +43,49 @@ class SharedPrefix(Backend):
         super().__init__(tower)
         quiet_transformers().AttentionInterface.register(attention.NAME, attention.attention)
         output = self.frozen.model.get_output_embeddings().weight[self.writes]
-        self.head = Linear(output.size(1), len(output), bias=False, device="meta")
-        self.head.weight = nn.Parameter(output, requires_grad=False)
+        head = Linear(output.size(1), len(output), bias=False, device="meta")
+        head.weight = nn.Parameter(output, requires_grad=False)
+        # In 8 bits, the gradient of all the unlikely tokens would round to zero.
+        self.head = Int8Linear(head, exact_gradient=True) if self.frozen.int8 else head
         self.embed = self.frozen.body.get_input_embeddings()
 
     def begin(self, adapter: Adapter, images: Images) -> State:
         prefixes = [self._embedded(*image) for image in self.each_image(images)]
         real = pad_sequence([one.new_ones(len(one), dtype=torch.bool) for one in prefixes], True)
-        state = {"image": torch.arange(len(real), device=real.device), "real": real}
+        rows = torch.arange(len(real), device=real.device)
+        state = {"image": rows, "place": rows, "real": real, "read": rows.new_zeros(len(rows), 0)}
 
         def attend(layer: int, query: Tensor, memory: Tensor) -> Tensor:
-            state[f"prefix{layer}{SHARED}"] = kept = memory.permute(0, 2, 3, 1, 4).contiguous()
-            state[f"past{layer}"] = kept[..., :0, :]
+            state[f"prefix{layer}{SHARED}"] = memory.permute(2, 0, 3, 1, 4).contiguous()
             return over_prefix(query, memory, real)
 
         self._run(adapter, pad_sequence(prefixes, True), real.cumsum(1) - 1, attend)
         return state
 
     def forward(self, adapter: Adapter, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-        whole = Layout(lambda x: x.unflatten(0, tokens.shape), lambda x: x.flatten(0, 1))
-        rows, state = self._hidden(adapter, tokens, state, whole)
-        return whole.pad(self.head(rows)), state
+        if not torch.is_grad_enabled():
+            return self._step(adapter, tokens, state)
+        # The cache carries no gradient, so all is read anew.
+        read = torch.cat([state["read"], tokens], 1)
+        hidden = self._hidden(adapter, read, state, _whole(read)).unflatten(0, read.shape)
+        after = {name: value for name, value in state.items() if name != _CACHE}
+        return self.head(hidden[:, -tokens.size(1) :]), after | {"read": read}
+
+    def _step(self, adapter: Adapter, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        """The rows run in the order of their places in the cache."""
+        read, steps = torch.cat([state["read"], tokens], 1), tokens.size(1)
+        cache: Any = state.get(_CACHE)
+        if cache is None or cache.length != state["read"].size(1):  # another state has taken it
+            cache, tokens = Cache(), read
+        places = cache.seat(state["place"], tokens.size(1))
+        order = places.argsort()
+        seated = state | {name: state[name][order] for name in ("image", "real")}
+        hidden = self._hidden(adapter, tokens[order], seated, _whole(tokens), cache)
+        logits = self.head(hidden.unflatten(0, tokens.shape)[places, -steps:])
+        return logits, state | {"read": read, "place": places, _CACHE: cache}
 
     def read(self, adapter: Adapter, captions: Packed, state: State) -> Tensor:
-        return self._hidden(adapter, captions.inputs, state, layout_of(captions))[0]
+        return self._hidden(adapter, captions.inputs, state, layout_of(captions))
 
     def _embedded(self, request: Request | None, tokens: Tensor) -> Tensor:
         ids = self.vocabulary.blank["input_ids"][0, :-1] if request is None else request.ids
@@ -74,22 +96,28 @@ class SharedPrefix(Backend):
         return embedded.index_copy(0, places.to(tokens.device), tokens)
 
     def _hidden(
-        self, adapter: Adapter, tokens: Tensor, state: State, layout: Layout
-    ) -> tuple[Tensor, State]:
+        self,
+        adapter: Adapter,
+        tokens: Tensor,
+        state: State,
+        layout: Layout,
+        cache: Cache | None = None,
+    ) -> Tensor:
         """The layers see one long row of tokens, which `layout` regroups for attention."""
-        after, seating = dict(state), Seating(state["image"], len(state[f"prefix0{SHARED}"]))
-        steps = torch.arange(tokens.size(1), device=tokens.device) + state["past0"].size(3)
+        seating = Seating(state["image"], state[f"prefix0{SHARED}"].size(1))
+        end = cache.length if cache else tokens.size(1)
+        steps = torch.arange(end - tokens.size(1), end, device=tokens.device)
         positions = state["real"].sum(1, keepdim=True) + steps
 
         def attend(layer: int, query: Tensor, memory: Tensor) -> Tensor:
-            latest = layout.pad(memory[0]).permute(0, 2, 3, 1, 4)
-            own = after[f"past{layer}"] = torch.cat([state[f"past{layer}"], latest], 3)
+            latest = layout.pad(memory[0]).permute(2, 0, 3, 1, 4)
+            own = cache.extended(layer, latest) if cache else latest
             prefix = state[f"prefix{layer}{SHARED}"]
             mixed = over_captions(layout.pad(query[0]), own, prefix, state["real"], seating)
             return layout.unpad(mixed)[None]
 
         embedded = self.embed(self.reads[layout.unpad(tokens)])
-        return self._run(adapter, embedded[None], layout.unpad(positions)[None], attend)[0], after
+        return self._run(adapter, embedded[None], layout.unpad(positions)[None], attend)[0]
 
     def _run(
         self, adapter: Adapter, embedded: Tensor, positions: Tensor, attend: attention.Attend
@@ -109,3 +137,7 @@ class SharedPrefix(Backend):
             finally:
                 body.config._attn_implementation = usual
         return found.last_hidden_state
+
+
+def _whole(tokens: Tensor) -> Layout:
+    return Layout(lambda x: x.unflatten(0, tokens.shape), lambda x: x.flatten(0, 1))

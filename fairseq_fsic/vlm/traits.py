@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.decoders.traits import Context, Settings, Traits, Work
+from fairseq_fsic.decoders.traits import Requester, Settings, Traits, Work
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import sampled_digest
-from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.settings import read_settings
 from fairseq_fsic.values.entries import context_value
@@ -94,9 +93,7 @@ class PretrainedTraits(Traits):
 
         return PretrainedData(data, vocabulary, device, precision)
 
-    def requester(
-        self, vocabulary: Any, device: str, precision: str
-    ) -> Callable[[Picture, Context], Any]:
+    def requester(self, vocabulary: Any, device: str, precision: str) -> Requester:
         return Tower(vocabulary, device, precision)
 
     def tokens_read(self, images: Images) -> list[int]:

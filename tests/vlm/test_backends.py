@@ -103,3 +103,21 @@ def test_an_answer_starts_and_ends_as_in_the_chat_template(tiny_model):
         vocabulary.tokenizer.decode([vocabulary.writes[i] for i in vocabulary.encode("a red")])
         == " a red"
     )
+
+
+def test_cached_steps_equal_a_whole_reading_however_rows_fork_and_end(tiny_model, pictures):
+    ours, draw = decoder(tiny_model(), 0.1), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        start = ours.begin(seen(ours, pictures))
+        state, image, read = start, torch.arange(2), torch.zeros(2, 0, dtype=torch.long)
+        for step in range(45):
+            count = int(torch.randint(1, 9, (), generator=draw))
+            rows = torch.randint(len(image), (count,), generator=draw)
+            tokens = torch.randint(10, 90, (count, 1), generator=draw)
+            image, read = image[rows], torch.cat([read[rows], tokens], 1)
+            if step == 20:  # a state stays whole when another goes on from it
+                ours(tokens.flip(0), select(state, rows.flip(0)))
+            logits, state = ours(tokens, select(state, rows))
+            with torch.enable_grad():
+                wanted = ours(read, select(start, image))[0][:, -1:]
+            torch.testing.assert_close(logits, wanted, atol=1e-4, rtol=1e-3)
