@@ -96,6 +96,7 @@ class Captioner:
             encoder,
             model.needs_features(rerank),
         )
+        model.word_vectors = self.raw_images.word_vectors
 
     @classmethod
     def load(

@@ -39,6 +39,7 @@ class Run(SimpleNamespace):
         self.has_captions = (
             min(data.counts["unpaired_captions"], self.unpaired_caption_batch_size) > 0
         )
+        self.embeds_text = data.embeds_text
         self.traits = traits_of(self.arch or self._name)
         self.distils = self.has_images and self.lambda_images > 0
         self.retrieves = self.has_images and self.lambda_retrieved > 0
@@ -77,6 +78,10 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
     yield (
         not (run.has_pairs or (run.has_images and run.has_captions)),
         "without pairs, training needs both unpaired images and unpaired captions",
+    )
+    yield (
+        run.rerank_check and run.rerank != "none" and not run.embeds_text,
+        "--rerank-check needs data from an image-text --encoder",
     )
     yield from run.traits.conflicts(run)
     if run.distils:
@@ -126,7 +131,7 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
     yield (
         run.rerank == "none",
         "--rerank is none",
-        "decode_search decode_temperature second_decoder",
+        "decode_search decode_temperature second_decoder rerank_check",
     )
     yield run.decode_search == "beam", "--decode-search is beam", "decode_temperature"
     yield from run.traits.idle(run)

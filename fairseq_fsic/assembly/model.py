@@ -1,6 +1,6 @@
 """The paper's students and teachers, with all that is fitted from the data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -56,6 +56,9 @@ class ModelSettings(MemberSettings):
     rerank_consensus: float = setting(
         0.0, "beside retrieved captions, reranking gives the other candidates this weight", least=0
     )
+    rerank_check: float = setting(
+        0.0, "weight in reranking of each word's likeness to the image, by the encoder", least=0
+    )
     decode_search: str = setting(
         "beam",
         "how candidates for reranking are found; sampling is seeded",
@@ -79,6 +82,7 @@ class CaptionModel(Members):
     settings: ModelSettings
     fitted: FittedParts
     vocabulary: Vocabulary
+    word_vectors: Callable[[list[str]], Tensor]  # from whoever holds the encoder
     traits = Traits()
     form = Form()
 
@@ -102,7 +106,8 @@ class CaptionModel(Members):
 
     def needs_features(self, rerank: bool) -> bool:
         """Those of the data set's encoder, in order to caption."""
-        asks = self.settings.rerank == "retrieved" or self.second is not None
+        own = self.settings
+        asks = own.rerank == "retrieved" or own.rerank_check > 0 or self.second is not None
         return self.traits.reads_features or (asks and rerank and self.reranks)
 
     def fit(self, fitted: FittedParts) -> None:

@@ -8,13 +8,14 @@ from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
+from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.lookup import LookedUp
 from fairseq_fsic.ranking.paragraphs import Paragraphs
 from fairseq_fsic.ranking.ranker import Composer, Proposer, Ranker, Scorer
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
-from fairseq_fsic.ranking.tags import CommonTags
+from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords, RetrievedWords
 from fairseq_fsic.values.symbols import UNK
 from fairseq_fsic.values.vocabulary import Vocabulary
@@ -38,6 +39,8 @@ def ranker_of(
     # Whoever samples without a seed wants the samples as they were drawn.
     if not (model.reranks and rerank) or (search.sampling and search.seed is None):
         return Ranker(proposers, rules=rules)
+    if form.tags:
+        proposers[0] = FamiliarTags(proposers[0], form)
     if model.second is not None:
         second = model.second.model
         assert isinstance(second, CaptionModel)
@@ -45,8 +48,10 @@ def ranker_of(
     captions = model.pooled or model.training_memory()
     near = (captions, vocabulary, model.space, settings.rerank_neighbours)
     retrieves = settings.rerank == "retrieved"
+    check = Grounded(model.word_vectors, model.space) if settings.rerank_check else None
     if not form.is_even:
-        expected = ExpectedWords(form, RetrievedWords(*near) if retrieves else None)
+        retrieved = RetrievedWords(*near) if retrieves else None
+        expected = ExpectedWords(form, retrieved, check, settings.rerank_check)
         composers: dict[str, Composer] = {
             "tags": CommonTags(form.separator),
             "paragraph": Paragraphs(form, expected),
@@ -56,6 +61,8 @@ def ranker_of(
     scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
+    if check:
+        scorers.append((settings.rerank_check * sum(weight for weight, _ in scorers), check))
     return Ranker(proposers, scorers, rules)
 
 

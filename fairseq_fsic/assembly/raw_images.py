@@ -1,13 +1,14 @@
 """From image files to what a trained model takes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.core.batches import Images
@@ -16,7 +17,9 @@ from fairseq_fsic.encoders.encoder import Encoder, ahead
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import TURN
 from fairseq_fsic.readers.images import Picture, load_square
+from fairseq_fsic.retrieval.space import unit
 
+MOST_WORDS = 20_000  # whose vectors are remembered
 AHEAD = 8  # whole images, which are far larger than an encoder's squares
 Shown = tuple[Picture, Context]
 Read = tuple[list[InputError | None], Images | None]  # each picture's failure; the others' features
@@ -30,6 +33,7 @@ class RawImages:
     precision: str = "auto"
     moved_encoder: str | None = None
     needs_features: bool = True  # to caption; else they only tell whether an image is familiar
+    _words: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -39,17 +43,26 @@ class RawImages:
                 "caption raw images. Use `fsic evaluate` on prepared features, or name the "
                 "encoder with `fsic prepare --encoder` and train again"
             )
+        int8 = bool(self.requester and self.requester.int8)
         return Encoder.restore(
-            self.io.encoder,
-            self.device,
-            self.precision,
-            self.moved_encoder,
-            not self.needs_features,
+            self.io.encoder, self.device, self.precision, self.moved_encoder, int8
         )
 
     @cached_property
     def requester(self) -> Requester | None:
         return self.traits.requester(self.io.vocabulary, self.device, self.precision)
+
+    def word_vectors(self, words: list[str]) -> Tensor:
+        """At length 1, in the images' space. One at a time, so that none depends on the others."""
+        with TURN:
+            if not self.encoder.reads_text:
+                raise InputError("--rerank-check needs data from an image-text --encoder")
+            if len(self._words) > MOST_WORDS:
+                self._words.clear()
+            for word in (word for word in words if word not in self._words):
+                (vector,) = self.encoder.texts([f"a photo of {word}"])
+                self._words[word] = unit(torch.from_numpy(vector[0]))
+            return torch.stack([self._words[word] for word in words])
 
     def batches(
         self,

@@ -95,6 +95,15 @@ def pack_beams(tokens: Tensor) -> Packed:
     return pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
 
 
+class Tutored(NamedTuple):
+    """Unpaired images with a tutor's captions."""
+
+    images: Images
+    tokens: Tensor  # [C, T]
+    owners: Tensor  # [C]
+    weights: Tensor  # [C], which sum to 1 for each image
+
+
 class Batch(NamedTuple):
     """What the three streams give to one update. A stream that is off gives None."""
 
@@ -104,3 +113,4 @@ class Batch(NamedTuple):
     images: Images | None = None  # the unpaired images
     tokens: Tensor | None = None  # the unpaired captions
     text: Tensor | None = None  # their embeddings
+    taught: Tutored | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_fsic.core.batches import Batch, Images
+from fairseq_fsic.core.batches import Batch, Images, Tutored
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
@@ -28,6 +28,9 @@ def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
     batch = Batch(None, None, None)
     if pairs is not None:
         batch = Batch(as_images(pairs), pairs["tokens"], pairs["image"])
+    if own := sample.get("taught"):
+        taught = Tutored(as_images(own), own["tokens"], own["image"], own["weights"])
+        batch = batch._replace(taught=taught)
     unpaired = None if images is None else as_images(images)
     return batch._replace(images=unpaired, **sample.get("captions", {}))
 

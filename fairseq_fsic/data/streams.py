@@ -1,14 +1,19 @@
 """The three training streams. Batch i is a pure function of the seed and i."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import setting
 from fairseq_fsic.storage.dataset import PreparedData, Split
+from fairseq_fsic.storage.lessons import read_lessons
+from fairseq_fsic.values.symbols import EOS, PAD
 
 Arrays = dict[str, Any]
+LESSONS_AT_ONCE = 4  # images
 
 
 @dataclass
@@ -20,6 +25,7 @@ class StreamSettings:
     max_unpaired_images: int = setting(
         0, "learn from at most this many unpaired images; 0 is all", least=0
     )
+    lessons: str = setting("", "learn only this file of a tutor's captions of unpaired images")
     max_caption_length: int = setting(
         0, "cut training captions at so many tokens; 0 never", least=0
     )
@@ -79,9 +85,13 @@ class Streams:
         self.captions = Stream(
             data.unpaired_caption_rows, settings.unpaired_caption_batch_size, (seed, 2)
         )
+        self.lessons = read_lessons(Path(settings.lessons))[1] if settings.lessons else {}
+        if not self.lessons.keys() <= set(data.unpaired_image_rows.tolist()):
+            raise InputError(f"{settings.lessons}: was written for other data than {data.path}")
+        self.taught = Stream(np.array(sorted(self.lessons), int), LESSONS_AT_ONCE, (seed, 3))
 
     def __getitem__(self, batch: int) -> dict[str, Arrays]:
-        parts = {}
+        parts = {"taught": self._taught(self.taught[batch])} if self.taught else {}
         if self.pairs:
             images = self.pairs[batch]
             captions, owners = self.data.captions_of(images)
@@ -94,3 +104,15 @@ class Streams:
             text = self.data.text_features(rows) if self.data.has_text else None
             parts["captions"] = {"tokens": self.data.tokens(rows, self.limit), "text": text}
         return parts
+
+    def _taught(self, rows: np.ndarray) -> Arrays:
+        owners, texts, weights = zip(
+            *((i, *one) for i, row in enumerate(rows) for one in self.lessons[row]), strict=True
+        )
+        encoded = [[*ids, EOS] for ids in self.data.vocabulary.encode_all(texts)]
+        longest = max(map(len, encoded))
+        return self.data.images(rows) | {
+            "tokens": np.array([ids + [PAD] * (longest - len(ids)) for ids in encoded]),
+            "image": np.array(owners),
+            "weights": np.array(weights, np.float32),
+        }

@@ -33,6 +33,8 @@ class Work(NamedTuple):
 
 
 class Requester(Protocol):
+    int8: bool  # it computes in 8 bits, so the encoder may too
+
     def load(self, picture: Picture) -> Picture:
         """The part of the work that other threads can do ahead."""
 

@@ -16,6 +16,7 @@ from fairseq_fsic.values.identity import Preprocessing
 class Backbone(nn.Module):
     preprocessing: Preprocessing
     reads_text = False
+    int8 = False  # for a part that is loaded later
     batch_size = 8  # on a CPU, where small batches stay in the cache
 
     def regions(self, pixels: Tensor, grid: int) -> Tensor:

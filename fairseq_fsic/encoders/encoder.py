@@ -15,7 +15,7 @@ from torch import Tensor
 from fairseq_fsic.encoders.blocks import pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
-from fairseq_fsic.hardware.devices import default_device, dtype_for, in_halves, int8_pays
+from fairseq_fsic.hardware.devices import default_device, dtype_for, in_halves
 from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.readers.images import Picture, load_square
 from fairseq_fsic.values.identity import Identity
@@ -33,9 +33,9 @@ class Encoder:
         crop: bool = False,
         device: str | None = None,
         precision: str = "auto",
-        rough: bool = False,
+        int8: bool = False,
     ) -> None:
-        """A `rough` one may compute in 8 bits."""
+        """With `int8`, the default family's products are in 8 bits."""
         source = find_encoder(name) if isinstance(name, str) else name
         self.device = default_device(device)
         self.dtype = torch.float32 if source.name == "pixels" else dtype_for(precision, self.device)
@@ -43,7 +43,8 @@ class Encoder:
             load_backbone(source, self.dtype).eval().requires_grad_(False).to(self.device)
         )
         use_fast_products(self.backbone)
-        pack_layers(self.backbone, rough and int8_pays(precision, self.device))
+        pack_layers(self.backbone, int8)
+        self.backbone.int8 = int8
         steps = replace(self.backbone.preprocessing, crop=crop)
         self.identity = Identity(source.name, grid, steps, source.revision)
         self.batch_size = self.backbone.batch_size if self.device.type == "cpu" else 128
@@ -55,11 +56,11 @@ class Encoder:
         device: str | None = None,
         precision: str = "auto",
         moved_to: str | None = None,
-        rough: bool = False,
+        int8: bool = False,
     ) -> "Encoder":
         """The recorded revision and preprocessing hold, whatever has been published since."""
         source = find_encoder(moved_to or identity.name, identity.revision)
-        encoder = cls(source, device=device, precision=precision, rough=rough)
+        encoder = cls(source, device=device, precision=precision, int8=int8)
         encoder.identity = identity
         return encoder
 

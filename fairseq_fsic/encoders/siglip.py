@@ -145,7 +145,7 @@ class Siglip(Backbone):
     def _text(self) -> tuple[Any, _Text]:
         """Loaded when first needed, as captioning does without it."""
         tower = self._side(_Text, "text").requires_grad_(False).to(self.vision.probe.device)
-        pack_layers(tower)
+        pack_layers(tower, self.int8)
         return self.source.load(load_tokenizer), tower
 
     def text(self, captions: list[str]) -> Tensor:

@@ -56,7 +56,7 @@ class Paragraphs:
             closing = len(sentences(form.ending)) or bool(form.last_opening)
             if closing:
                 last, parts = "".join(parts[-closing:]), parts[:-closing]
-                places |= {last: LAST} if last.startswith(form.last_opening) else {}
+                places |= {last: LAST} if form.can_close(last) else {}
             for i, part in enumerate(parts):
                 if part.rstrip().endswith(ENDS) and repeats(part) < 2:
                     places.setdefault(part, i / len(parts))

@@ -37,7 +37,7 @@ class Rules:
         last = "".join(sentences(text)[-1:])
         # Ranking by CIDEr needs no such rule, as it does not reward a repeat.
         looping = not self.form.is_even and self.form.is_repetitive(text)
-        return self.mend(text) == text and last.startswith(self.form.last_opening) and not looping
+        return self.mend(text) == text and self.form.can_close(last) and not looping
 
     def mend(self, text: str) -> str:
         form = self.form
@@ -63,7 +63,7 @@ class Rules:
         form, found = self.form, [*dict.fromkeys(split_tags(text))]
         first, last = found[: len(split_tags(self.opening))], split_tags(form.ending)
         tags = [tag for tag in found if tag not in first + last]
-        tags = [tag for tag in tags if tag in form.tags or not form.tags]
+        tags = [tag for tag in tags if tag in form.tags or not form.closed]
         tags = sorted(tags) if form.sorted_tags else tags
         while tags and len(words(" ".join(first + tags + last))) > (self.max_words or 10**9):
             tags.pop()

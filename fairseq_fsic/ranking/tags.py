@@ -1,11 +1,31 @@
-"""A composer: lists of the tags that most of the candidates have."""
+"""Lists of tags: a proposer that is wary of new ones, and a composer of the commonest."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.ranking.ranker import Candidate, Candidates
-from fairseq_fsic.values.form import split_tags
+from fairseq_fsic.ranking.ranker import Candidate, Candidates, Proposer
+from fairseq_fsic.values.form import Form, split_tags
+
+AGREED = 1 / 3  # of the candidates must have a tag that no example has
+
+
+@dataclass(frozen=True)
+class FamiliarTags:
+    proposer: Proposer
+    form: Form
+
+    def __call__(self, images: Images) -> Candidates:
+        return list(map(self._filtered, self.proposer(images)))
+
+    def _filtered(self, found: list[Candidate]) -> list[Candidate]:
+        counts = Counter(tag for one in found for tag in {*split_tags(one.text)})
+        kept = {*self.form.tags, *(tag for tag, n in counts.items() if n >= AGREED * len(found))}
+        lists = ([tag for tag in split_tags(one.text) if tag in kept] for one in found)
+        return [
+            replace(one, text=self.form.separator.join(tags))
+            for one, tags in zip(found, lists, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
 from fairseq_fsic.retrieval.memory import CiderWeights
 from fairseq_fsic.retrieval.space import FeatureSpace
@@ -15,6 +16,7 @@ from fairseq_fsic.values.words import content_words, words
 
 LEAST_SPREAD = 0.15  # of the examples' lengths, as a few can be alike by chance
 RETRIEVED = 1 / 3  # of a word's chance comes from the nearest training captions, if they are asked
+SUREST = 0.9  # a word that all candidates have can still be wrong
 Chances = dict[str, float]  # that a person's caption of an image has each content word
 
 
@@ -55,6 +57,8 @@ class RetrievedWords:
 class ExpectedWords:
     form: Form
     retrieved: Callable[[Images, Candidates], list[Chances]] | None = None
+    check: Grounded | None = None
+    trust: float = 1.0  # in the check
 
     def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
         return [
@@ -69,6 +73,13 @@ class ExpectedWords:
         ):
             for word, chance in own.chances.items():
                 own.chances[word] = (1 - RETRIEVED) * chance + RETRIEVED * near.get(word, 0)
+        supports = self.check.support(images, candidates) if self.check else ()
+        for own, support in zip(found, supports, strict=False):
+            by_part = {part: z for word, z in support.items() for part in content_words(word)}
+            for word, chance in own.chances.items():
+                # The support multiplies the word's odds.
+                yes = SUREST * chance * math.exp(min(self.trust * by_part.get(word, 0), 50))
+                own.chances[word] = yes / (yes + 1 - SUREST * chance)
         return found
 
     def _fits(self, text: str) -> float:

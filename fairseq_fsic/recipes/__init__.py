@@ -11,7 +11,8 @@ Under `data` it says how it depends on the data:
     context       true if it reads the tables' other columns, where they help
     vocabulary    the kind that it was published with
 
-`continued` has the flags for a run that starts from a trained model.
+`continued` has the flags for a run that starts from a trained model, and `taught` for one that
+learns from lessons.
 """
 
 from pathlib import Path

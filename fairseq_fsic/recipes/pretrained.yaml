@@ -34,6 +34,10 @@ flags:
   rerank: retrieved
   rerank-neighbours: 32
   rerank-consensus: 0.5
+  rerank-check: 1.0
+taught:  # one pass over a tutor's lessons, from the tutor's weights
+  lr: 0.0003
+  teacher-alpha: 0.9
 continued:  # validating on more would take longer than the training
   lr: 0.0005
   max-valid-images: 30

@@ -46,7 +46,7 @@ def without_captions(saved: Saved, data: "PreparedData | None" = None) -> Saved:
         inner = without_captions(inner, data)
         weights |= {_SECOND + name: weight for name, weight in inner.weights.items()}
         second = inner.interface.record() | {"model": inner.settings}
-    form = interface.form and replace(interface.form, tags=interface.form.common_tags)
+    form = interface.form and interface.form.without_rare_tags()
     interface = replace(interface, vocabulary=vocabulary, second=second, rare=(), form=form)
     return Saved(settings, interface, weights)
 

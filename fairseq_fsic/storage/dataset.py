@@ -79,6 +79,13 @@ class PreparedData:
         }
 
     @property
+    def embeds_text(self) -> bool:
+        """Its encoder is known, and can put new words in the images' space."""
+        encoder = self.store.encoder
+        blind = not encoder or encoder.name.startswith(("pixels", "timm/", "torchvision/"))
+        return self.has_text and not blind
+
+    @property
     def unseen_images(self) -> int:
         """How many validation images training does not learn from."""
         return len(self.held_out) or self.counts["valid_images"]

@@ -137,12 +137,13 @@ class FewShotCaptionTask(FairseqTask):
         model = super().build_model(cfg, not self.trains)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
+        model.core.word_vectors = self.raw_images.word_vectors
         return model
 
     def _use(self, vocabulary: Vocabulary, precision: str) -> None:
         """In place, as fairseq-generate holds the dictionary already."""
         self.data = self.traits.view(self.data, vocabulary, self.device, precision)
-        self.dictionary.vocabulary = vocabulary
+        self.dictionary.vocabulary, self.precision = vocabulary, precision
 
     def _measure(self, model: FewShotCaptionModel) -> None:
         """Take from the training data what the model and its checkpoints keep."""
@@ -235,7 +236,11 @@ class FewShotCaptionTask(FairseqTask):
         """Any that this misses, as several processes take more, are encoded when they come."""
         streams = Streams(self.data, self.settings, self.cfg.batch_size or 1, self.cfg.seed)
         batches = self.cfg.max_update * self.cfg.update_freq[0]
-        return [row for stream in (streams.pairs, streams.images) for row in stream.first(batches)]
+        return [
+            row
+            for stream in (streams.pairs, streams.images, streams.taught)
+            for row in stream.first(batches)
+        ]
 
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Any
@@ -247,7 +252,7 @@ class FewShotCaptionTask(FairseqTask):
 
     @cached_property
     def raw_images(self) -> RawImages:
-        return RawImages(self.interface, self.traits, self.device)
+        return RawImages(self.interface, self.traits, self.device, self.precision)
 
     def build_dataset_for_inference(
         self, numbers: list[Tensor], *rest: Any, **more: Any

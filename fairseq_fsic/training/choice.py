@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +25,7 @@ from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import LOG, kept_validation, score_of
 from fairseq_fsic.training.lookup import tune_lookup
+from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS
 from fairseq_fsic.training.sizing import small_recipe
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 LARGE, LARGE_ALONE, LOOKUP = "best", "pretrained", "lookup"
 HOUR = 3600
 JUDGED = (200, 60)  # validation images at most; the second if time is short
+LESSON_COUNTS, LEAST_LESSONS, MOST_ROUNDS = (600, 300), 50, 3  # the first count that fits the time
 LEAST_CORPUS = 200  # captions, for a small decoder to be trusted unseen
 
 
@@ -43,7 +46,7 @@ class Choice(NamedTuple):
 
 
 def choose_recipe(job: Job) -> Choice:
-    data, seconds = job.data, job.seconds_left or HOUR
+    data, seconds, began = job.data, job.seconds_left or HOUR, time.monotonic()
     small, views = small_recipe(data)[0], held_out_views(data)
     large, own = _large_recipe(job), not upgrades.LARGER.is_open(job)
     rounds = 1 + len(views) * (len(views) > 1)  # after cross-validation, once more on all pairs
@@ -93,17 +96,56 @@ def choose_recipe(job: Job) -> Choice:
     why = "it scored best" if winner == top else f"{top}'s lead is within the noise"
     log.info("Recipe %s, as %s.", winner, why)
 
-    best, flags, taken = scores[winner], Flags(), ""
+    best, flags = scores[winner], Flags()
     for one in offered if winner == large else ():
-        score = _score(one.of(job), winner, views, judged, f"{taken}-{one.name}")
+        score = _score(one.of(job), winner, views, judged)
         better = score.mean > upgrades.WORTH * best.mean
         verdict = "taken" if better else "not worth its time"
         log.info("With %s it scores %s %s, so that is %s.", one, measure, score, verdict)
         if better:
-            job, best, flags, taken = one.of(job), score, flags | one.flags, f"{taken}-{one.name}"
+            job, best, flags = one.of(job), score, flags | one.flags
+    if winner == large and LESSON_IMAGES not in job.overrides:
+        best, taught = _with_lessons(job, winner, best, views, judged, began + seconds)
+        job, flags = replace(job, overrides=job.overrides | taught), flags | taught
     if trained := len(views) == 1 and winner != LOOKUP:
-        _promote(job.stages / (winner + taken), job.run)
+        _promote(_candidate(job, winner, data, judged).run, job.run)
     return Choice(winner, trained, best if len(views) > 1 else None, flags)
+
+
+def _with_lessons(
+    job: Job, name: str, best: Interval, views: list[PreparedData], judged: int, deadline: float
+) -> tuple[Interval, Flags]:
+    """Rounds of lessons on the unpaired images, while there is time and they raise the score."""
+    there, flags, first = job.data.counts["unpaired_images"], Flags(), best
+    counts = [min(there, count) for count in LESSON_COUNTS if there >= LEAST_LESSONS]
+    runs = len(views) + (len(views) > 1)  # after cross-validation, once more on all pairs
+
+    def student(count: int, rounds: int) -> Job:
+        return replace(job, overrides=job.overrides | {LESSON_IMAGES: count, LESSON_ROUNDS: rounds})
+
+    def needs(count: int, rounds: int) -> float:
+        once, tower = _candidate(student(count, rounds), name, job.data, judged).round_seconds(name)
+        return runs * once + tower
+
+    for rounds in range(1, MOST_ROUNDS + 1) if counts else ():
+        left = deadline - time.monotonic()
+        if not (fitting := [count for count in counts if needs(count, rounds) <= left]):
+            more = math.ceil((needs(counts[-1], rounds) - left) / 60)
+            log.info(
+                "Round %d of lessons on the unpaired images needs %d minutes more.", rounds, more
+            )
+            break
+        counts = fitting[:1]
+        score = _score(student(counts[0], rounds), name, views, judged)
+        kept = "kept" if score.mean > best.mean else "not kept"
+        log.info("With lessons on %d unpaired images it scores %s: %s.", counts[0], score, kept)
+        if score.mean <= best.mean:
+            break
+        best, flags = score, {LESSON_IMAGES: counts[0], LESSON_ROUNDS: rounds}
+    if flags:
+        measure = measure_for(job.data.caption_kind).name
+        log.info("The unpaired images added %.1f %s.", best.mean - first.mean, measure)
+    return best, flags
 
 
 def _large_recipe(job: Job) -> str | None:
@@ -156,18 +198,15 @@ def _candidate(job: Job, name: str, view: PreparedData, judged: int) -> Job:
         job = replace(job, data=view, stages=job.stages / f"fold{view.fold}")
     own = replace(job.stage(name), deadline=None)  # by the estimates, every candidate fits the time
     own.overrides.update({"max-valid-images": judged, "fold": view.fold})
-    return own
+    return replace(own, run=own.folder(name)) if own.tutor(name) or own.label else own
 
 
-def _score(
-    job: Job, name: str, views: list[PreparedData], judged: int, with_: str = ""
-) -> Interval:
+def _score(job: Job, name: str, views: list[PreparedData], judged: int) -> Interval:
     found = []
     for view in views:
         part = f", part {view.fold} of {len(views)}" if view.fold else ""
-        log.info("Trying %s%s.", name + with_, part)
         candidate = _candidate(job, name, view, judged)
-        candidate = replace(candidate, run=candidate.stages / (name + with_))
+        log.info("Trying %s%s.", candidate.run.name, part)
         candidate.train(name, announce=False)
         stats = kept_validation(candidate.run)
         score = stats and score_of(stats, measure_for(job.data.caption_kind))

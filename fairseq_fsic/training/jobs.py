@@ -15,11 +15,12 @@ from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.budget import with_deadline, within_budget
 from fairseq_fsic.training.costs import Costs, costs_of, in_words, training_seconds
 from fairseq_fsic.training.lookup import tune_lookup
-from fairseq_fsic.training.plan import Plan
+from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
 from fairseq_fsic.training.process import run_plan
 from fairseq_fsic.training.resuming import has_begun, record_flags, recorded_flags, resumed
-from fairseq_fsic.training.sizing import continued, make_plan
+from fairseq_fsic.training.sizing import continued, make_plan, taught
 from fairseq_fsic.training.teaching import with_written_corpus
+from fairseq_fsic.training.tutoring import SAMPLES, lesson_rows, prepare_lessons
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Job:
     scale: float | None = None
     deadline: float | None = None  # on the monotonic clock
     resize: bool = False  # see `make_plan`
+    label: str = ""  # ends the names of its stages' folders, where several settings are tried
 
     @property
     def seconds_left(self) -> float | None:
@@ -57,7 +59,13 @@ class Job:
             }
         if second := self.helpers(recipe).get("second-decoder"):
             overrides["second-decoder"] = self.stages / Path(second).stem
-        if earlier := overrides.pop(EARLIER, None):
+        if LESSON_IMAGES in overrides.keys() - traits.shared_flags:
+            raise InputError(f"--{LESSON_IMAGES} is for the recipes pretrained and best")
+        earlier = overrides.pop(EARLIER, None)
+        if tutor := replace(self, overrides=overrides).tutor(recipe):
+            earlier = None
+            overrides |= {"start-from": tutor.run, "lessons": tutor.lessons}
+        if earlier:
             start = Path(earlier)
             overrides |= (
                 {"start-from": start} if is_export(start) else {EARLIER: find_checkpoint(start)}
@@ -67,6 +75,8 @@ class Job:
         shortens = resize or recipe_section(recipe, "continued")
         if earlier and shortens and not (self.scale or "max-update" in overrides):
             plan = continued(plan, recipe)
+        if tutor:
+            plan = taught(plan, recipe, self._lesson_images(overrides))
         return resumed(plan, self.scale) if begun else plan
 
     def stage(self, recipe: str, share: float = 1.0) -> "Job":
@@ -82,6 +92,44 @@ class Job:
             self, run=self.stages / name, overrides=overrides, deadline=deadline, resize=True
         )
 
+    def tutor(self, recipe: str | None) -> "Job | None":
+        """The job whose model writes this one's lessons: the same, a round earlier."""
+        flags = Plan(
+            self.data.path, self.run, recipe_flags(recipe) if recipe else {}, self.overrides
+        )
+        if LESSON_IMAGES not in flags.traits.shared_flags or flags.number(LESSON_IMAGES) < 1:
+            return None
+        if not self.data.counts["unpaired_images"]:
+            raise InputError(f"--{LESSON_IMAGES} needs unpaired images")
+        rounds = flags.number(LESSON_ROUNDS, 1) - 1
+        own = {k: v for k, v in self.overrides.items() if k not in (LESSON_IMAGES, LESSON_ROUNDS)}
+        own |= (
+            {LESSON_IMAGES: flags.number(LESSON_IMAGES), LESSON_ROUNDS: rounds}
+            if rounds > 0
+            else {}
+        )
+        job = replace(self, overrides=own)
+        return replace(job, run=job.folder(recipe or "tutor"))
+
+    def folder(self, recipe: str) -> Path:
+        """Among the stages, for this recipe with this job's settings."""
+        lessons = f"-taught{self._round}" * bool(self._round)
+        return self.stages / f"{Path(recipe).stem}{self.label}{lessons}"
+
+    @property
+    def lessons(self) -> Path:
+        """Those that this job's model writes."""
+        return self.stages / f"lessons{self._round + 1}.json"
+
+    @property
+    def _round(self) -> int:
+        flags = Plan(self.data.path, self.run, {}, self.overrides)
+        return flags.number(LESSON_ROUNDS, 1) * (flags.number(LESSON_IMAGES) > 0)
+
+    def _lesson_images(self, overrides: Flags) -> int:
+        wanted = int(int(overrides[LESSON_IMAGES]) * (self.scale or 1))
+        return max(1, min(wanted, self.data.counts["unpaired_images"]))
+
     def helpers(self, recipe: str | None) -> dict[str, str]:
         """The recipes of the models that are trained first, by their roles."""
         stages = recipe_section(recipe, "stages")
@@ -94,6 +142,9 @@ class Job:
     def seconds(self, recipe: str | None) -> float:
         """An estimate for the recipe with its stages."""
         helpers = self.helpers(recipe)
+        if tutor := self.tutor(recipe):
+            once, tower = self.round_seconds(recipe)
+            return tutor.seconds(recipe) + once + tower * (self._round == 1)
         total = training_seconds(self.plan(recipe), self.data)
         total += sum(self.stage(name).seconds(name) for name in helpers.values())
         if recipe and "teacher" in helpers:
@@ -107,7 +158,9 @@ class Job:
             log.info("On this machine, it will take about %s.", in_words(seconds))
         if "teacher" in helpers and not self.data.counts["unpaired_images"]:
             raise InputError(f"{recipe} needs unpaired images, for its teacher to write about")
-        for role, name in helpers.items():
+        if (tutor := self.tutor(recipe)) and not has_begun(self.run):
+            self._learn_from(tutor, recipe)
+        for role, name in () if tutor else helpers.items():
             log.info("First the %s, by the recipe %s.", role.replace("-", " "), name)
             helper = self.stage(name, 0.25 if role == "teacher" else 0.5)
             helper.overrides.setdefault("max-valid-images", 30)  # its score decides nothing
@@ -115,6 +168,26 @@ class Job:
         if recipe and "teacher" in helpers:
             job = replace(self, data=self._with_written_corpus(recipe, helpers["teacher"]))
         job._run(job.plan(recipe, advise=announce))
+
+    def _learn_from(self, tutor: "Job", recipe: str | None) -> None:
+        if not has_begun(tutor.run):
+            log.info("First the tutor, whose captions of the unpaired images are the lessons.")
+        own = {"max-valid-images": 30} | tutor.overrides  # its score decides nothing
+        replace(tutor, overrides=own, deadline=None).train(recipe, announce=False)
+        device, count = (
+            "cpu" if self.overrides.get("cpu") else None,
+            self._lesson_images(self.overrides),
+        )
+        precision = self.overrides.get("pretrained-precision", "auto")
+        prepare_lessons(self.data, tutor.run, count, tutor.lessons, device, precision)
+
+    def round_seconds(self, recipe: str | None) -> tuple[float, float]:
+        """For writing and learning the lessons; and for their vision tokens, which are stored."""
+        rows, plan = lesson_rows(self.data, self._lesson_images(self.overrides)), self.plan(recipe)
+        costs, lacking = self.costs(recipe), plan.view(self.data).prepare_images(rows)[0]
+        share = min(1, SAMPLES / plan.number("decode-beam", 5))
+        writing = len(rows) * share * costs.decoding
+        return writing + training_seconds(plan, self.data), lacking * costs.tower
 
     def _run(self, plan: Plan) -> None:
         if not has_begun(self.run):

@@ -28,6 +28,8 @@ _KNOWN_TO = {
     ),
     **dict.fromkeys(("decay-style", "clip-value", "beta2"), ("optimizer", "fsic_adam")),
 }
+# These are for `fsic train` itself, which has a tutor write the file for --lessons.
+LESSON_IMAGES, LESSON_ROUNDS = "lesson-images", "lesson-rounds"
 _ALWAYS: Flags = {
     "task": "few_shot_caption",
     "criterion": "self_distillation",
@@ -111,6 +113,8 @@ class Plan:
     def command(self) -> list[str]:
         words = [*fairseq_command("train"), str(self.data)]
         for name, value in self.flags.items():
+            if name in (LESSON_IMAGES, LESSON_ROUNDS):
+                continue
             if value is True:
                 words.append(f"--{name}")
             elif value is not False:

@@ -15,7 +15,7 @@ RECORD = "flags.json"
 # These are about one command or one machine, and not about the run.
 _PASSING = (
     *("cpu", "amp", "fp16", "distributed-", "num-workers", "user-dir", "save-dir", "stop-time"),
-    *("restore-file", "finetune-from-model", "start-from", "reset-", "second-decoder"),
+    *("restore-file", "finetune-from-model", "start-from", "reset-", "second-decoder", "lessons"),
 )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_fsic.data.streams import spread
+from fairseq_fsic.data.streams import LESSONS_AT_ONCE, spread
 from fairseq_fsic.metrics.measures import CIDER, measure_for
 from fairseq_fsic.preparation.alignment import alignment_of, text_is_useful
 from fairseq_fsic.recipes import Flags, recipe_flags, recipe_section, suited
@@ -70,6 +70,9 @@ def make_plan(
         flags["keep-form"] = "on"
     if recipe_section(name, "data").get("context") and (columns := useful_columns(data)):
         flags["context"] = ",".join(columns)
+    # What a caption takes from its context, such as a name, cannot be seen in the image.
+    if (flags | overrides).get("context") or not (data.embeds_text and text_is_useful(data)):
+        flags.pop("rerank-check", None)
     if tuned_on := recipe_section(name, "data").get("pairs"):
         least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
         scale = _size_to_pairs(flags, max((pairs or tuned_on) / tuned_on, least), scale or 1)
@@ -101,6 +104,16 @@ def continued(plan: Plan, recipe: str | None) -> Plan:
         if "lr-shrink" in flags:
             flags["lr-shrink"] = min(1, flags["lr-shrink"] / CONTINUED_RATE)
     return replace(plan, recipe=flags)
+
+
+def taught(plan: Plan, recipe: str | None, images: int) -> Plan:
+    """One pass over the lessons of so many images, validated at its end."""
+    updates = math.ceil(images / LESSONS_AT_ONCE)
+    warmup = min(plan.number("warmup-updates"), updates - 1)
+    schedule = dict.fromkeys(("max-update", "updates-per-epoch", "best-after-updates"), updates)
+    if "lr-period-updates" in plan.recipe:
+        schedule |= {"warmup-updates": warmup, "lr-period-updates": updates - warmup}
+    return replace(plan, recipe=plan.recipe | schedule | recipe_section(recipe, "taught"))
 
 
 def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: float | None) -> float:

@@ -24,7 +24,7 @@ class Upgrade(NamedTuple):
     cost: float  # times the training; stated, as an estimate would have to ask the hub
 
     def of(self, job: Job) -> Job:
-        return replace(job, overrides=job.overrides | self.flags)
+        return replace(job, overrides=job.overrides | self.flags, label=f"{job.label}-{self.name}")
 
     def is_open(self, job: Job) -> bool:
         """The user has not decided it by hand."""

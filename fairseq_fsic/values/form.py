@@ -15,7 +15,8 @@ from fairseq_fsic.values.words import content_words, repeats, sentences, words
 LEAST_IMAGES = 3  # that share something, for it to be a rule and not chance or one caption's text
 LONG = 25  # words
 UNEVEN = 0.55  # a `spread`; sentences that people write to one brief have 0.3 to 0.4
-NEW_TAGS = 0.15  # if a smaller share of all tags was seen only once, the set is closed
+# The share of all tags that were seen only once estimates how often the next one will be new.
+FEW_NEW_TAGS, NO_NEW_TAGS = 0.15, 0.03
 SEPARATORS = ",;、\n"  # between tags
 ENDS = tuple(".!?؟।。！？\"')")
 
@@ -27,10 +28,12 @@ class Form:
     opening: str = ""
     ending: str = ""
     last_opening: str = ""  # of the last sentence, where that is not always the same
+    last_phrase: str = ""  # words that all those sentences have further on
     punctuated: bool = False  # a caption ends as a sentence does
     separator: str = ", "  # between tags
     sorted_tags: bool = False
-    tags: tuple[str, ...] = ()  # all that may be used, if the set is closed
+    tags: tuple[str, ...] = ()  # those of the examples, if they seldom bring a new one
+    closed: bool = False  # no other tag may be used
     common_tags: tuple[str, ...] = ()  # those of them that an export may hold
     spread: float = 0.0  # the standard deviation of the logarithm of the length
     alike: int = 0  # the most `repeats` of nearly all examples; 0 if they are too few to tell
@@ -52,12 +55,14 @@ class Form:
         last_opening = _shared_start(lasts) if len(lasts) == len(texts) else ""
         last_opening = "" if last_opening in ending else last_opening
         form = replace(form, opening=opening, ending=ending, last_opening=last_opening)
+        if last_opening:
+            form = replace(form, last_phrase=_shared_words([t[len(last_opening) :] for t in lasts]))
         return replace(form, punctuated=are_punctuated(texts), alike=usual_repeats(texts))
 
     def _with_tags(self, images: Sequence[Sequence[str]], texts: Sequence[str]) -> "Form":
         counts = Counter(tag for captions in images for tag in {*split_tags(",".join(captions))})
-        closed = sum(count == 1 for count in counts.values()) < NEW_TAGS * counts.total()
-        known = tuple(sorted(counts)) if closed else ()
+        new = sum(count == 1 for count in counts.values()) / counts.total()
+        known = tuple(sorted(counts)) if new < FEW_NEW_TAGS else ()
         first, last = len(split_tags(self.opening)), len(split_tags(self.ending))
         lists = [split_tags(text)[first : -last or None] for text in texts]
         return replace(
@@ -65,6 +70,7 @@ class Form:
             separator=_separator(texts),
             sorted_tags=all(tags == sorted(tags) for tags in lists),
             tags=known,
+            closed=new < NO_NEW_TAGS,
             common_tags=tuple(tag for tag in known if counts[tag] >= LEAST_IMAGES),
         )
 
@@ -77,6 +83,17 @@ class Form:
 
     def record(self) -> dict[str, Any]:
         return asdict(self) | {"tags": [*self.tags], "common_tags": [*self.common_tags]}
+
+    def without_rare_tags(self) -> "Form":
+        """They may be names. The model can still write them, as it can any new tag."""
+        return replace(
+            self, tags=self.common_tags, closed=self.closed and self.tags == self.common_tags
+        )
+
+    def can_close(self, sentence: str) -> bool:
+        spelled = f" {' '.join(words(sentence))} "
+        has_phrase = not self.last_phrase or f" {self.last_phrase} " in spelled
+        return sentence.startswith(self.last_opening) and has_phrase
 
     def is_repetitive(self, text: str) -> bool:
         return 0 < self.alike < repeats(text)
@@ -143,3 +160,14 @@ def _shared_start(texts: Sequence[str]) -> str:
     return (
         start if marked or len(words(start)) > 1 or len("".join(content_words(start))) > 1 else ""
     )
+
+
+def _shared_words(texts: Sequence[str]) -> str:
+    """The longest run that all have, if it is more than a word or a stock phrase like "in the"."""
+    first, *others = (words(text) for text in texts)
+    spelled = [f" {' '.join(other)} " for other in others]
+    for size in range(min(len(first), LONG), 1, -1):
+        for run in (" ".join(first[i : i + size]) for i in range(len(first) - size + 1)):
+            if content_words(run) and all(f" {run} " in other for other in spelled):
+                return run
+    return ""

@@ -70,7 +70,9 @@ class Tower:
     ) -> None:
         self.vocabulary, self.device = vocabulary, default_device(device)
         self.dtype = dtype_for(precision, self.device)
-        self.int8 = takes_int8(vocabulary.spec.source) and int8_pays(precision, self.device)
+        # Models of format 2 keep the captions that they had.
+        suits = takes_int8(vocabulary.spec.source) and not vocabulary.spec.squash
+        self.int8 = suits and int8_pays(precision, self.device)
 
     def __call__(self, picture: Picture, context: Context | None = None) -> Request:
         return self.request(self.see(picture), context)

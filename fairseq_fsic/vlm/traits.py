@@ -41,7 +41,7 @@ class PretrainedTraits(Traits):
             f"pretrained-{part}"
             for part in ("model", "revision", "precision", "resolution", "backend")
         ]
-    ) | {"prompt", "context", "lora-rank"}
+    ) | {"prompt", "context", "lora-rank", "lesson-images", "lesson-rounds"}
 
     def vocabulary(
         self, settings: Settings, data: "PreparedData", earlier: Mapping[str, Any] | None = None

@@ -13,7 +13,7 @@ from fairseq_fsic.ranking.doubts import doubtful_words
 from fairseq_fsic.ranking.paragraphs import Paragraphs
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
-from fairseq_fsic.ranking.tags import CommonTags
+from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords
 from fairseq_fsic.values.form import Form, kind_of
 from fairseq_fsic.values.words import words
@@ -90,10 +90,29 @@ def test_a_paragraph_ends_at_a_sentence_and_never_loops():
     )
 
 
+def test_the_last_sentence_keeps_the_words_in_its_middle():
+    def closed(light, view="and the view is"):
+        return f"zq, a hut. The light is {light}, {view} wide."
+
+    form = form_of([closed("low").replace("wide", "near"), closed("hard"), closed("very dim")])
+    assert form.last_phrase == "and the view is"
+    assert Rules(form).holds(closed("soft")) and not Rules(form).holds(closed("soft", "and it is"))
+
+
 def test_tags_come_once_and_from_a_closed_set():
     assert Rules(form_of(TAGS)).mend("dog,cat, dog, Hi!") == "cat, dog"
     open_set = form_of(["zq; sea; sun", "zq; red; car", "zq; old; hut"])
     assert Rules(open_set).mend("tree; tree; bird") == "zq; tree; bird"
+
+
+def test_a_tag_that_no_example_has_needs_agreement_unless_the_set_is_whole():
+    form = form_of([f"cat, sofa, {tag}" for tag in ["bed", "cup"] * 3 + ["kite", "tie"]])
+    assert form.tags and not form.closed
+    samples = ["cat, elephant", "elephant", "cup, hand", "cat", "cat"]
+    (found,) = FamiliarTags(lambda _: [[*map(Candidate, samples)]], form)(None)
+    assert [Rules(form).mend(one.text) for one in found[:3]] == ["cat, elephant", "elephant", "cup"]
+    whole = form_of(["cat, dog", "cat, bed", "bed, dog", "cat, dog, bed", "cat, Ann", "Ann, bed"])
+    assert whole.closed and not whole.without_rare_tags().closed
 
 
 def test_json_that_is_cut_anywhere_becomes_valid():

@@ -1,0 +1,44 @@
+"""A scorer that checks each word against the image, with the encoder's text side.
+
+A whole caption's embedding hardly notices one wrong noun. Words also recur, so they cost less.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fairseq_fsic.core.batches import Images
+from fairseq_fsic.ranking.ranker import Candidates
+from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.values.words import content_words, words
+
+NEUTRAL = 0.5  # a word with less support costs its caption something
+WORDS = 10  # in a usual sentence
+Support = dict[str, float]  # by word; in standard deviations of an unrelated image's
+
+
+@dataclass(frozen=True)
+class Grounded:
+    embed: Callable[[list[str]], Tensor]  # words as unit vectors [N, D]
+    space: FeatureSpace
+
+    def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
+        return [
+            [
+                math.fsum(own[word] - NEUTRAL for word in own.keys() & words(one.text)) / WORDS
+                for one in image
+            ]
+            for image, own in zip(candidates, self.support(images, candidates), strict=True)
+        ]
+
+    def support(self, images: Images, candidates: Candidates) -> list[Support]:
+        """For the content words of each image's candidates."""
+        found = []
+        for direction, image in zip(self.space.directions(images).cpu(), candidates, strict=True):
+            spelled = sorted(filter(content_words, {w for one in image for w in words(one.text)}))
+            cosines = self.embed(spelled).mul(direction).sum(1).tolist() if spelled else []
+            scale = math.sqrt(len(direction))
+            found.append({w: scale * cosine for w, cosine in zip(spelled, cosines, strict=True)})
+        return found

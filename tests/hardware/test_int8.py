@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch import nn
+
+from fairseq_fsic.hardware import devices, int8
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.vlm import frozen, requests
+from fairseq_fsic.vlm.data import PretrainedData
+from fairseq_fsic.vlm.spec import PretrainedSettings
+from fairseq_fsic.vlm.vocabulary import vocabulary_of
+from tests.vlm.test_backends import TOKENS, decoder, pictures, seen  # noqa: F401 (a fixture)
+
+
+def error(found, wanted):
+    """The largest of any row, relative to that row."""
+    return float(((found - wanted).norm(dim=-1) / wanted.norm(dim=-1)).max())
+
+
+@pytest.mark.parametrize("exact_gradient", [False, True])
+def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row(exact_gradient):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(64, 48, bias=False).requires_grad_(False), torch.randn(2, 20, 64)
+    x[0, 3] *= 1e4
+    back = torch.randn(2, 20, 48) * torch.logspace(-6, 0, 20)[:, None]
+    y = int8.Int8Linear(layer, exact_gradient)(x.requires_grad_())
+    assert error(y.detach(), x.detach() @ layer.weight.T) < 0.02
+    (gradient,) = torch.autograd.grad(y, x, back)
+    assert error(gradient, back @ layer.weight) < (1e-5 if exact_gradient else 0.02)
+
+
+def test_a_row_of_zeros_gives_the_bias():
+    layer = nn.Linear(32, 16).requires_grad_(False)
+    torch.testing.assert_close(int8.Int8Linear(layer)(torch.zeros(1, 32))[0], layer.bias)
+
+
+def test_a_named_precision_is_never_rounded_further():
+    assert not any(devices.int8_pays(name, torch.device("cpu")) for name in ("float32", "bf16"))
+    assert not devices.int8_pays("auto", torch.device("cuda"))
+
+
+@pytest.fixture
+def rounding(monkeypatch):
+    """As on a processor where it pays, for a model of any width."""
+    monkeypatch.setattr(devices, "fastest_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(requests, "takes_int8", frozen.has_our_blocks)
+    monkeypatch.setattr(requests, "int8_pays", lambda precision, _: precision == "auto")
+
+
+def test_a_whole_model_stays_near_the_exact_one(tiny_model, pictures, rounding):  # noqa: F811
+    found = []
+    for precision in ("auto", "float32"):
+        ours = decoder(tiny_model(), 0.02, pretrained_precision=precision, prompt="Say.")
+        logits = ours(TOKENS, ours.begin(seen(ours, pictures)))[0]
+        gradient = torch.autograd.grad(logits.square().mean(), [*ours.parameters()])
+        found.append([logits.detach().flatten(), torch.cat([g.flatten() for g in gradient])])
+    assert all(0 < error(*pair) < 0.15 for pair in zip(*found, strict=True))
+
+
+def test_exact_tokens_serve_8_bits_but_not_the_reverse(data, tiny_model, rounding, tmp_path):
+    vocabulary = vocabulary_of(PretrainedSettings(pretrained_model=tiny_model()).spec)
+    prepared = PreparedData(data)
+    rows, prepared.path = prepared.split("test").rows, tmp_path
+    rounded, exact = (PretrainedData(prepared, vocabulary, "cpu", p) for p in ("auto", "float32"))
+    rounded.images(rows[:1])
+    exact.images(rows[1:2])
+    assert [view.prepare_images(rows[:2])[0] for view in (rounded, exact)] == [0, 1]

@@ -1,0 +1,126 @@
+"""Unpaired images teach a pretrained model, and the image checks its words."""
+
+import json
+import math
+import shutil
+import time
+
+import pytest
+import torch
+
+from fairseq_fsic import Captioner
+from fairseq_fsic.captioner import Caption
+from fairseq_fsic.core.batches import Images, Tutored
+from fairseq_fsic.encoders.encoder import Encoder
+from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.ranking.grounded import Grounded
+from fairseq_fsic.ranking.ranker import Candidate
+from fairseq_fsic.ranking.words import ExpectedWords
+from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training import choice
+from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.tutoring import weighted
+from fairseq_fsic.values.form import Form
+from tests import oracle, tiny
+from tests.commands import assert_same_weights, fsic, refused
+
+FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
+
+
+def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
+    model, images, tokens = tiny.model(ensemble_size=2), tiny.images(2), tiny.captions(3)
+    owners, gamma = torch.tensor([0, 0, 1]), torch.tensor([0.25, 0.75, 1], dtype=torch.float64)
+    batch = tiny.batch()._replace(taught=Tutored(images, tokens, owners, gamma))
+    loss, terms = tiny.objective().forward(model, batch, 0)
+    each, captions = oracle.each_image(images), [oracle.unpad(row) for row in tokens]
+    wanted = sum(
+        weight * oracle.summed_cross_entropy(student, each[owner], caption)
+        for student in model.students
+        for weight, owner, caption in zip(gamma, owners, captions, strict=True)
+    ) / sum(weight * len(caption) for weight, caption in zip(gamma, captions, strict=True))
+    assert [*terms] == ["taught"]
+    torch.testing.assert_close(loss, wanted)
+
+
+def test_a_better_caption_counts_more():
+    found = dict(weighted([Caption("a", 0, None, 2.0), Caption("b", 0, None, 1.7)]))
+    assert found == pytest.approx({"a": math.e / (1 + math.e), "b": 1 / (1 + math.e)}, 1e-4)
+
+
+@pytest.fixture(scope="module")
+def taught(data, tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("taught")
+    shutil.copytree(data, folder / "data", ignore=shutil.ignore_patterns("tokens-2"))
+    flags = [*FLAGS.split(), "--pretrained-model", tiny_model(), "--lesson-images", 9]
+    fsic("train", folder / "data", "--save-dir", folder / "run", *flags, "--lesson-rounds", 2)
+    return folder, flags
+
+
+def test_each_round_learns_the_best_captions_of_the_one_before(taught):
+    folder, _ = taught
+    stages, data = folder / "run" / "stages", PreparedData(folder / "data")
+    for number, tutor in ((1, "pretrained"), (2, "pretrained-taught1")):
+        lessons = json.loads((stages / f"lessons{number}.json").read_text())["images"]
+        rows = torch.tensor([row for row, _ in lessons]).numpy()
+        assert len({*rows} & {*data.unpaired_image_rows}) == 9
+        best = Captioner.load(stages / tutor).stored(data, rows)
+        assert [own[0][0] for _, own in lessons] == [one.text for one, *_ in best]
+    history = read_history(folder / "run")["train_inner"]
+    assert len(history) == 3 and "loss_taught" in history[-1] and "loss_pairs" not in history[-1]
+
+
+def test_a_moved_run_resumes_its_lessons_without_the_flags(taught, tmp_path):
+    folder, flags = taught
+    data, first, moved = folder / "data", tmp_path / "first", tmp_path / "moved"
+    shutil.copytree(folder / "run" / "stages", first / "stages")
+    fsic("train", data, "--save-dir", first, *flags, "--lesson-rounds", 2, "--max-update", 1)
+    fsic("train", data, "--save-dir", first.rename(moved), "--cpu")
+    assert_same_weights(folder / "run", moved)
+
+
+def test_lessons_are_refused_where_they_cannot_be_learned(data, tmp_path):
+    command = ["train", data, "--save-dir", tmp_path / "run", "--recipe", "fast"]
+    assert "is for the recipes" in refused(*command, "--lesson-images", 9)
+    (tmp_path / "other.json").write_text('{"tutor": "", "images": [[0, [["a", 1]]]]}')
+    assert "for other data" in refused(*command, "--lessons", tmp_path / "other.json")
+
+
+def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
+    image = scenes / "images" / "test-0.png"
+    captioner = Captioner.load(taught[0] / "run", rerank=False)
+    scored = captioner.candidates(image)[0][0]
+    monkeypatch.setattr(Encoder, "encode", None)
+    assert captioner.caption(image) == [scored.text] and scored.unfamiliar is not None
+
+
+@pytest.mark.parametrize(
+    ("scores", "minutes", "rounds"), [([9, 12], 600, 0), ([11, 12, 11], 600, 2), ([11], 0, 0)]
+)
+def test_the_default_keeps_rounds_while_they_help_and_fit(
+    data, tiny_model, tmp_path, monkeypatch, caplog, scores, minutes, rounds
+):
+    found, prepared = iter(scores), PreparedData(data)
+    monkeypatch.setattr(choice, "LEAST_LESSONS", 30)
+    monkeypatch.setattr(choice, "_score", lambda *_: Interval(next(found), 0, 99))
+    job = Job(prepared, tmp_path, tmp_path / "s", {"pretrained-model": str(tiny_model())})
+    with caplog.at_level("INFO", "fairseq_fsic"):
+        best, flags = choice._with_lessons(
+            job, "pretrained", Interval(10, 0, 99), [prepared], 9, time.monotonic() + 60 * minutes
+        )
+    assert flags == ({"lesson-images": 30, "lesson-rounds": rounds} if rounds else {})
+    assert best.mean == 10 + rounds
+    assert ("The unpaired images added 2.0 CIDEr" in caplog.text) == bool(rounds)
+
+
+def test_a_word_that_the_image_supports_wins():
+    axes = dict(zip(("dog", "cat", "run", "runs"), torch.eye(4), strict=True))
+    check = Grounded(lambda words: torch.stack([axes[w] for w in words]), FeatureSpace(4, False))
+    images = Images(torch.tensor([[[3.0, -4, 0, 0]]]))
+    found = [[Candidate("A dog runs."), Candidate("The cat runs"), Candidate("It is.")]]
+    assert check.support(images, found) == [pytest.approx({"dog": 1.2, "cat": -1.6, "runs": 0})]
+    assert check(images, found) == [pytest.approx([0.02, -0.26, 0])]
+    odds = 0.3 / 0.7 * math.exp(1.2)
+    chances = ExpectedWords(Form(), None, check).of(images, found)[0].chances
+    assert chances["dog"] == pytest.approx(odds / (1 + odds)) and chances["cat"] < 0.1
