@@ -36,7 +36,7 @@ flags:
   rerank-consensus: 0.5
   rerank-check: 1.0
 taught:  # one pass over a tutor's lessons, from the tutor's weights
-  lr: 0.0003
+  lr: 0.0008
   teacher-alpha: 0.9
 continued:  # validating on more would take longer than the training
   lr: 0.0005

@@ -211,7 +211,10 @@ class FewShotCaptionTask(FairseqTask):
         precision = (
             "bf16" if run.autocast == "bf16" else getattr(run, "pretrained_precision", "float32")
         )
-        return describe(device, dtype_for(precision, device))
+        requester = self.raw_images.requester
+        return describe(
+            device, torch.int8 if requester and requester.int8 else dtype_for(precision, device)
+        )
 
     def load_dataset(self, split: str, **options: Any) -> None:
         if self.trains and split == "valid" and not self.validates:

@@ -141,7 +141,10 @@ def _with_lessons(
         log.info("With lessons on %d unpaired images it scores %s: %s.", counts[0], score, kept)
         if score.mean <= best.mean:
             break
+        clear = score.mean > upgrades.WORTH * best.mean
         best, flags = score, {LESSON_IMAGES: counts[0], LESSON_ROUNDS: rounds}
+        if not clear:
+            break
     if flags:
         measure = measure_for(job.data.caption_kind).name
         log.info("The unpaired images added %.1f %s.", best.mean - first.mean, measure)

@@ -14,8 +14,8 @@ from fairseq_fsic.storage.checkpoints import find_checkpoint
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.storage.lessons import read_lessons, write_lessons
 
-SAMPLES, KEPT = 16, 3  # captions of an image
-SPREAD = 0.15  # a caption whose merit is this share below the best one's counts 1 / e as much
+SAMPLES, BEST, WORSE = 16, 2, 3  # captions of an image: those drawn, and those kept
+SPREAD = 0.1  # a caption whose merit is this share below the best one's counts 1 / e as much
 BLOCK = 20  # images; an interruption loses at most so many
 
 
@@ -26,6 +26,10 @@ def lesson_rows(data: PreparedData, count: int) -> np.ndarray:
 
 def weighted(captions: list[Caption]) -> list[tuple[str, float]]:
     """Confidence Reweighting, with the reranker's merit in place of the log-probability."""
+    rest = captions[BEST:][::-1]
+    captions = (
+        captions[:BEST] + rest[:: max(1, len(rest) // WORSE)][:WORSE]
+    )  # evenly, from the worst
     merits = torch.tensor([one.confidence for one in captions])
     gamma = (merits / (SPREAD * merits.max().abs() + 1e-6)).softmax(0)
     return [(one.text, weight) for one, weight in zip(captions, gamma.tolist(), strict=True)]
@@ -43,8 +47,9 @@ def prepare_lessons(
     if len(rest):
         captioner = Captioner.load(tutor, device, precision=precision)
         captioner.search = replace(captioner.search, beam=min(SAMPLES, captioner.search.beam))
+        ranked = captioner.stream_stored(data, rest, captioner.search.beam)
         with closing(Bar("Writing lessons", len(rows), "image", len(lessons))) as bar:
-            for row, found in zip(rest, captioner.stream_stored(data, rest, KEPT), strict=True):
+            for row, found in zip(rest, ranked, strict=True):
                 lessons[int(row)] = weighted(found)
                 if len(lessons) % BLOCK == 0:
                     write_lessons(path, key, lessons)

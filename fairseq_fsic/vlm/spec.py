@@ -49,7 +49,7 @@ class PretrainedSettings(DecoderSettings):
     )
     pretrained_precision: str = setting(
         "auto",
-        "the frozen model's precision; auto is bf16 on CPUs that are faster in it",
+        "the frozen model's precision; auto is bf16 or 8 bits on CPUs that are faster in it",
         choices=PRECISIONS,
     )
     pretrained_resolution: int = setting(

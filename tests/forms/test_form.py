@@ -106,7 +106,7 @@ def test_tags_come_once_and_from_a_closed_set():
 
 
 def test_a_tag_that_no_example_has_needs_agreement_unless_the_set_is_whole():
-    form = form_of([f"cat, sofa, {tag}" for tag in ["bed", "cup"] * 3 + ["kite", "tie"]])
+    form = form_of(["cat, bed", "bed, cup", "cup, cat", "cat, bed, cup", "kite, bed"])
     assert form.tags and not form.closed
     samples = ["cat, elephant", "elephant", "cup, hand", "cat", "cat"]
     (found,) = FamiliarTags(lambda _: [[*map(Candidate, samples)]], form)(None)

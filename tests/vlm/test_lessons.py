@@ -35,18 +35,31 @@ def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
     batch = tiny.batch()._replace(taught=Tutored(images, tokens, owners, gamma))
     loss, terms = tiny.objective().forward(model, batch, 0)
     each, captions = oracle.each_image(images), [oracle.unpad(row) for row in tokens]
-    wanted = sum(
-        weight * oracle.summed_cross_entropy(student, each[owner], caption)
-        for student in model.students
-        for weight, owner, caption in zip(gamma, owners, captions, strict=True)
-    ) / sum(weight * len(caption) for weight, caption in zip(gamma, captions, strict=True))
+    wanted = 0
+    for student in model.students:
+        own = torch.stack(
+            [
+                oracle.summed_cross_entropy(student, each[o], c)
+                for o, c in zip(owners, captions, strict=True)
+            ]
+        )
+        likes = [
+            math.exp(-10 * value.item() / len(c)) for value, c in zip(own, captions, strict=True)
+        ]
+        q = torch.tensor([likes[0] / sum(likes[:2]), likes[1] / sum(likes[:2]), 1], dtype=float)
+        wanted += ((3 * gamma - 2 * q) * own).sum()
+    wanted /= sum(weight * len(caption) for weight, caption in zip(gamma, captions, strict=True))
     assert [*terms] == ["taught"]
     torch.testing.assert_close(loss, wanted)
+    weights = [*model.students.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(one, weights) for one in (loss, wanted)))
 
 
 def test_a_better_caption_counts_more():
-    found = dict(weighted([Caption("a", 0, None, 2.0), Caption("b", 0, None, 1.7)]))
+    found = dict(weighted([Caption("a", 0, None, 2.0), Caption("b", 0, None, 1.8)]))
     assert found == pytest.approx({"a": math.e / (1 + math.e), "b": 1 / (1 + math.e)}, 1e-4)
+    many = [Caption(str(i), 0, None, 2 - i / 10) for i in range(14)]
+    assert [text for text, _ in weighted(many)] == ["0", "1", "13", "9", "5"]
 
 
 @pytest.fixture(scope="module")
