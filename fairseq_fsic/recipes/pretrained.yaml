@@ -26,6 +26,7 @@ flags:
   max-update: 90
   updates-per-epoch: 90
   max-valid-images: 100
+  batch-size-valid: 10
   decode-search: sampling
   decode-beam: 32
   decode-max-len: 48

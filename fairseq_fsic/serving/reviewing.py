@@ -62,6 +62,7 @@ def review(
     require_positive(time_budget=time_budget)
     reading, flags = reading_of(**take(options, *READING)), flags_of(flags)
     flags |= {"cpu": True} if options.get("device") == "cpu" else {}
+    flags = {"lesson-images": 0} | flags  # someone is waiting for the next drafts
     training = take(options, "recipe", "scale", "gpus", "prompt", "context")
     settings = {
         "training": training | {"time_budget": time_budget, "flags": flags},

@@ -341,6 +341,9 @@ class FewShotCaptionTask(FairseqTask):
             self.validation.add(
                 split, ids, captions, shuffle_gaps(model.core, self.data, split, ids)
             )
+            if self.trains and self.data.has_requests:  # a small decoder needs only a moment
+                done, total = ids[-1] + 1, len(split.rows)
+                record("progress", job="Validating", unit="image", done=done, total=total)
         return loss, 1, {"valid_loss": float(loss), "batches": 1}
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:

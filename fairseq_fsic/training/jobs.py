@@ -59,7 +59,7 @@ class Job:
             }
         if second := self.helpers(recipe).get("second-decoder"):
             overrides["second-decoder"] = self.stages / Path(second).stem
-        if LESSON_IMAGES in overrides.keys() - traits.shared_flags:
+        if str(overrides.get(LESSON_IMAGES, 0)) != "0" and LESSON_IMAGES not in traits.shared_flags:
             raise InputError(f"--{LESSON_IMAGES} is for the recipes pretrained and best")
         earlier = overrides.pop(EARLIER, None)
         if tutor := replace(self, overrides=overrides).tutor(recipe):

@@ -97,7 +97,7 @@ def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
                 bar = Bar(fields["job"], fields["total"], fields["unit"], fields["done"])
             if done is not None and fields.get("job", TRAINING) == TRAINING:
                 times.setdefault(int(done), time.monotonic())
-            if done is not None and bar:
+            if done is not None and bar and bar.state.job == fields.get("job", TRAINING):
                 bar.reach(int(done))
     finally:
         if bar:

@@ -10,6 +10,8 @@ from fairseq_fsic.vlm.spec import PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import vocabulary_of
 from tests.vlm.test_backends import TOKENS, decoder, pictures, seen  # noqa: F401 (a fixture)
 
+pytestmark = pytest.mark.skipif(not int8.SUPPORTED, reason="the processor has no AVX-512 VNNI")
+
 
 def error(found, wanted):
     """The largest of any row, relative to that row."""

@@ -27,6 +27,7 @@ from tests import oracle, tiny
 from tests.commands import assert_same_weights, fsic, refused
 
 FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
+FLAGS += " --pretrained-precision float32"
 
 
 def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
@@ -78,7 +79,7 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught):
         lessons = json.loads((stages / f"lessons{number}.json").read_text())["images"]
         rows = torch.tensor([row for row, _ in lessons]).numpy()
         assert len({*rows} & {*data.unpaired_image_rows}) == 9
-        best = Captioner.load(stages / tutor).stored(data, rows)
+        best = Captioner.load(stages / tutor, precision="float32").stored(data, rows)
         assert [own[0][0] for _, own in lessons] == [one.text for one, *_ in best]
     history = read_history(folder / "run")["train_inner"]
     assert len(history) == 3 and "loss_taught" in history[-1] and "loss_pairs" not in history[-1]
@@ -102,7 +103,7 @@ def test_lessons_are_refused_where_they_cannot_be_learned(data, tmp_path):
 
 def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
     image = scenes / "images" / "test-0.png"
-    captioner = Captioner.load(taught[0] / "run", rerank=False)
+    captioner = Captioner.load(taught[0] / "run", rerank=False, precision="float32")
     scored = captioner.candidates(image)[0][0]
     monkeypatch.setattr(Encoder, "encode", None)
     assert captioner.caption(image) == [scored.text] and scored.unfamiliar is not None
