@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
 from fairseq_fsic.core.batches import Images, Packed, pack
-from fairseq_fsic.core.decoder import Decoder, State, select
+from fairseq_fsic.core.decoder import SHARED, Decoder, State, select
 from fairseq_fsic.core.losses import cross_entropy, logits_of, summed_loss
 from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
 from fairseq_fsic.values.symbols import BOS, EOS, PAD, UNK
@@ -109,17 +109,18 @@ class _Checks:
 
     def state(self) -> None:
         state = self.begin()
+        names = {*state}
         before = {name: value.clone() for name, value in state.items() if torch.is_tensor(value)}
         with torch.no_grad():
             after = self.decoder(self.tokens[:, :1], state)[1]
         for name, value in (*state.items(), *after.items()):
-            first = torch.is_tensor(value) and value.shape[:1] == (BATCH,)
+            first = name.endswith(SHARED) or (
+                torch.is_tensor(value) and value.shape[:1] == (BATCH,)
+            )
             _require(
                 first, f"state[{name!r}] must be a tensor with the batch first, for reordering"
             )
-        same = state.keys() == before.keys() and all(
-            torch.equal(state[k], before[k]) for k in before
-        )
+        same = state.keys() == names and all(torch.equal(state[k], before[k]) for k in before)
         _require(same, "forward changed its state in place; return a new dictionary and tensors")
 
     def determinism(self) -> None:

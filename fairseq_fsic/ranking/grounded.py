@@ -4,6 +4,7 @@ A whole caption's embedding hardly notices one wrong noun. Words also recur, so 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -33,11 +34,12 @@ class Grounded:
             for image, own in zip(candidates, self.support(images, candidates), strict=True)
         ]
 
-    def support(self, images: Images, candidates: Candidates) -> list[Support]:
-        """For the content words of each image's candidates."""
+    def support(self, images: Images, candidates: Candidates, least: int = 1) -> list[Support]:
+        """For the content words that so many of an image's candidates have."""
         found = []
         for direction, image in zip(self.space.directions(images).cpu(), candidates, strict=True):
-            spelled = sorted(filter(content_words, {w for one in image for w in words(one.text)}))
+            counts = Counter(word for one in image for word in {*words(one.text)})
+            spelled = sorted(w for w, n in counts.items() if n >= least and content_words(w))
             cosines = self.embed(spelled).mul(direction).sum(1).tolist() if spelled else []
             scale = math.sqrt(len(direction))
             found.append({w: scale * cosine for w, cosine in zip(spelled, cosines, strict=True)})

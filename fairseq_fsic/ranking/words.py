@@ -73,7 +73,8 @@ class ExpectedWords:
         ):
             for word, chance in own.chances.items():
                 own.chances[word] = (1 - RETRIEVED) * chance + RETRIEVED * near.get(word, 0)
-        supports = self.check.support(images, candidates) if self.check else ()
+        # A word that only one candidate has will hardly be chosen, and most new words are such.
+        supports = self.check.support(images, candidates, least=2) if self.check else ()
         for own, support in zip(found, supports, strict=False):
             by_part = {part: z for word, z in support.items() for part in content_words(word)}
             for word, chance in own.chances.items():

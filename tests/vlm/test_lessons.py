@@ -136,5 +136,5 @@ def test_a_word_that_the_image_supports_wins():
     assert check.support(images, found) == [pytest.approx({"dog": 1.2, "cat": -1.6, "runs": 0})]
     assert check(images, found) == [pytest.approx([0.02, -0.26, 0])]
     odds = 0.3 / 0.7 * math.exp(1.2)
-    chances = ExpectedWords(Form(), None, check).of(images, found)[0].chances
+    chances = ExpectedWords(Form(), None, check).of(images, [found[0] * 2])[0].chances
     assert chances["dog"] == pytest.approx(odds / (1 + odds)) and chances["cat"] < 0.1
