@@ -62,7 +62,10 @@ def ranker_of(
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
     if check:
-        scorers.append((settings.rerank_check * sum(weight for weight, _ in scorers), check))
+        others = sum(weight for weight, _ in scorers)
+        # Pooled counts give smaller merits, which the check would drown.
+        others *= 0.5 if retrieves and model.pooled else 1
+        scorers.append((settings.rerank_check * others, check))
     return Ranker(proposers, scorers, rules)
 
 

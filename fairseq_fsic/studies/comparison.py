@@ -65,8 +65,7 @@ class Study:
         twins = {
             name: next(one for one in trained if trained[one] == trained[name]) for name in variants
         }
-        kept = [twins[variants[0]], *(name for name, twin in twins.items() if name == twin)]
-        return list(dict.fromkeys(kept)), {
+        return list(dict.fromkeys(twins.values())), {
             name: twin for name, twin in twins.items() if name != twin
         }
 

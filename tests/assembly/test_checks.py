@@ -47,6 +47,11 @@ def test_only_the_users_own_idle_flags_get_a_warning(data, tmp_path):
     assert printed.count("has no effect") == 1
 
 
+def test_compare_trains_the_twin_of_a_skipped_variant_even_if_it_was_not_asked_for(data, tmp_path):
+    study = Study(PreparedData(data), tmp_path, "fast", {})
+    assert study.distinct(["pairs", "no-cr"]) == (["pairs", "all"], {"no-cr": "all"})
+
+
 def test_compare_skips_variants_that_change_nothing(data, tmp_path):
     def skipped(folder, recipe, variants):
         return Study(PreparedData(folder), tmp_path, recipe, {}).distinct(list(variants))[1]
