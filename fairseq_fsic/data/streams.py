@@ -8,9 +8,8 @@ import numpy as np
 
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.settings import setting
-from fairseq_fsic.storage.dataset import PreparedData, Split
+from fairseq_fsic.storage.dataset import PreparedData, Split, as_batch_of_tokens
 from fairseq_fsic.storage.lessons import read_lessons
-from fairseq_fsic.values.symbols import EOS, PAD
 
 Arrays = dict[str, Any]
 LESSONS_AT_ONCE = 4  # images
@@ -86,9 +85,10 @@ class Streams:
             data.unpaired_caption_rows, settings.unpaired_caption_batch_size, (seed, 2)
         )
         self.lessons = read_lessons(Path(settings.lessons))[1] if settings.lessons else {}
-        if not self.lessons.keys() <= set(data.unpaired_image_rows.tolist()):
+        rows = np.array(sorted(self.lessons), int)
+        if not np.isin(rows, data.unpaired_image_rows).all():
             raise InputError(f"{settings.lessons}: was written for other data than {data.path}")
-        self.taught = Stream(np.array(sorted(self.lessons), int), LESSONS_AT_ONCE, (seed, 3))
+        self.taught = Stream(rows, LESSONS_AT_ONCE, (seed, 3))
 
     def __getitem__(self, batch: int) -> dict[str, Arrays]:
         parts = {"taught": self._taught(self.taught[batch])} if self.taught else {}
@@ -109,10 +109,8 @@ class Streams:
         owners, texts, weights = zip(
             *((i, *one) for i, row in enumerate(rows) for one in self.lessons[row]), strict=True
         )
-        encoded = [[*ids, EOS] for ids in self.data.vocabulary.encode_all(texts)]
-        longest = max(map(len, encoded))
         return self.data.images(rows) | {
-            "tokens": np.array([ids + [PAD] * (longest - len(ids)) for ids in encoded]),
+            "tokens": as_batch_of_tokens(self.data.vocabulary.encode_all(texts)),
             "image": np.array(owners),
             "weights": np.array(weights, np.float32),
         }

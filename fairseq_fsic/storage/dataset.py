@@ -43,6 +43,12 @@ def is_data_set(path: Path | None) -> bool:
     return path is not None and (path / "dataset.json").exists()
 
 
+def as_batch_of_tokens(captions: Sequence[Sequence[int]]) -> np.ndarray:
+    """[B, T], ended and padded."""
+    longest = max(map(len, captions), default=0)
+    return np.array([[*ids, EOS] + [PAD] * (longest - len(ids)) for ids in captions], int)
+
+
 class Split(NamedTuple):
     entries: list[Entry]
     rows: np.ndarray  # in the feature store

@@ -49,6 +49,10 @@ class Job:
     def seconds_left(self) -> float | None:
         return self.deadline and max(1.0, self.deadline - time.monotonic())
 
+    @property
+    def _device(self) -> str | None:
+        return "cpu" if self.overrides.get("cpu") else None
+
     def plan(self, recipe: str | None, advise: bool = False) -> Plan:
         begun, stages = has_begun(self.run), recipe_section(recipe, "stages")
         overrides = (recorded_flags(self.run) if begun else {}) | self.overrides
@@ -174,12 +178,9 @@ class Job:
             log.info("First the tutor, whose captions of the unpaired images are the lessons.")
         own = {"max-valid-images": 30} | tutor.overrides  # its score decides nothing
         replace(tutor, overrides=own, deadline=None).train(recipe, announce=False)
-        device, count = (
-            "cpu" if self.overrides.get("cpu") else None,
-            self._lesson_images(self.overrides),
-        )
+        count = self._lesson_images(self.overrides)
         precision = self.overrides.get("pretrained-precision", "auto")
-        prepare_lessons(self.data, tutor.run, count, tutor.lessons, device, precision)
+        prepare_lessons(self.data, tutor.run, count, tutor.lessons, self._device, precision)
 
     def round_seconds(self, recipe: str | None) -> tuple[float, float]:
         """For writing and learning the lessons; and for their vision tokens, which are stored."""
@@ -209,9 +210,9 @@ class Job:
             count = max(
                 1, min(count, int(0.6 * self.seconds_left / self._writing_seconds(teacher)))
             )
-        device, run = "cpu" if self.overrides.get("cpu") else None, self.stage(teacher).run
+        run = self.stage(teacher).run
         return with_written_corpus(
-            self.data, run, count, samples, self.stages, device, has_begun(self.run)
+            self.data, run, count, samples, self.stages, self._device, has_begun(self.run)
         )
 
     def _images_to_write(self, recipe: str) -> int:

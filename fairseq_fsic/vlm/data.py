@@ -14,10 +14,9 @@ from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import digest_of
 from fairseq_fsic.readers.images import file_digest
 from fairseq_fsic.storage import migrations
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.storage.dataset import PreparedData, as_batch_of_tokens
 from fairseq_fsic.storage.tokens import TokenStore
 from fairseq_fsic.values.entries import Entry
-from fairseq_fsic.values.symbols import EOS, PAD
 from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
@@ -57,9 +56,7 @@ class PretrainedData(PreparedData):
         return len(missing), map(self._stored, missing, loaded)
 
     def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
-        captions = [[*ids[: limit or None], EOS] for ids in self._encoded(rows)]
-        longest = max(map(len, captions), default=1)
-        return np.array([ids + [PAD] * (longest - len(ids)) for ids in captions], int)
+        return as_batch_of_tokens([ids[: limit or None] for ids in self._encoded(rows)])
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         return np.array([len(ids) for ids in self._encoded(rows)], int)
