@@ -25,10 +25,11 @@ class Dense(nn.Module):
         self.gelu, self.packed = gelu, False
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
-        self.scales: Tensor | None = None  # of the weight's rows, once it is in 8 bits
+        self.rounded: int8.LaidOut | None = None
 
     def quantize(self) -> None:
-        self.weight, self.scales = int8.quantized(self.weight)
+        self.rounded = int8.LaidOut(self.weight, self.bias)
+        del self.weight
 
     def pack(self) -> None:
         """Lay the weights out for this processor. They can then no longer be moved or cast."""
@@ -39,9 +40,8 @@ class Dense(nn.Module):
             self.packed = True
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.scales is not None:
-            x = int8.product(x, self.weight, self.scales, self.bias)
-            return F.gelu(x) if self.gelu else x  # within 8 bits of the tanh form, and quicker
+        if self.rounded:  # the exact GELU is within 8 bits of the tanh form, and quicker
+            return torch.ops.aten.gelu_(self.rounded(x)) if self.gelu else self.rounded(x)
         if self.packed:
             after, kind = ("gelu", "tanh") if self.gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, after, [], kind)
@@ -99,6 +99,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, *mask: Any, last: bool = False, **unused: Any) -> Tensor:
         """[B, T, D], or with `last` only the last position. No position may be masked."""
+        x = x.contiguous()  # patches come transposed, and every sum below would stay so
         query, key, value = self.before(self.norm(x)).chunk(3, 2)
         if last:
             x, query = x[:, -1:], query[:, -1:]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 SUPPORTED = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
     "avx512_vnni", False
 )
-LARGEST = 127
+LARGEST, ZERO = 127, 128
 
 
 def quantized(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,16 +19,29 @@ def quantized(rows: Tensor) -> tuple[Tensor, Tensor]:
     return (rows / scales).round_().to(torch.int8), scales
 
 
-def product(x: Tensor, weight: Tensor, weight_scales: Tensor, bias: Tensor | None) -> Tensor:
-    """About x @ weight.T + bias, for a `quantized` weight."""
-    y = _times(x.flatten(0, -2), weight.T).mul_(weight_scales.T)
-    return (y if bias is None else y.add_(bias)).unflatten(0, x.shape[:-1])
-
-
-def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """About rows @ matrix, for a matrix in 8 bits."""
     rows, scales = quantized(rows)
     whole = torch._int_mm(rows, matrix)
     return whole.view(torch.float32).copy_(whole).mul_(scales)
+
+
+class LaidOut:
+    """A layer for inputs of few shapes, as oneDNN compiles a kernel for each. No gradient."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        rounded, scales = quantized(weight)
+        packed = torch.ops.onednn.qlinear_prepack(rounded, None)
+        self.weight = packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
+        self.bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, scales = quantized(x.flatten(0, -2))
+        unsigned = rows.view(torch.uint8).bitwise_xor_(ZERO)  # for signed ones it has only a loop
+        y = torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, ZERO, *self.weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self.bias, y, scales, out=y).unflatten(0, x.shape[:-1])
 
 
 class Int8Linear(nn.Module):
@@ -36,7 +49,7 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, exact_gradient: bool = False) -> None:
         super().__init__()
-        self.rounded, self.scales = quantized(layer.weight)
+        self.weight, self.scales = quantized(layer.weight)
         self.out_features, self.bias = layer.out_features, layer.bias
         self.exact = layer.weight.detach() if exact_gradient else None
 
@@ -48,13 +61,15 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Int8Linear) -> Tensor:
         ctx.layer = layer
+        y = product(x.float().flatten(0, -2), layer.weight.T).mul_(layer.scales.T)
+        y = y if layer.bias is None else y.add_(layer.bias)
         # Detached, as autograd forbids changing a custom function's view in place.
-        return product(x.float(), layer.rounded, layer.scales, layer.bias).detach()
+        return y.unflatten(0, x.shape[:-1]).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer = ctx.layer
         if layer.exact is not None:
             return gradient @ layer.exact, None
-        rows = _times(gradient.flatten(0, -2) * layer.scales.T, layer.rounded)
+        rows = product(gradient.flatten(0, -2) * layer.scales.T, layer.weight)
         return rows.unflatten(0, gradient.shape[:-1]), None

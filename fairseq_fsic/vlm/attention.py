@@ -1,64 +1,52 @@
-"""Attention in which all the captions of an image share one copy of its prefix.
-
-transformers runs the language model's layers, and calls `attention` in each of them.
-"""
+"""Attention in which all the captions of an image share one copy of its prefix."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.ensemble import widen
-
-NAME = "fsic_shared_prefix"
-# Given a layer's number, queries [B, T, H, d] and keys with values [B, T, 2, G, d]: [B, T, H, d].
-# H query heads share G heads of keys and values.
-Attend = Callable[[int, Tensor, Tensor], Tensor]
-
-
-def attention(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: None,
-    *,
-    scaling: float,
-    attend: Attend,
-    **unused: Any,
-) -> tuple[Tensor, None]:
-    memory = torch.stack([key, value], 1).permute(0, 3, 1, 2, 4)
-    mixed = attend(module.layer_idx, widen(query).transpose(1, 2) * scaling, widen(memory))
-    return mixed.to(query.dtype), None
-
-
-def over_prefix(query: Tensor, memory: Tensor, real: Tensor) -> Tensor:
-    """Causal attention, to the positions [B, T] that are `real`."""
-    allowed = real[:, None, None].expand(-1, 1, real.size(1), -1).tril()
-    key, value = memory.permute(2, 0, 3, 1, 4)
-    return F.scaled_dot_product_attention(
-        query.transpose(1, 2), key, value, allowed, scale=1.0, enable_gqa=True
-    ).transpose(1, 2)
+PREFIX = 1  # the first branch; 0 is padding
 
 
 class Seating:
-    """Rows of captions, regrouped by their image into [images, most captions of one image]."""
+    """Rows, regrouped by their image into [images, most rows of one image]."""
 
     def __init__(self, image: Tensor, images: int) -> None:
         rank = F.one_hot(image, images).cumsum(0).gather(1, image[:, None])[:, 0] - 1
         self.shape = (images, int(rank.max()) + 1)
-        self.seats = image * self.shape[1] + rank
+        self.image, self.rank, self.seats = image, rank, image * self.shape[1] + rank
+
+    def pad(self, rows: Tensor) -> Tensor:
+        seated = rows.new_zeros(math.prod(self.shape), *rows.shape[1:])
+        return seated.index_copy_(0, self.seats, rows).unflatten(0, self.shape)
+
+    def unpad(self, seated: Tensor) -> Tensor:
+        return seated.flatten(0, 1).index_select(0, self.seats)
 
     def product(self, rows: Tensor, shared: Tensor) -> Tensor:
         """Each row [B, G, m, k] times its image's matrix [I, G, k, n]: [B, G, m, n]."""
-        seated = rows.new_zeros(math.prod(self.shape), *rows.shape[1:]).index_copy(
-            0, self.seats, rows
+        result = self.pad(rows).transpose(1, 2).flatten(2, 3) @ shared
+        return result.unflatten(2, (self.shape[1], -1))[self.image, :, self.rank]
+
+
+class Trees:
+    """An image's tokens as one sequence, in which its captions branch off from its prefix."""
+
+    def __init__(self, seating: Seating, positions: Tensor, branches: Tensor) -> None:
+        self.seating, at, branch = seating, seating.pad(positions), seating.pad(branches)
+        self.real, seen = branch > 0, branch[:, None]
+        allowed = (at[..., None] >= at[:, None]) & (seen.eq(PREFIX) | seen.eq(branch[..., None]))
+        self.allowed = allowed[:, None]
+
+    def attend(self, query: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """As a layer asks it. Also returns the keys and values by image, [2, I, G, L, d]."""
+        query, memory = self.seating.pad(query), self.seating.pad(memory).permute(2, 0, 3, 1, 4)
+        key, value = memory
+        mixed = F.scaled_dot_product_attention(
+            query.transpose(1, 2), key, value, self.allowed, scale=1.0, enable_gqa=True
         )
-        result = seated.unflatten(0, self.shape).transpose(1, 2).flatten(2, 3) @ shared
-        return result.unflatten(2, (self.shape[1], -1)).transpose(1, 2).flatten(0, 1)[self.seats]
+        return self.seating.unpad(mixed.transpose(1, 2)), memory
 
 
 def over_captions(

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Images, Packed
-from fairseq_fsic.core.decoder import State
+from fairseq_fsic.core.decoder import State, select
 from fairseq_fsic.vlm.requests import Request, Tower
 
 Adapter = Sequence[Tensor]
@@ -36,6 +36,9 @@ class Backend:
 
     def read(self, adapter: Adapter, captions: Packed, state: State) -> Tensor:
         return captions.tokens_of(self.forward(adapter, captions.inputs, state)[0])
+
+    def read_whole(self, adapter: Adapter, images: Images, captions: Packed) -> Tensor:
+        return self.read(adapter, captions, select(self.begin(adapter, images), captions.image))
 
     def each_image(self, images: Images) -> list[tuple[Request | None, Tensor]]:
         """Its request, which a pseudo feature lacks, and its real tokens [R, D]."""

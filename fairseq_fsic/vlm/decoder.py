@@ -65,6 +65,10 @@ class Pretrained(Decoder):
     def reader(self, captions: Packed) -> Reader:
         return lambda state: self.backend.read(self._weights(), captions, state)
 
+    def read(self, images: Images, captions: Packed, projected: bool = False) -> Tensor:
+        given = images._replace(requests=None) if projected else images
+        return self.backend.read_whole(self._weights(), given, captions)
+
     def _weights(self) -> list[Tensor]:
         return list(self.adapter.parameters())
 

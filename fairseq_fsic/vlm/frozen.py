@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache, cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -41,12 +42,24 @@ def adapted_layers(source: ModelPlace) -> dict[str, torch.Size]:
     return {name: layer.weight.shape for name, layer in layers if isinstance(layer, nn.Linear)}
 
 
-class _Adapted(nn.Module):
-    """Computes what one of peft's layers does, in half the operations."""
+class Adapted(nn.Module):
+    """Computes what peft's layers do, in half the operations. Several are side by side."""
 
-    def __init__(self, base: nn.Module, adapter: list[Tensor], place: int) -> None:
+    def __init__(self, base: nn.Module, adapter: list[Tensor], places: list[int]) -> None:
         super().__init__()
-        self.base, self.adapter, self.place = base, adapter, place
+        self.base, self.adapter, self.places = base, adapter, places
+
+    @classmethod
+    def joined(cls, *parts: Any) -> "Adapted":
+        """For layers that read the same input. They keep working, on views of its weights."""
+        base, sizes = deepcopy(parts[0].base), [len(part.weight) for part in parts]
+        for name in ("weight", "bias", "scales"):
+            if (whole := getattr(base, name, None)) is not None:
+                own = [getattr(part.base, name) for part in parts]
+                whole.data = torch.cat(own)
+                for tensor, view in zip(own, whole.data.split(sizes), strict=True):
+                    tensor.data = view
+        return cls(base, parts[0].adapter, [place for part in parts for place in part.places])
 
     @property
     def weight(self) -> Any:
@@ -55,9 +68,10 @@ class _Adapted(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2)
         y = self.base(rows)
-        down, up = self.adapter[self.place], self.adapter[self.place + 1]
+        downs, ups = ([self.adapter[place + i] for place in self.places] for i in range(2))
+        down, up = (torch.cat(downs), torch.block_diag(*ups)) if ups[1:] else (downs[0], ups[0])
         y.addmm_(F.linear(rows, down), up.T.to(y.dtype), alpha=LORA_SCALE)
-        return y.unflatten(0, x.shape[:-1])
+        return y if x.dim() == 2 else y.unflatten(0, x.shape[:-1])
 
 
 class FrozenModel:
@@ -74,7 +88,7 @@ class FrozenModel:
         for place, name in enumerate(adapted_layers(source)):
             layer = self.model.get_submodule(name)
             base = Int8Linear(layer) if int8 else layer
-            self.model.set_submodule(name, _Adapted(base, self._adapter, 2 * place))
+            self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
         use_fast_products(self.model)
 
     def __deepcopy__(self, memo: object) -> "FrozenModel":

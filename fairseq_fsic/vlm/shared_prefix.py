@@ -4,18 +4,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import SHARED, State
 from fairseq_fsic.decoders.transformer import Layout, layout_of
-from fairseq_fsic.encoders.hub import quiet_transformers
 from fairseq_fsic.hardware.int8 import Int8Linear
 from fairseq_fsic.hardware.products import Linear
-from fairseq_fsic.vlm import attention
-from fairseq_fsic.vlm.attention import Seating, over_captions, over_prefix
+from fairseq_fsic.vlm.attention import PREFIX, Seating, Trees, over_captions
 from fairseq_fsic.vlm.backend import Adapter, Backend
 from fairseq_fsic.vlm.cache import Cache
+from fairseq_fsic.vlm.layers import Layers
 from fairseq_fsic.vlm.requests import Request, Tower
 
 # The tests show it equal to the reference backend for each of these models and language models.
@@ -41,7 +39,7 @@ class SharedPrefix(Backend):
 
     def __init__(self, tower: Tower) -> None:
         super().__init__(tower)
-        quiet_transformers().AttentionInterface.register(attention.NAME, attention.attention)
+        self.layers = Layers(self.frozen)
         output = self.frozen.model.get_output_embeddings().weight[self.writes]
         head = Linear(output.size(1), len(output), bias=False, device="meta")
         head.weight = nn.Parameter(output, requires_grad=False)
@@ -50,17 +48,31 @@ class SharedPrefix(Backend):
         self.embed = self.frozen.body.get_input_embeddings()
 
     def begin(self, adapter: Adapter, images: Images) -> State:
-        prefixes = [self._embedded(*image) for image in self.each_image(images)]
-        real = pad_sequence([one.new_ones(len(one), dtype=torch.bool) for one in prefixes], True)
-        rows = torch.arange(len(real), device=real.device)
-        state = {"image": rows, "place": rows, "real": real, "read": rows.new_zeros(len(rows), 0)}
+        x, image, positions, _ = self._prefixes(images)
+        rows = torch.arange(len(images.features), device=x.device)
+        trees = Trees(Seating(image, len(rows)), positions, torch.full_like(image, PREFIX))
+        read = rows.new_zeros(len(rows), 0)
+        state = {"image": rows, "place": rows, "real": trees.real, "read": read}
 
         def attend(layer: int, query: Tensor, memory: Tensor) -> Tensor:
-            state[f"prefix{layer}{SHARED}"] = memory.permute(2, 0, 3, 1, 4).contiguous()
-            return over_prefix(query, memory, real)
+            mixed, by_image = trees.attend(query, memory)
+            state[f"prefix{layer}{SHARED}"] = by_image.contiguous()
+            return mixed
 
-        self._run(adapter, pad_sequence(prefixes, True), real.cumsum(1) - 1, attend)
+        self.layers(adapter, x, positions, attend)
         return state
+
+    def read_whole(self, adapter: Adapter, images: Images, captions: Packed) -> Tensor:
+        """In one pass for the prompts and the captions."""
+        x, image, positions, lengths = self._prefixes(images)
+        steps, count = captions.inputs.size(1), len(x)
+        row, step = captions.positions // steps, captions.positions % steps
+        owner = captions.image[row]
+        branches = torch.cat([torch.full_like(image, PREFIX), PREFIX + 1 + row])
+        positions = torch.cat([positions, lengths[owner] + step])
+        trees = Trees(Seating(torch.cat([image, owner]), len(lengths)), positions, branches)
+        x = torch.cat([x, self.embed(self.reads[captions.tokens_of(captions.inputs)])])
+        return self.layers(adapter, x, positions, lambda _, *given: trees.attend(*given)[0])[count:]
 
     def forward(self, adapter: Adapter, tokens: Tensor, state: State) -> tuple[Tensor, State]:
         if not torch.is_grad_enabled():
@@ -87,6 +99,13 @@ class SharedPrefix(Backend):
     def read(self, adapter: Adapter, captions: Packed, state: State) -> Tensor:
         return self._hidden(adapter, captions.inputs, state, layout_of(captions))
 
+    def _prefixes(self, images: Images) -> tuple[Tensor, ...]:
+        """Their tokens in a row [N, D], each one's image and position [N], and their lengths."""
+        each = [self._embedded(*image) for image in self.each_image(images)]
+        lengths = torch.tensor(list(map(len, each)))
+        image, positions = (torch.arange(int(lengths.max())) < lengths[:, None]).nonzero().T
+        return torch.cat(each), *(one.to(each[0].device) for one in (image, positions, lengths))
+
     def _embedded(self, request: Request | None, tokens: Tensor) -> Tensor:
         ids = self.vocabulary.blank["input_ids"][0, :-1] if request is None else request.ids
         places = ids.eq(self.vocabulary.image_token).nonzero()[:, 0]
@@ -110,33 +129,14 @@ class SharedPrefix(Backend):
         positions = state["real"].sum(1, keepdim=True) + steps
 
         def attend(layer: int, query: Tensor, memory: Tensor) -> Tensor:
-            latest = layout.pad(memory[0]).permute(2, 0, 3, 1, 4)
+            latest = layout.pad(memory).permute(2, 0, 3, 1, 4)
             own = cache.extended(layer, latest) if cache else latest
             prefix = state[f"prefix{layer}{SHARED}"]
-            mixed = over_captions(layout.pad(query[0]), own, prefix, state["real"], seating)
-            return layout.unpad(mixed)[None]
+            mixed = over_captions(layout.pad(query), own, prefix, state["real"], seating)
+            return layout.unpad(mixed)
 
         embedded = self.embed(self.reads[layout.unpad(tokens)])
-        return self._run(adapter, embedded[None], layout.unpad(positions)[None], attend)[0]
-
-    def _run(
-        self, adapter: Adapter, embedded: Tensor, positions: Tensor, attend: attention.Attend
-    ) -> Tensor:
-        """The last hidden states, [B, T, D] like `embedded`."""
-        body = self.frozen.body
-        with self.frozen.adapted(adapter):
-            # Only for this call, as the reference backend may be using the same model.
-            usual, body.config._attn_implementation = (
-                body.config._attn_implementation,
-                attention.NAME,
-            )
-            try:
-                found = body(
-                    inputs_embeds=embedded, position_ids=positions, use_cache=False, attend=attend
-                )
-            finally:
-                body.config._attn_implementation = usual
-        return found.last_hidden_state
+        return self.layers(adapter, embedded, layout.unpad(positions), attend)
 
 
 def _whole(tokens: Tensor) -> Layout:
