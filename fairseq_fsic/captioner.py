@@ -19,13 +19,14 @@ from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import TURN, default_device, in_halves
+from fairseq_fsic.hardware.devices import TURN, default_device, fills_gpu, in_halves
 from fairseq_fsic.progress import Bar
 from fairseq_fsic.ranking.cider import as_tokens
 from fairseq_fsic.ranking.rules import Rules
@@ -96,6 +97,8 @@ class Captioner:
             encoder,
             model.needs_features(rerank),
         )
+        if fills_gpu(precision, model.device):
+            model.logits_at_once = CHUNK_LOGITS["cuda"]
         model.word_vectors = self.raw_images.word_vectors
 
     @classmethod

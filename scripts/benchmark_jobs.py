@@ -6,7 +6,6 @@ DATA is a data set for `aligned` whose image files are still there.
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,10 +20,9 @@ from PIL import Image
 from fairseq_fsic.hardware.devices import describe, dtype_for
 from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.tokens import FOLDER as TOKENS
 
 SIZES = {"small": (512, 384), "large": (4000, 3000)}  # 0.2 and 12 megapixels
-JOBS = ("prepare", "train", "first", "small", "large", "pretrained")
+JOBS = ("prepare", "train", "first", "small", "large")
 
 
 class Checkout:
@@ -68,25 +66,6 @@ def centred_cosines(first: Path, second: Path) -> dict[str, float]:
     return {"mean_cosine": float(cosines.mean()), "least_cosine": float(cosines.min())}
 
 
-def against_peft(now: Checkout, data: PreparedData, images: int) -> dict[str, float]:
-    """Three passes over the pairs, and greedy captions. Both include start-up and the tower."""
-    seconds, printed = now.python("-m", "plain_lora", data.path.resolve(), "--images", images)
-    rival = json.loads(printed)
-    shutil.copytree(data.path, now.work / "fresh", ignore=shutil.ignore_patterns(TOKENS))
-    files = [entry.path for entry in data.split("test").entries[:images]]
-    training = ["fresh", "--recipe", "pretrained", "--save-dir", "lora", "--max-valid-images", 1]
-    ours = {
-        "training": now.fsic("train", *training)[0],
-        "captioning": now.fsic("caption", "lora", *files, "--no-rerank")[0],
-    }
-    found: dict[str, float] = {}
-    for job, other in (("training", "captioning"), ("captioning", "training")):
-        theirs = seconds - rival[f"{other}_s"]
-        found |= {f"peft_{job}_s": theirs, f"{job}_s": ours[job]}
-        found[f"{job}_speedup"] = theirs / ours[job]
-    return found
-
-
 def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     now, results = Checkout(Path(__file__).parents[1], folder / "work"), dict[str, Any]()
     small, data = folder / "small", args.data.path.resolve()
@@ -119,8 +98,6 @@ def measure(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
             timed("first", "caption", "run", small / "0.jpg")
     for size in (size for size in SIZES if size in args.jobs):
         timed(size, "caption", "run", folder / size)
-    if "pretrained" in args.jobs:
-        results["pretrained"] = against_peft(now, args.data, args.images // 4)
     return results
 
 

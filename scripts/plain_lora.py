@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
@@ -35,12 +35,18 @@ PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 
 
 class Rival:
-    def __init__(self, vocabulary: PretrainedVocabulary, stored: TokenStore | None) -> None:
+    def __init__(
+        self,
+        vocabulary: PretrainedVocabulary,
+        stored: TokenStore | None,
+        adapter: Path | None = None,
+    ) -> None:
         self.processor = AutoProcessor.from_pretrained(DEFAULT_MODEL, do_image_splitting=False)
         config = LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
         dtype = fastest_dtype(torch.device("cpu"))
-        self.model: Any = get_peft_model(
-            AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=dtype), config
+        base = AutoModelForImageTextToText.from_pretrained(DEFAULT_MODEL, dtype=dtype)
+        self.model: Any = (
+            PeftModel.from_pretrained(base, adapter) if adapter else get_peft_model(base, config)
         )
         self.vocabulary, self.stored, self.longest = vocabulary, stored, 32
         self.prompts: Callable[[str], Tensor] = cache(self._prompt)
@@ -65,6 +71,10 @@ class Rival:
         embedded[ids == self.model.config.image_token_id] = features.to(embedded.dtype)
         return embedded
 
+    def allow_lengths(self, pairs: list[Entry]) -> None:
+        spelled = self.vocabulary.encode_all([text for entry in pairs for text in entry.captions])
+        self.longest = max(self.longest, 1 + max(map(len, spelled)))
+
     def train(self, pairs: list[Entry], seed: int) -> None:
         order = [
             e for i in range(PASSES) for e in random.Random(seed + i / 10).sample(pairs, len(pairs))
@@ -79,7 +89,6 @@ class Rival:
                 torch.tensor([*tokenizer.encode(f" {text}", add_special_tokens=False), end])
                 for text in texts
             ]
-            self.longest = max(self.longest, *map(len, answers))
             rows = list(zip(map(self.prompt, owners), answers, strict=True))
             embedded = self.embed(pad_sequence(list(map(torch.cat, rows)), True), list(owners))
             labels = pad_sequence([F.pad(a, (len(p), 0), value=-100) for p, a in rows], True, -100)
@@ -111,6 +120,7 @@ def main() -> None:
     parser.add_argument(
         "--stored", action="store_true", help="take vision tokens from the data set"
     )
+    parser.add_argument("--adapter", type=Path, help="an export, to caption without training")
     parser.add_argument("--prompt", default=PretrainedSettings.prompt)
     parser.add_argument("--context", default="", help="columns to put before the prompt")
     parser.add_argument("--out", type=Path, help="write the captions, as JSON")
@@ -118,9 +128,12 @@ def main() -> None:
     torch.manual_seed(args.seed)
     vocabulary = vocabulary_of(PretrainedSettings(prompt=args.prompt, context=args.context).spec)
     view = PretrainedData(args.data, vocabulary, "cpu", "auto")
-    rival = Rival(vocabulary, view.token_store if args.stored else None)
+    rival = Rival(vocabulary, view.token_store if args.stored else None, args.adapter)
     entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
-    rival.train(args.data.split("train").entries, args.seed)
+    pairs = args.data.split("train").entries
+    rival.allow_lengths(pairs)
+    if not args.adapter:
+        rival.train(pairs, args.seed)
     trained = time.perf_counter()
     captions = rival.caption(entries)
     times = {"training_s": trained - start, "captioning_s": time.perf_counter() - trained}

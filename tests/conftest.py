@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fairseq_fsic.preparation.scenes import write_scenes
-from fairseq_fsic.training import plan
+from fairseq_fsic.training import plan, timing
 from tests import commands, standin
 from tests.commands import fsic, inputs
 
@@ -38,6 +38,15 @@ def warm_fairseq():
                 patch.setattr(module, "fairseq_command", lambda tool: [*warm, tool])
             yield
             server.kill()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stated_costs():
+    """So that no choice depends on the machine's speed. Gives the function that really times."""
+    real = timing.measure
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 6))
+        yield real
 
 
 @pytest.fixture(scope="session")

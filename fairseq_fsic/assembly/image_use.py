@@ -13,6 +13,7 @@ from fairseq_fsic.storage.dataset import PreparedData, Split
 from fairseq_fsic.values.symbols import EOS, PAD
 
 AT_ONCE = 8  # images; a pretrained model keeps the keys of each one's prompt
+MOST_PROMPTS = 16  # images of a split, as reading two prompts costs half as much as captioning
 LEAST_GAP = 0.15  # nats a token; a model that writes one caption for all images has about 0.1
 
 
@@ -26,6 +27,8 @@ def shuffle_gaps(
     model: CaptionModel, data: PreparedData, split: Split, ids: list[int]
 ) -> list[float]:
     """For each token of these images' first references, the rise of the teachers' loss."""
+    if data.has_requests:
+        ids = [i for i in ids if i < MOST_PROMPTS]
     if len(ids) > AT_ONCE:
         parts = (ids[start : start + AT_ONCE] for start in range(0, len(ids), AT_ONCE))
         return [gap for part in parts for gap in shuffle_gaps(model, data, split, part)]

@@ -85,6 +85,7 @@ class CaptionModel(Members):
     word_vectors: Callable[[list[str]], Tensor]  # from whoever holds the encoder
     traits = Traits()
     form = Form()
+    logits_at_once = LOGITS_AT_ONCE
 
     def __init__(self, students: Sequence[Decoder], settings: ModelSettings, feature_size: int):
         super().__init__(students, settings)
@@ -169,7 +170,7 @@ class CaptionModel(Members):
     def images_at_once(self, options: Search) -> int:
         # Samples share most of their rows, so they need far fewer logits than this allows.
         plain = self.device.type == "cpu" and not options.sampling
-        most = CHUNK_LOGITS["cpu"] if plain else LOGITS_AT_ONCE
+        most = CHUNK_LOGITS["cpu"] if plain else self.logits_at_once
         if options.sampling:
             most = most * USUAL_LENGTH // max(USUAL_LENGTH, options.max_len)
         return max(1, most // (options.beam * self.vocabulary_size))

@@ -86,16 +86,24 @@ class RawImages:
 
         shown = zip(pictures, chain(contexts, repeat({})), strict=False)
         decoded = ahead(decode, shown, AHEAD if request else size)
-        while True:
-            errors, squares, requests = list[InputError | None](), [], []
+
+        def readable(errors: list[Any], squares: list[Any]) -> Iterator[tuple[Any, Context]]:
             for one in islice(decoded, size):
                 errors.append(one if isinstance(one, InputError) else None)
                 if not isinstance(one, InputError):
                     squares.append(one[0])
-                    requests += [request(*one[1:])] if request else []
+                    yield one[1:]
+
+        while True:
+            errors, squares = list[InputError | None](), list[np.ndarray]()
+            loaded = readable(errors, squares)
+            requests = list(request.each(loaded) if request else loaded)
             if not errors:
                 return
-            yield errors, _images(encoder, squares, requests) if squares else None
+            yield (
+                errors,
+                _images(encoder, squares, requests if request else []) if squares else None,
+            )
 
     def read(self, pictures: Iterable[Picture], size: int) -> Iterator[Images]:
         """Raises the first failure."""

@@ -1,9 +1,9 @@
 """How a kind of decoder meets the rest of the product. These defaults suit one that starts from
 random weights and reads the data set's features; `vlm/traits.py` has those of a pretrained one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor
 
@@ -21,24 +21,14 @@ Settings = Mapping[str, Any]  # by the flags' names, with underscores
 Context = Mapping[str, object]  # what is known of an image, by column
 
 
-class Work(NamedTuple):
-    """Arithmetic operations, scaled by the share of a processor's rate that they reach."""
-
-    token: float  # to read one token
-    update_factor: float  # learning a token costs so many times reading it
-    decoding_factor: float = 1  # and writing a token so many times
-    prefix: int = 0  # tokens before the caption
-    tower: float = 0  # for an image, the first time that it is used
-    precision: str = "float32"
-
-
 class Requester(Protocol):
     int8: bool  # it computes in 8 bits, so the encoder may too
 
-    def load(self, picture: Picture) -> Picture:
+    def load(self, picture: Picture) -> Any:
         """The part of the work that other threads can do ahead."""
 
-    def __call__(self, picture: Picture, context: Context) -> Any: ...
+    def each(self, shown: Iterable[tuple[Any, Context]]) -> Iterator[Any]:
+        """The requests for loaded pictures."""
 
 
 class Traits:
@@ -102,9 +92,8 @@ class Traits:
         """Why another model would suit these captions better, if one would."""
         return None
 
-    def work(self, settings: Settings, data: "PreparedData") -> Work:
-        width = int(settings.get("width", 512))
-        return Work(2 * width * (len(data.vocabulary) + 8 * width) / 0.4, 3)
+    def unload(self) -> None:
+        """Free any weights that this process keeps for its next decoder."""
 
     def export_files(
         self, settings: Settings, vocabulary: Vocabulary, weights: Mapping[str, Tensor]

@@ -64,6 +64,11 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if gain > BF16_GAIN else torch.float32
 
 
+def fills_gpu(precision: str, device: torch.device) -> bool:
+    """Large batches change the rounding, so they come with bf16. No card has run them yet."""
+    return (precision, device.type) == ("bf16", "cuda")
+
+
 def int8_pays(precision: str, device: torch.device) -> bool:
     """On a CPU that has instructions for it and none for bf16, unless a precision was named."""
     if (precision, device.type) != ("auto", "cpu") or fastest_dtype(device) != torch.float32:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_fsic.assembly.saved import is_export
+from fairseq_fsic.data.streams import LESSONS_AT_ONCE
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.alignment import text_is_useful
@@ -13,14 +14,15 @@ from fairseq_fsic.recipes import Flags, recipe_flags, recipe_section, suited
 from fairseq_fsic.storage.checkpoints import find_checkpoint
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.budget import with_deadline, within_budget
-from fairseq_fsic.training.costs import Costs, costs_of, in_words, training_seconds
+from fairseq_fsic.training.costs import in_words, training_seconds
 from fairseq_fsic.training.lookup import tune_lookup
 from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
 from fairseq_fsic.training.process import run_plan
 from fairseq_fsic.training.resuming import has_begun, record_flags, recorded_flags, resumed
 from fairseq_fsic.training.sizing import continued, make_plan, taught
 from fairseq_fsic.training.teaching import with_written_corpus
-from fairseq_fsic.training.tutoring import SAMPLES, lesson_rows, prepare_lessons
+from fairseq_fsic.training.timing import Costs, Timings
+from fairseq_fsic.training.tutoring import BEST, SAMPLES, WORSE, lesson_rows, prepare_lessons
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class Job:
     deadline: float | None = None  # on the monotonic clock
     resize: bool = False  # see `make_plan`
     label: str = ""  # ends the names of its stages' folders, where several settings are tried
+    timings: Timings = field(default_factory=Timings)
 
     @property
     def seconds_left(self) -> float | None:
@@ -141,7 +144,7 @@ class Job:
         return {r: suited(stages[r], text_is_useful(self.data)) for r in roles if r in stages}
 
     def costs(self, recipe: str | None) -> Costs:
-        return costs_of(self.plan(recipe), self.data)
+        return self.timings.of(self.plan(recipe), self.data)
 
     def seconds(self, recipe: str | None) -> float:
         """An estimate for the recipe with its stages."""
@@ -149,7 +152,7 @@ class Job:
         if tutor := self.tutor(recipe):
             once, tower = self.round_seconds(recipe)
             return tutor.seconds(recipe) + once + tower * (self._round == 1)
-        total = training_seconds(self.plan(recipe), self.data)
+        total = training_seconds(self.plan(recipe), self.data, self.costs(recipe))
         total += sum(self.stage(name).seconds(name) for name in helpers.values())
         if recipe and "teacher" in helpers:
             total += self._images_to_write(recipe) * self._writing_seconds(helpers["teacher"])
@@ -157,7 +160,7 @@ class Job:
 
     def train(self, recipe: str | None, announce: bool = True) -> None:
         helpers, job = self.helpers(recipe), self
-        slow = announce and not has_begun(self.run) and (helpers or self.costs(recipe).tower)
+        slow = announce and not has_begun(self.run) and (helpers or self.plan(recipe).has_tower)
         if slow and (seconds := min(self.seconds(recipe), self.seconds_left or 1e9)) > SLOW:
             log.info("On this machine, it will take about %s.", in_words(seconds))
         if "teacher" in helpers and not self.data.counts["unpaired_images"]:
@@ -188,17 +191,20 @@ class Job:
         costs, lacking = self.costs(recipe), plan.view(self.data).prepare_images(rows)[0]
         share = min(1, SAMPLES / plan.number("decode-beam", 5))
         writing = len(rows) * share * costs.decoding
-        return writing + training_seconds(plan, self.data), lacking * costs.tower
+        update = LESSONS_AT_ONCE * (costs.prompt + (BEST + WORSE) * costs.caption)
+        learning = training_seconds(plan, self.data, costs._replace(update=update))
+        return writing + learning, lacking * costs.tower
 
     def _run(self, plan: Plan) -> None:
         if not has_begun(self.run):
             if plan.traits.copies_captions:
                 plan = replace(plan, recipe=plan.recipe | tune_lookup(self.data)[0])
             if self.seconds_left:
-                plan = within_budget(plan, self.seconds_left / 60, self.data)
+                costs = self.timings.of(plan, self.data)
+                plan = within_budget(plan, self.seconds_left, self.data, costs)
             record_flags(plan, self.scale)
         left = self.seconds_left
-        run_plan(with_deadline(plan, left / 60, self.data) if left else plan)
+        run_plan(with_deadline(plan, left) if left else plan)
         record_flags(plan, self.scale)  # a resumed run's changed flags have now proved valid
 
     def _with_written_corpus(self, recipe: str, teacher: str) -> PreparedData:

@@ -71,6 +71,13 @@ class Plan:
             if (name := self.flags.get("arch")) in ARCHITECTURES
             else DecoderSettings
         )
+        return self.settings_of(kind)
+
+    @property
+    def has_tower(self) -> bool:
+        return not self.traits.reads_features
+
+    def settings_of(self, kind: type) -> dict[str, Any]:
         given = {name.replace("-", "_"): value for name, value in self.flags.items()}
         found = {}
         for name, default in vars(kind()).items():

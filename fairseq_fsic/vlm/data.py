@@ -1,13 +1,12 @@
 """A prepared data set as a pretrained decoder sees it: with its tokeniser and its tower."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from fairseq_fsic.encoders.encoder import ahead
 from fairseq_fsic.errors import InputError
@@ -52,8 +51,7 @@ class PretrainedData(PreparedData):
     def prepare_images(self, rows: Rows) -> tuple[int, Iterable[object]]:
         entries = {entry.digest or entry.name: entry for entry in (self._entries[r] for r in rows)}
         missing = [entry for entry in entries.values() if not self.token_store.find(entry.digest)]
-        loaded = ahead(self._loaded, missing, AHEAD)
-        return len(missing), map(self._stored, missing, loaded)
+        return len(missing), self._stored(missing)
 
     def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
         return as_batch_of_tokens([ids[: limit or None] for ids in self._encoded(rows)])
@@ -65,17 +63,22 @@ class PretrainedData(PreparedData):
         return self.vocabulary.encode_all([self.caption(row) for row in rows])
 
     def _seen(self, entry: Entry) -> Tensors:
-        if found := self.token_store.read(entry.digest):
-            return found
-        return self._stored(entry, self._loaded(entry))
+        return self.token_store.read(entry.digest) or next(self._stored([entry]))
 
-    def _loaded(self, entry: Entry) -> Tensors | Image.Image:
-        return self._from_first_store(entry) or self.tower.load(unchanged_file(entry))
-
-    def _stored(self, entry: Entry, loaded: Tensors | Image.Image) -> Tensors:
-        found = loaded if isinstance(loaded, dict) else self.tower.see(loaded)
-        self.token_store.write(entry.digest, found)
-        return found
+    def _stored(self, entries: list[Entry]) -> Iterator[Tensors]:
+        """Those that an earlier release stored come first."""
+        new = []
+        for entry in entries:
+            if found := self._from_first_store(entry):
+                self.token_store.write(entry.digest, found)
+                yield found
+            else:
+                new.append(entry)
+        files, count = map(unchanged_file, new), AHEAD + self.tower.batch_size
+        seen = self.tower.see(ahead(self.tower.load, files, count))
+        for entry, found in zip(new, seen, strict=True):
+            self.token_store.write(entry.digest, found)
+            yield found
 
     def _from_first_store(self, entry: Entry) -> Tensors | None:
         spec = self.vocabulary.spec

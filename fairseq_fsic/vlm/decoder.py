@@ -1,5 +1,6 @@
 """A LoRA adapter on a frozen vision-language model. The features are its tower's tokens."""
 
+import gc
 from functools import lru_cache
 
 import torch
@@ -10,7 +11,7 @@ from fairseq_fsic.core.decoder import Decoder, Reader, State
 from fairseq_fsic.decoders.registry import register_decoder
 from fairseq_fsic.vlm import shared_prefix
 from fairseq_fsic.vlm.backend import Backend
-from fairseq_fsic.vlm.frozen import adapted_layers
+from fairseq_fsic.vlm.frozen import adapted_layers, frozen_model
 from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.reference import Reference
 from fairseq_fsic.vlm.requests import Tower
@@ -78,3 +79,10 @@ def _backend(spec: Spec, device: str, precision: str, kind: str) -> Backend:
     fast = kind == "auto" and shared_prefix.suits(skeleton(spec.source).config)
     tower = Tower(vocabulary_of(spec), device, precision)
     return (shared_prefix.SharedPrefix if fast else Reference)(tower)
+
+
+def unload() -> None:
+    _backend.cache_clear()
+    frozen_model.cache_clear()
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,10 +1,11 @@
 """From a picture to what the language model is given: the prompt and the tower's output."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
+from itertools import groupby, islice, tee
 from typing import Any
 
 import torch
@@ -13,9 +14,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fairseq_fsic.decoders.traits import Context
-from fairseq_fsic.hardware.devices import TURN, default_device, dtype_for, int8_pays
+from fairseq_fsic.hardware.devices import (
+    TURN,
+    default_device,
+    dtype_for,
+    fills_gpu,
+    in_halves,
+    int8_pays,
+)
 from fairseq_fsic.readers.images import Picture, load_image
-from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model, takes_int8
+from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model, has_our_blocks, takes_int8
 from fairseq_fsic.vlm.loading import USUAL_RESOLUTION
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
@@ -23,6 +31,7 @@ from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 ALONG, GIVEN, SEEN = "along.", "given.", "seen."  # one for each token; other inputs; the tower's
 _TOKENS, _INNER = f"{SEEN}pooler_output", ("last_hidden_state", "hidden_states", "attentions")
 Tensors = dict[str, Tensor]
+GPU_BATCH = 32  # images
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +72,10 @@ class Request:
 
 
 class Tower:
-    """It takes one image at a time, so that an image's tokens do not depend on the batch."""
+    """It takes one image at a time, so that an image's tokens do not depend on the batch.
+
+    Only a GPU that is to be filled gets several, of a family whose inputs can be stacked.
+    """
 
     def __init__(
         self, vocabulary: PretrainedVocabulary, device: str | None, precision: str
@@ -73,9 +85,16 @@ class Tower:
         # Models of format 2 keep the captions that they had.
         suits = takes_int8(vocabulary.spec.source) and not vocabulary.spec.squash
         self.int8 = suits and int8_pays(precision, self.device)
+        stacks = fills_gpu(precision, self.device) and has_our_blocks(vocabulary.spec.source)
+        self.batch_size = GPU_BATCH if stacks else 1
 
     def __call__(self, picture: Picture, context: Context | None = None) -> Request:
-        return self.request(self.see(picture), context)
+        return self.request(next(self.see([self.load(picture)])), context)
+
+    def each(self, shown: Iterable[tuple[Image.Image, Context]]) -> Iterator[Request]:
+        first, second = tee(shown)
+        seen = self.see(image for image, _ in first)
+        return map(self.request, seen, (context for _, context in second))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "frozen"}
@@ -88,18 +107,33 @@ class Tower:
         ids = _asked(self.vocabulary, self.vocabulary.question({} if context is None else context))
         return Request(image, ids[self._image_end(ids) : -1])
 
+    def see(self, loaded: Iterable[Image.Image]) -> Iterator[Tensors]:
+        more: dict[str, Any] = {"do_resize": False} if self.vocabulary.spec.squash else {}
+        inputs = (self.vocabulary.inputs(image, **more) for image in loaded)
+        while batch := list(islice(inputs, self.batch_size)):
+            for _, alike in groupby(batch, lambda one: one["pixel_values"].shape):
+                yield from in_halves(self._seen, list(alike))
+
     @torch.no_grad()
-    def see(self, picture: Picture) -> Tensors:
-        inputs = self._inputs(picture)
+    def _seen(self, batch: list[Any]) -> list[Tensors]:
         with TURN:
             encode = self.frozen.image_features
+            names = batch[0].keys() & inspect.signature(encode).parameters
+            stacked = {name: torch.cat([one[name] for one in batch]) for name in names}
             taken = {
                 name: value.to(self.device, self.dtype if value.is_floating_point() else None)
-                for name, value in inputs.items()
-                if name in inspect.signature(encode).parameters
+                for name, value in stacked.items()
             }
             found = encode(**taken, return_dict=True)
-        return self.with_output(inputs, {name: found[name] for name in found if name not in _INNER})
+        output = {name: found[name] for name in found if name not in _INNER}
+        if len(batch) == 1:
+            return [self.with_output(batch[0], output)]
+        tokens = output["pooler_output"]
+        each = len(tokens) // len(batch)
+        return [
+            self.with_output(inputs, {"pooler_output": tokens[i * each : (i + 1) * each]})
+            for i, inputs in enumerate(batch)
+        ]
 
     def with_output(self, inputs: Any, output: dict[str, Any]) -> Tensors:
         ids, image = inputs["input_ids"], {}
@@ -119,10 +153,6 @@ class Tower:
         side = self.vocabulary.blank["pixel_values"].size(-1)
         method = Image.Resampling(int(self.vocabulary.processor.image_processor.resample))
         return load_image(picture, side).resize((side, side), method)
-
-    def _inputs(self, picture: Picture) -> Any:
-        more: dict[str, Any] = {"do_resize": False} if self.vocabulary.spec.squash else {}
-        return self.vocabulary.inputs(self.load(picture), **more)
 
     def _image_end(self, ids: Tensor) -> int:
         return int(ids.eq(self.vocabulary.image_token).nonzero()[-1]) + 1

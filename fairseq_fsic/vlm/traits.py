@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.decoders.traits import Requester, Settings, Traits, Work
+from fairseq_fsic.decoders.traits import Requester, Settings, Traits
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import sampled_digest
@@ -20,7 +20,6 @@ from fairseq_fsic.settings import read_settings
 from fairseq_fsic.values.entries import context_value
 from fairseq_fsic.values.vocabulary import Vocabulary
 from fairseq_fsic.values.words import words
-from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
 from fairseq_fsic.vlm.space import TowerSpace
@@ -139,18 +138,10 @@ class PretrainedTraits(Traits):
             f"--pretrained-model {MULTILINGUAL}."
         )
 
-    def work(self, settings: Settings, data: "PreparedData") -> Work:
-        own = read_settings(PretrainedSettings, settings)
-        model, blank = skeleton(own.spec.source), vocabulary_of(own.spec).blank
-        # A tied output layer is counted with the embeddings, which cost nothing themselves.
-        text = sum(weight.numel() for weight in model.get_decoder().parameters())
-        vision = sum(weight.numel() for weight in model.base_model.parameters()) - text
-        side = getattr(model.config.vision_config, "patch_size", 16)
-        patches = (
-            blank["pixel_values"].numel() / 3 / (side if isinstance(side, int) else side[0]) ** 2
-        )
-        prefix = blank["input_ids"].size(1)
-        return Work(2 * text, 5, 3, prefix, 2.3 * patches * vision, own.pretrained_precision)
+    def unload(self) -> None:
+        from fairseq_fsic.vlm.decoder import unload
+
+        unload()
 
     def export_files(
         self, settings: Settings, vocabulary: Any, weights: Mapping[str, Tensor]

@@ -109,3 +109,14 @@ def test_a_trained_model_captions_alike_on_the_cpu(data, scenes, run):
     assert Captioner.load(run, "cuda").caption(images) == on_cpu
     assert generate(data, run / "checkpoint_best.pt") == [[text] for text in on_cpu]
     assert len(generate(data, run / "checkpoint_best.pt", "--fp16")) == 9
+
+
+def test_bf16_fills_the_gpu_and_sees_what_float32_sees(first_update, scenes):
+    run, images = first_update("pretrained", "")[0], sorted(scenes.glob("images/test-*"))[:3]
+    exact, full = (Captioner.load(run, "cuda", precision=name) for name in ("auto", "bf16"))
+    assert [one.raw_images.requester.batch_size > 1 for one in (exact, full)] == [False, True]
+    wanted, found = (
+        torch.stack([r.tokens for r in next(one.raw_images.read(images, 3)).requests]).float()
+        for one in (exact, full)
+    )
+    assert (found - wanted).norm() < 0.05 * wanted.norm() and all(full.caption(images))

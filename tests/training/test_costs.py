@@ -1,32 +1,67 @@
-import json
+"""Estimates are sums of timed steps. Here the clock is stated, so nothing depends on speed."""
+
 import shutil
-from pathlib import Path
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
-import torch
 
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training import costs
-from fairseq_fsic.training.plan import Plan
+from fairseq_fsic.training import timing
+from fairseq_fsic.training.budget import within_budget
+from fairseq_fsic.training.costs import training_seconds
+from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.timing import Costs, Timings
 
 
-@pytest.mark.parametrize(("gain", "seconds"), [(1.75, 0.2), (2, 0.175), (8, 0.175)])
-def test_plans_count_on_bf16_being_at_most_twice_as_fast(data, monkeypatch, gain, seconds):
-    rates = {torch.float32: 100e9, torch.bfloat16: gain * 100e9}
-    monkeypatch.setattr(costs, "product_rate", rates.get)
-    monkeypatch.setattr(costs, "dtype_for", lambda name, _: getattr(torch, name, torch.bfloat16))
-    plan = Plan(Path("data"), Path("run"), {}, {"cpu": True})
-    assert costs.costs_of(plan, PreparedData(data)).encoder == pytest.approx(seconds)
+@pytest.fixture
+def fresh(data, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("tokens-2"))
+    return PreparedData(copy)
 
 
-def test_a_models_size_is_counted_even_if_its_configuration_leaves_it_out(
-    data, tiny_model, tmp_path
-):
-    config = shutil.copytree(tiny_model("llava"), tmp_path / "model") / "config.json"
-    config.write_text(
-        json.dumps(json.loads(config.read_text()) | {"text_config": {"model_type": "llama"}})
+@pytest.fixture
+def plan(fresh, tiny_model, tmp_path):
+    flags = {"pretrained-model": tiny_model(), "cpu": True, "decode-beam": "4"}
+    return make_plan(fresh, tmp_path / "run", "pretrained", flags)
+
+
+def test_a_run_is_the_sum_of_its_steps_and_stored_tokens_are_free(plan, fresh):
+    costs = Costs(start=1000, update=100, decoding=10, tower=1)
+    assert training_seconds(plan, fresh, costs) == 1000 + 18 * 100 + 9 * 10 + 12 + 9
+    plan.view(fresh).images(fresh.split("valid").rows)
+    assert training_seconds(plan, fresh, costs) == 1000 + 18 * 100 + 9 * 10 + 12
+
+
+@pytest.mark.parametrize(
+    ("seconds", "updates", "judged"),
+    [(3000, 18, 100), (3100 / 1.2, 18, 8), (2000, 10, 8), (1, 2, 8)],
+)
+def test_a_budget_cuts_validation_and_then_the_schedule(plan, fresh, seconds, updates, judged):
+    cut = within_budget(plan, seconds, fresh, Costs(start=0, update=70, decoding=110))
+    assert (cut.number("max-update"), cut.number("max-valid-images")) == (updates, judged)
+
+
+def test_each_kind_of_step_of_a_pretrained_model_is_run(plan, fresh, stated_costs, monkeypatch):
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=count().__next__))
+    costs = stated_costs(plan, fresh)
+    assert (costs.start, costs.tower, costs.encoder) == (timing.START_UP + 1, 1, 1)
+    assert costs.update == pytest.approx(1, 0.1)  # it timed a batch of the recipe's size
+    assert costs.decoding > 0.5 and 0 < costs.caption < costs.update
+
+
+def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_costs):
+    plan = make_plan(fresh, tmp_path / "run", "fast", {"width": 16, "cpu": True})
+    costs = stated_costs(plan, fresh)
+    assert min(costs.start, costs.update, costs.decoding, costs.encoder) > 0 == costs.tower
+    assert not plan.run.exists()
+
+
+def test_steps_are_timed_again_only_if_they_differ(plan, fresh, monkeypatch):
+    calls = count()
+    monkeypatch.setattr(timing, "measure", lambda *_: next(calls))
+    timings, other = (
+        Timings(),
+        make_plan(fresh, plan.run, "pretrained", {**plan.overrides, "lora-rank": 2}),
     )
-    plan = Plan(data, tmp_path, {"arch": "fsic_pretrained"}, {"pretrained-model": config.parent})
-    assert plan.traits.work(plan.settings, PreparedData(data)).token == pytest.approx(
-        2 * 6.6e9, 0.01
-    )
+    assert [timings.of(one, fresh) for one in (plan, plan.scaled(3), other, plan)] == [0, 0, 1, 0]

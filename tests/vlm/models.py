@@ -37,7 +37,9 @@ ROLES = {
 }
 
 
-def save_model(folder, family, language_model=None, width=16, tokens=(), **text_settings):
+def save_model(
+    folder, family, language_model=None, width=16, tokens=(), build=None, **text_settings
+):
     words = tokenizers.ByteLevelBPETokenizer()
     words.train_from_iterator([f" {TEXT}"] * 2, 330, show_progress=False)
     special = ["<start>", "<end>", "<pad>", "<stop>", "<fake_token_around_image>", "<global-img>"]
@@ -49,7 +51,7 @@ def save_model(folder, family, language_model=None, width=16, tokens=(), **text_
         pad_token="<pad>",
         extra_special_tokens=ROLES,
     )
-    processor, text, vision, own = BUILDERS[family](tokenizer, width)
+    processor, text, vision, own = (build or BUILDERS[family])(tokenizer, width)
     ids = tokenizer.convert_tokens_to_ids
     text = (
         SMALL
@@ -87,6 +89,18 @@ def idefics3(tokenizer, width):
     images = hf.Idefics3ImageProcessor(**TILES)
     processor = hf.Idefics3Processor(images, tokenizer, 4, chat_template=chat())
     return processor, {"model_type": "llama"}, VISION, {"scale_factor": 2}
+
+
+def default_shapes(tokenizer, width):
+    """Those of SmolVLM-256M, as `build` for the family idefics3 at a width of 576."""
+    side = {"longest_edge": 512}
+    images = hf.Idefics3ImageProcessor(size=side, max_image_size=side)
+    processor = hf.Idefics3Processor(images, tokenizer, 64, chat_template=chat())
+    text = {"model_type": "llama", "num_hidden_layers": 30, "intermediate_size": 1536}
+    text |= {"num_attention_heads": 9, "num_key_value_heads": 3}
+    vision = {"hidden_size": 768, "intermediate_size": 3072, "image_size": 512, "patch_size": 16}
+    vision |= {"num_hidden_layers": 12, "num_attention_heads": 12}
+    return processor, text, vision, {"scale_factor": 4}
 
 
 def smolvlm(tokenizer, width):

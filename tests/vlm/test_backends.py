@@ -121,3 +121,12 @@ def test_cached_steps_equal_a_whole_reading_however_rows_fork_and_end(tiny_model
             with torch.enable_grad():
                 wanted = ours(read, select(start, image))[0][:, -1:]
             torch.testing.assert_close(logits, wanted, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("resolution", [0, 64])
+def test_a_batch_gives_each_image_its_own_tokens(tiny_model, pictures, monkeypatch, resolution):
+    tower = decoder(tiny_model(), pretrained_resolution=resolution).backend.tower
+    shown = [pictures[0], pictures[0].rotate(180), pictures[1], pictures[1].rotate(180)]
+    alone = list(tower.see(shown))
+    monkeypatch.setattr(tower, "batch_size", 3)
+    torch.testing.assert_close(list(tower.see(shown)), alone, atol=1e-3, rtol=1e-3)

@@ -11,9 +11,7 @@ from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.errors import one_line
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.studies.suggestions import untrained_captioner
-from fairseq_fsic.training.budget import within_budget
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.training.sizing import make_plan
 from fairseq_fsic.values.symbols import BOS, EOS
 from fairseq_fsic.vlm.data import PretrainedData
 from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
@@ -132,15 +130,6 @@ def test_it_needs_the_image_files(scenes, tiny_model, tmp_path):
     (own / "images" / "valid-0.png").unlink()
     printed = train(tmp_path / "data", tmp_path / "run", tiny_model(), SHORT, status=2).err
     assert "valid-0.png is no longer at" in printed
-
-
-def test_a_time_budget_cuts_validation_and_then_the_schedule(own_data, tiny_model, tmp_path):
-    plan = make_plan(
-        PreparedData(own_data), tmp_path, "pretrained", {"pretrained-model": tiny_model()}
-    )
-    cut = within_budget(plan, 0.01, PreparedData(own_data))
-    assert (plan.number("max-update"), cut.number("max-update")) == (18, 2)
-    assert cut.number("max-valid-images") == 8
 
 
 @pytest.mark.hub
