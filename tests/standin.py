@@ -18,7 +18,6 @@ from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 WANTED = bool(os.environ.get("FSIC_STAND_IN"))
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -34,6 +33,22 @@ _WAITS = {
     "unique_dim",
 }
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+
+
+def tree_map(change, value):
+    """As torch's, which would take most of the tests' time."""
+    if isinstance(value, list | tuple):
+        parts = [tree_map(change, part) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if isinstance(value, dict):
+        return {name: tree_map(change, part) for name, part in value.items()}
+    return change(value)
+
+
+def tree_leaves(value):
+    leaves = []
+    tree_map(leaves.append, value)
+    return leaves
 
 
 def _sync(why):

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 
 from fairseq_fsic.values.words import content_words, words
 
-LEAST_TEXTS, SUPPORT = 4, 0.3
+LEAST_TEXTS = 4
+SUPPORT, SUPPORT_IF_EVEN = 0.3, 0.4  # short sentences have more in common
 
 
-def doubtful_words(texts: Sequence[str], votes: Sequence[float]) -> list[tuple[str, ...]]:
+def doubtful_words(
+    texts: Sequence[str], votes: Sequence[float], least: float
+) -> list[tuple[str, ...]]:
     """For each text, in lower case. A model invents other things each time that it is asked."""
     if len(texts) < LEAST_TEXTS:
         return [()] * len(texts)
@@ -18,6 +21,6 @@ def doubtful_words(texts: Sequence[str], votes: Sequence[float]) -> list[tuple[s
             support[word] += vote
 
     def is_doubtful(word: str) -> bool:
-        return any(support[part] < SUPPORT * sum(votes) for part in content_words(word))
+        return any(support[part] < least * sum(votes) for part in content_words(word))
 
     return [tuple(filter(is_doubtful, dict.fromkeys(words(text)))) for text in texts]

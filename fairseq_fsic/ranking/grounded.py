@@ -17,6 +17,7 @@ from fairseq_fsic.values.words import content_words, words
 
 NEUTRAL = 0.5  # a word with less support costs its caption something
 WORDS = 10  # in a usual sentence
+RECURRING = 3  # candidates, or a tenth of them if that is fewer
 Support = dict[str, float]  # by word; in standard deviations of an unrelated image's
 
 
@@ -34,11 +35,12 @@ class Grounded:
             for image, own in zip(candidates, self.support(images, candidates), strict=True)
         ]
 
-    def support(self, images: Images, candidates: Candidates, least: int = 1) -> list[Support]:
-        """For the content words that so many of an image's candidates have."""
+    def support(self, images: Images, candidates: Candidates) -> list[Support]:
+        """For the content words that recur. The others are most of the work, and seldom chosen."""
         found = []
         for direction, image in zip(self.space.directions(images).cpu(), candidates, strict=True):
             counts = Counter(word for one in image for word in {*words(one.text)})
+            least = min(RECURRING, math.ceil(len(image) / 10))
             spelled = sorted(w for w, n in counts.items() if n >= least and content_words(w))
             cosines = self.embed(spelled).mul(direction).sum(1).tolist() if spelled else []
             scale = math.sqrt(len(direction))

@@ -42,7 +42,7 @@ class Paragraphs:
                 options = [t for t in options if not self.form.is_repetitive(f"{found[-1]} {t}")]
             if not options:
                 break
-            chosen.append(max(options, key=lambda text: expected.f1(said | bags[text])))
+            chosen.append(max(options, key=lambda text: expected.merit(said | bags[text])))
             said |= bags[chosen[-1]]
             if not needed:
                 found.append("".join(sorted(chosen, key=places.__getitem__)).strip())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.ranking.doubts import doubtful_words
+from fairseq_fsic.ranking.doubts import SUPPORT, SUPPORT_IF_EVEN, doubtful_words
 from fairseq_fsic.ranking.rules import Rules
 
 
@@ -59,7 +59,8 @@ class Ranker:
             more = zip(found, self.composer(images, found), strict=True)
             found = [[*image, *map(self._mended, composed)] for image, composed in more]
         if self.doubts:
-            found = list(map(_with_doubts, found))
+            least = SUPPORT_IF_EVEN if self.rules.form.is_even else SUPPORT
+            found = [_with_doubts(image, least) for image in found]
         if not self.scorers:
             return [sorted(image, key=lambda one: one.mended) for image in found]
         weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
@@ -83,6 +84,8 @@ class Ranker:
         return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)
 
 
-def _with_doubts(candidates: list[Candidate]) -> list[Candidate]:
-    doubts = doubtful_words([one.text for one in candidates], [one.vote for one in candidates])
+def _with_doubts(candidates: list[Candidate], least: float) -> list[Candidate]:
+    doubts = doubtful_words(
+        [one.text for one in candidates], [one.vote for one in candidates], least
+    )
     return [replace(one, doubtful=own) for one, own in zip(candidates, doubts, strict=True)]

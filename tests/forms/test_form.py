@@ -1,3 +1,5 @@
+import math
+
 """What the examples have in common is found, and kept whatever a model writes."""
 
 import json
@@ -169,9 +171,15 @@ def test_a_paragraph_is_made_of_the_sentences_that_the_samples_agree_on():
     )
 
 
+def test_a_paragraph_pays_for_words_that_few_samples_have():
+    drawn = [[*map(Candidate, ["A bed. A harp.", "A bed. A lamp.", "A bed. A lamp."])]]
+    harp, lamp, _ = ExpectedWords(Form("paragraph", 4))(None, drawn)[0]
+    assert (harp, lamp) == pytest.approx((2 * (4 / 3) / 4 * math.exp(-3 / 2), 2 * (5 / 3) / 4))
+
+
 def test_a_word_is_doubtful_if_few_candidates_have_it():
     texts = ["The dogs chase a Frisbee.", "A dog runs.", "A dog and a ball.", "Dogs chase a ball."]
-    assert doubtful_words(texts, [1] * 4) == [("frisbee",), ("runs",), (), ()]
+    assert doubtful_words(texts, [1] * 4, 0.3) == [("frisbee",), ("runs",), (), ()]
 
 
 def test_a_paragraph_may_repeat_what_its_references_repeat():

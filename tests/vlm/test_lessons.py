@@ -135,6 +135,7 @@ def test_a_word_that_the_image_supports_wins():
     found = [[Candidate("A dog runs."), Candidate("The cat runs"), Candidate("It is.")]]
     assert check.support(images, found) == [pytest.approx({"dog": 1.2, "cat": -1.6, "runs": 0})]
     assert check(images, found) == [pytest.approx([0.02, -0.26, 0])]
+    assert [*check.support(images, [found[0][:1] * 10 + found[0][1:]])[0]] == ["dog", "runs"]
     odds = 0.3 / 0.7 * math.exp(1.2)
     chances = ExpectedWords(Form(), None, check).of(images, [found[0] * 2])[0].chances
     assert chances["dog"] == pytest.approx(odds / (1 + odds)) and chances["cat"] < 0.1
