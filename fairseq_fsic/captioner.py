@@ -84,7 +84,7 @@ class Captioner:
         self.rules = Rules(
             model.form, max_words, starts_with, tuple(filter(None, map(str.strip, avoided)))
         )
-        self.members = model.members(members)
+        self.members = model.writers(members, rerank)
         search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
         check_search(beam, lenpen)

@@ -122,7 +122,7 @@ def job_of(captioner: Captioner, nbest: int) -> str:
     """A digest of all that decides the captions of an image's features."""
     path, raw = captioner.path, captioner.raw_images
     weights = path and (path / WEIGHTS if is_export(path) else find_checkpoint(path))
-    members = [member in captioner.members for member in captioner.model.members()]
+    members = [one in captioner.members for one in captioner.model.writers("", captioner.rerank)]
     model = [weights and sampled_digest([weights]), captioner.interface.vocabulary.serialized]
     return digest_of(
         [

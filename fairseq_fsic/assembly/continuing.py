@@ -1,5 +1,6 @@
 """Starting from an earlier run's weights, although the data and its vocabulary have grown."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from fairseq_fsic.values.symbols import UNK
 from fairseq_fsic.values.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
+_MEMBER = re.compile(r"^core\.(students|(teachers|start)\.members)\.\d+\.")
 
 
 def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weights) -> Weights:
@@ -21,12 +23,13 @@ def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weigh
     _, record, stored, _ = read_stored(path)
     # An export has only the teachers, so the students start from those.
     teachers = {name.replace("teachers.members", "students"): w for name, w in stored.items()}
-    earlier = {f"core.{name}": weight for name, weight in (teachers | stored).items()}
+    start = {name.replace("teachers.members", "start.members"): w for name, w in stored.items()}
+    earlier = {f"core.{name}": weight for name, weight in (teachers | start | stored).items()}
     theirs = ModelIO.parse(with_vocabulary(record, ours.vocabulary))
     other = InputError(
         f"cannot continue from {path}: it has another encoder, --recipe, --arch or sizes"
     )
-    members = [name for name in fresh if name.startswith(("core.students.", "core.teachers."))]
+    members = [name for name in fresh if _MEMBER.match(name)]
     if (theirs.encoder, theirs.feature_size) != (ours.encoder, ours.feature_size):
         raise other
     if not earlier.keys() >= set(members):
@@ -37,7 +40,7 @@ def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weigh
     weights = dict(fresh)
     for name in members:
         weight = earlier[name]
-        for axis in axes.get(name.replace("teachers.members", "students").split(".", 3)[3], ()):
+        for axis in axes.get(_MEMBER.sub("", name), ()):
             rows = weight.movedim(axis, 0)
             weight = torch.stack([rows[ids].mean(0) for ids in spellings]).movedim(0, axis)
         if weight.shape != fresh[name].shape:

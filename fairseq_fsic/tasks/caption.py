@@ -114,6 +114,8 @@ class FewShotCaptionTask(FairseqTask):
 
         resumed = restore_path(self.cfg)
         earlier = resumed or self.cfg.finetune_from_model or self.settings.start_from
+        if cfg.get("keep_start") == "on" and not earlier:
+            raise InputError("--keep-start needs --finetune-from-model")
         record_of_earlier = read_stored(Path(earlier)).record if earlier else {}
         vocabulary = self.traits.vocabulary(self.model_config, self.data, record_of_earlier)
         self._use(vocabulary, self.model_config.get("pretrained_precision", "auto"))

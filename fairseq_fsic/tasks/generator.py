@@ -71,8 +71,11 @@ class Generator:
         self.model, self.options, self.rerank = models[0], options, not settings.no_rerank
         if not all(self.model.space.same_as(other.space) for other in models[1:]):
             raise InputError("the checkpoints in --path were trained on different feature spaces")
-        students = settings.decode_with == "students"
-        self.members = [m for model in models for m in model.members(settings.members, students)]
+        chosen, students = settings.members, settings.decode_with == "students"
+        each = (
+            m.members(chosen, True) if students else m.writers(chosen, self.rerank) for m in models
+        )
+        self.members = [member for own in each for member in own]
 
     def generate(self, models: Any, sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
         return [list(map(self._hypothesis, image)) for image in self.candidates(sample)]

@@ -6,26 +6,26 @@ import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
 from fairseq_fsic.data.streams import spread
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training import resuming, upgrades
+from fairseq_fsic.training.candidates import candidate, held_out_score
 from fairseq_fsic.training.costs import in_words, uses_gpu
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job
-from fairseq_fsic.training.logs import LOG, kept_validation, score_of
+from fairseq_fsic.training.lesson_choice import useful_lessons
+from fairseq_fsic.training.logs import LOG
 from fairseq_fsic.training.lookup import tune_lookup
-from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS
+from fairseq_fsic.training.plan import LESSON_IMAGES
 from fairseq_fsic.training.sizing import small_recipe
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 LARGE, LARGE_ALONE, LOOKUP = "best", "pretrained", "lookup"
 HOUR = 3600
 JUDGED = (200, 60)  # validation images at most; the second if time is short
-LESSON_COUNTS, LEAST_LESSONS, MOST_ROUNDS = (600, 300), 50, 3  # the first count that fits the time
 LEAST_CORPUS = 200  # captions, for a small decoder to be trusted unseen
 
 
@@ -55,7 +54,7 @@ def choose_recipe(job: Job) -> Choice:
         # A recipe may train the small model as its stage, so count that time once.
         staged = {stage for name in names for stage in job.helpers(name).values()}
         rest = [name for name in names if name not in staged]
-        return rounds * sum(_candidate(job, name, data, judged).seconds(name) for name in rest)
+        return rounds * sum(candidate(job, name, data, judged).seconds(name) for name in rest)
 
     # From less text than this, a small decoder cannot learn a language.
     rivals = [small] * (_sentences(data) >= LEAST_CORPUS)
@@ -81,7 +80,7 @@ def choose_recipe(job: Job) -> Choice:
 
     on = "the validation images" if len(views) == 1 else "the pairs, by cross-validation"
     log.info("Comparing lookup, %s on %s: about %s.", " and ".join(names), on, in_words(needed))
-    scores = {name: _score(job, name, views, judged) for name in names}
+    scores = {name: held_out_score(job, name, views, judged) for name in names}
     if looked_up := tune_lookup(data, judged)[1]:
         scores = {LOOKUP: looked_up} | scores
     measure = measure_for(data.caption_kind).name
@@ -98,57 +97,18 @@ def choose_recipe(job: Job) -> Choice:
 
     best, flags = scores[winner], Flags()
     for one in offered if winner == large else ():
-        score = _score(one.of(job), winner, views, judged)
+        score = held_out_score(one.of(job), winner, views, judged)
         better = score.mean > upgrades.WORTH * best.mean
         verdict = "taken" if better else "not worth its time"
         log.info("With %s it scores %s %s, so that is %s.", one, measure, score, verdict)
         if better:
             job, best, flags = one.of(job), score, flags | one.flags
     if winner == large and LESSON_IMAGES not in job.overrides:
-        best, taught = _with_lessons(job, winner, best, views, judged, began + seconds)
+        taught = useful_lessons(job, winner, views, judged, began + seconds)
         job, flags = replace(job, overrides=job.overrides | taught), flags | taught
     if trained := len(views) == 1 and winner != LOOKUP:
-        _promote(_candidate(job, winner, data, judged).run, job.run)
+        _promote(candidate(job, winner, data, judged).run, job.run)
     return Choice(winner, trained, best if len(views) > 1 else None, flags)
-
-
-def _with_lessons(
-    job: Job, name: str, best: Interval, views: list[PreparedData], judged: int, deadline: float
-) -> tuple[Interval, Flags]:
-    """Rounds of lessons on the unpaired images, while there is time and they raise the score."""
-    there, flags, first = job.data.counts["unpaired_images"], Flags(), best
-    counts = [min(there, count) for count in LESSON_COUNTS if there >= LEAST_LESSONS]
-    runs = len(views) + (len(views) > 1)  # after cross-validation, once more on all pairs
-
-    def student(count: int, rounds: int) -> Job:
-        return replace(job, overrides=job.overrides | {LESSON_IMAGES: count, LESSON_ROUNDS: rounds})
-
-    def needs(count: int, rounds: int) -> float:
-        once, tower = _candidate(student(count, rounds), name, job.data, judged).round_seconds(name)
-        return runs * once + tower
-
-    for rounds in range(1, MOST_ROUNDS + 1) if counts else ():
-        left = deadline - time.monotonic()
-        if not (fitting := [count for count in counts if needs(count, rounds) <= left]):
-            more = math.ceil((needs(counts[-1], rounds) - left) / 60)
-            log.info(
-                "Round %d of lessons on the unpaired images needs %d minutes more.", rounds, more
-            )
-            break
-        counts = fitting[:1]
-        score = _score(student(counts[0], rounds), name, views, judged)
-        kept = "kept" if score.mean > best.mean else "not kept"
-        log.info("With lessons on %d unpaired images it scores %s: %s.", counts[0], score, kept)
-        if score.mean <= best.mean:
-            break
-        clear = score.mean > upgrades.WORTH * best.mean
-        best, flags = score, {LESSON_IMAGES: counts[0], LESSON_ROUNDS: rounds}
-        if not clear:
-            break
-    if flags:
-        measure = measure_for(job.data.caption_kind).name
-        log.info("The unpaired images added %.1f %s.", best.mean - first.mean, measure)
-    return best, flags
 
 
 def _large_recipe(job: Job) -> str | None:
@@ -194,31 +154,6 @@ def _by_rule(data: PreparedData, small: str, large: str | None, why: str, own: b
         name, reason = LOOKUP, f"{sentences} sentences are too few to learn a language from"
     log.info("%s. Recipe %s, as %s.", why, name, reason)
     return Choice(name)
-
-
-def _candidate(job: Job, name: str, view: PreparedData, judged: int) -> Job:
-    if view.fold:
-        job = replace(job, data=view, stages=job.stages / f"fold{view.fold}")
-    own = replace(job.stage(name), deadline=None)  # by the estimates, every candidate fits the time
-    own.overrides.update({"max-valid-images": judged, "fold": view.fold})
-    return replace(own, run=own.folder(name)) if own.tutor(name) or own.label else own
-
-
-def _score(job: Job, name: str, views: list[PreparedData], judged: int) -> Interval:
-    found = []
-    for view in views:
-        part = f", part {view.fold} of {len(views)}" if view.fold else ""
-        candidate = _candidate(job, name, view, judged)
-        log.info("Trying %s%s.", candidate.run.name, part)
-        candidate.train(name, announce=False)
-        stats = kept_validation(candidate.run)
-        score = stats and score_of(stats, measure_for(job.data.caption_kind))
-        if not score:
-            raise InputError(f"{candidate.run}: its log has no score. Use a new --save-dir")
-        found.append(score)
-    mean = fmean(one.mean for one in found)
-    margin = math.hypot(*((one.high - one.low) / 2 for one in found)) / len(found)
-    return found[0] if len(found) == 1 else Interval(mean, max(0, mean - margin), mean + margin)
 
 
 def _promote(stage: Path, run: Path) -> None:

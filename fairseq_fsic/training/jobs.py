@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_fsic.assembly.saved import is_export
-from fairseq_fsic.data.streams import LESSONS_AT_ONCE
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.preparation.alignment import text_is_useful
@@ -16,13 +15,13 @@ from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.budget import with_deadline, within_budget
 from fairseq_fsic.training.costs import in_words, training_seconds
 from fairseq_fsic.training.lookup import tune_lookup
-from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
+from fairseq_fsic.training.plan import LESSON_IMAGES, Plan
 from fairseq_fsic.training.process import run_plan
 from fairseq_fsic.training.resuming import has_begun, record_flags, recorded_flags, resumed
 from fairseq_fsic.training.sizing import continued, make_plan, taught
 from fairseq_fsic.training.teaching import with_written_corpus
 from fairseq_fsic.training.timing import Costs, Timings
-from fairseq_fsic.training.tutoring import BEST, SAMPLES, WORSE, lesson_rows, prepare_lessons
+from fairseq_fsic.training.tutoring import Course, prepare_lessons, round_seconds
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +32,7 @@ GENERAL |= {"amp", "fp16", "autocast", "log-interval", "fold"}
 # The flags of one kind of decoder that a run passes on to its stages of that kind.
 OF_ONE_KIND = {name for entry in ARCHITECTURES.values() for name in entry.traits.shared_flags}
 EARLIER = "finetune-from-model"
+UNJUDGED = 30  # validation images for a model whose score decides nothing
 SLOW = 180  # seconds, from which a job says how long it will take
 
 
@@ -53,8 +53,12 @@ class Job:
         return self.deadline and max(1.0, self.deadline - time.monotonic())
 
     @property
-    def _device(self) -> str | None:
+    def device(self) -> str | None:
         return "cpu" if self.overrides.get("cpu") else None
+
+    @property
+    def precision(self) -> str:
+        return self.overrides.get("pretrained-precision", "auto")
 
     def plan(self, recipe: str | None, advise: bool = False) -> Plan:
         begun, stages = has_begun(self.run), recipe_section(recipe, "stages")
@@ -69,9 +73,10 @@ class Job:
         if str(overrides.get(LESSON_IMAGES, 0)) != "0" and LESSON_IMAGES not in traits.shared_flags:
             raise InputError(f"--{LESSON_IMAGES} is for the recipes pretrained and best")
         earlier = overrides.pop(EARLIER, None)
-        if tutor := replace(self, overrides=overrides).tutor(recipe):
-            earlier = None
-            overrides |= {"start-from": tutor.run, "lessons": tutor.lessons}
+        asked = replace(self, overrides=overrides)
+        if course := asked.course(recipe):
+            tutor, earlier = asked.tutor(recipe, course), None
+            overrides |= {"start-from": tutor.run, "lessons": course.file(self.stages)}
         if earlier:
             start = Path(earlier)
             overrides |= (
@@ -82,8 +87,8 @@ class Job:
         shortens = resize or recipe_section(recipe, "continued")
         if earlier and shortens and not (self.scale or "max-update" in overrides):
             plan = continued(plan, recipe)
-        if tutor:
-            plan = taught(plan, recipe, self._lesson_images(overrides))
+        if course:
+            plan = taught(plan, recipe, course.images(self.data, self.scale))
         return resumed(plan, self.scale) if begun else plan
 
     def stage(self, recipe: str, share: float = 1.0) -> "Job":
@@ -99,43 +104,19 @@ class Job:
             self, run=self.stages / name, overrides=overrides, deadline=deadline, resize=True
         )
 
-    def tutor(self, recipe: str | None) -> "Job | None":
+    def course(self, recipe: str | None) -> Course | None:
+        flags = recipe_flags(recipe) if recipe else {}
+        return Course.of(Plan(self.data.path, self.run, flags, self.overrides))
+
+    def tutor(self, recipe: str | None, course: Course) -> "Job":
         """The job whose model writes this one's lessons: the same, a round earlier."""
-        flags = Plan(
-            self.data.path, self.run, recipe_flags(recipe) if recipe else {}, self.overrides
-        )
-        if LESSON_IMAGES not in flags.traits.shared_flags or flags.number(LESSON_IMAGES) < 1:
-            return None
-        if not self.data.counts["unpaired_images"]:
-            raise InputError(f"--{LESSON_IMAGES} needs unpaired images")
-        rounds = flags.number(LESSON_ROUNDS, 1) - 1
-        own = {k: v for k, v in self.overrides.items() if k not in (LESSON_IMAGES, LESSON_ROUNDS)}
-        own |= (
-            {LESSON_IMAGES: flags.number(LESSON_IMAGES), LESSON_ROUNDS: rounds}
-            if rounds > 0
-            else {}
-        )
-        job = replace(self, overrides=own)
-        return replace(job, run=job.folder(recipe or "tutor"))
+        job = replace(self, overrides=self.overrides | course.tutors_flags, deadline=None)
+        return replace(job, run=job.folder(recipe or "tutor", job.course(recipe)))
 
-    def folder(self, recipe: str) -> Path:
+    def folder(self, recipe: str, course: Course | None) -> Path:
         """Among the stages, for this recipe with this job's settings."""
-        lessons = f"-taught{self._round}" * bool(self._round)
+        lessons = f"-taught{course.round}" if course else ""
         return self.stages / f"{Path(recipe).stem}{self.label}{lessons}"
-
-    @property
-    def lessons(self) -> Path:
-        """Those that this job's model writes."""
-        return self.stages / f"lessons{self._round + 1}.json"
-
-    @property
-    def _round(self) -> int:
-        flags = Plan(self.data.path, self.run, {}, self.overrides)
-        return flags.number(LESSON_ROUNDS, 1) * (flags.number(LESSON_IMAGES) > 0)
-
-    def _lesson_images(self, overrides: Flags) -> int:
-        wanted = int(int(overrides[LESSON_IMAGES]) * (self.scale or 1))
-        return max(1, min(wanted, self.data.counts["unpaired_images"]))
 
     def helpers(self, recipe: str | None) -> dict[str, str]:
         """The recipes of the models that are trained first, by their roles."""
@@ -149,9 +130,11 @@ class Job:
     def seconds(self, recipe: str | None) -> float:
         """An estimate for the recipe with its stages."""
         helpers = self.helpers(recipe)
-        if tutor := self.tutor(recipe):
-            once, tower = self.round_seconds(recipe)
-            return tutor.seconds(recipe) + once + tower * (self._round == 1)
+        if course := self.course(recipe):
+            once, tower = self.round_seconds(recipe, course)
+            tutor = self.tutor(recipe, course)
+            tutor.overrides.setdefault("max-valid-images", UNJUDGED)
+            return tutor.seconds(recipe) + once + tower * (course.round == 1)
         total = training_seconds(self.plan(recipe), self.data, self.costs(recipe))
         total += sum(self.stage(name).seconds(name) for name in helpers.values())
         if recipe and "teacher" in helpers:
@@ -165,35 +148,29 @@ class Job:
             log.info("On this machine, it will take about %s.", in_words(seconds))
         if "teacher" in helpers and not self.data.counts["unpaired_images"]:
             raise InputError(f"{recipe} needs unpaired images, for its teacher to write about")
-        if (tutor := self.tutor(recipe)) and not has_begun(self.run):
-            self._learn_from(tutor, recipe)
-        for role, name in () if tutor else helpers.items():
+        if (course := self.course(recipe)) and not has_begun(self.run):
+            self._write_lessons(recipe, course)
+        for role, name in () if course else helpers.items():
             log.info("First the %s, by the recipe %s.", role.replace("-", " "), name)
             helper = self.stage(name, 0.25 if role == "teacher" else 0.5)
-            helper.overrides.setdefault("max-valid-images", 30)  # its score decides nothing
+            helper.overrides.setdefault("max-valid-images", UNJUDGED)
             helper.train(name, announce=False)
         if recipe and "teacher" in helpers:
             job = replace(self, data=self._with_written_corpus(recipe, helpers["teacher"]))
         job._run(job.plan(recipe, advise=announce))
 
-    def _learn_from(self, tutor: "Job", recipe: str | None) -> None:
+    def _write_lessons(self, recipe: str | None, course: Course) -> None:
+        tutor, count = self.tutor(recipe, course), course.images(self.data, self.scale)
         if not has_begun(tutor.run):
             log.info("First the tutor, whose captions of the unpaired images are the lessons.")
-        own = {"max-valid-images": 30} | tutor.overrides  # its score decides nothing
-        replace(tutor, overrides=own, deadline=None).train(recipe, announce=False)
-        count = self._lesson_images(self.overrides)
-        precision = self.overrides.get("pretrained-precision", "auto")
-        prepare_lessons(self.data, tutor.run, count, tutor.lessons, self._device, precision)
+        tutor.overrides.setdefault("max-valid-images", UNJUDGED)
+        tutor.train(recipe, announce=False)
+        file = course.file(self.stages)
+        prepare_lessons(self.data, tutor.run, count, file, self.device, self.precision)
 
-    def round_seconds(self, recipe: str | None) -> tuple[float, float]:
-        """For writing and learning the lessons; and for their vision tokens, which are stored."""
-        rows, plan = lesson_rows(self.data, self._lesson_images(self.overrides)), self.plan(recipe)
-        costs, lacking = self.costs(recipe), plan.view(self.data).prepare_images(rows)[0]
-        share = min(1, SAMPLES / plan.number("decode-beam", 5))
-        writing = len(rows) * share * costs.decoding
-        update = LESSONS_AT_ONCE * (costs.prompt + (BEST + WORSE) * costs.caption)
-        learning = training_seconds(plan, self.data, costs._replace(update=update))
-        return writing + learning, lacking * costs.tower
+    def round_seconds(self, recipe: str | None, course: Course) -> tuple[float, float]:
+        count = course.images(self.data, self.scale)
+        return round_seconds(self.plan(recipe), self.data, count, self.costs(recipe))
 
     def _run(self, plan: Plan) -> None:
         if not has_begun(self.run):
@@ -218,7 +195,7 @@ class Job:
             )
         run = self.stage(teacher).run
         return with_written_corpus(
-            self.data, run, count, samples, self.stages, self._device, has_begun(self.run)
+            self.data, run, count, samples, self.stages, self.device, has_begun(self.run)
         )
 
     def _images_to_write(self, recipe: str) -> int:

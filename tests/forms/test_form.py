@@ -1,8 +1,7 @@
-import math
-
 """What the examples have in common is found, and kept whatever a model writes."""
 
 import json
+import math
 import random
 from dataclasses import replace
 

@@ -197,7 +197,7 @@ def test_a_larger_base_needs_time_and_evidence(
     monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, None))
     monkeypatch.setattr(
         choice,
-        "_score",
+        "held_out_score",
         lambda job, *_: Interval(gain if "lora-rank" in job.overrides else 1, 0, 9),
     )
     deadline = minutes and time.monotonic() + 60 * minutes

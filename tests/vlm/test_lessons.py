@@ -12,19 +12,19 @@ from fairseq_fsic import Captioner
 from fairseq_fsic.captioner import Caption
 from fairseq_fsic.core.batches import Images, Tutored
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.ranker import Candidate
 from fairseq_fsic.ranking.words import ExpectedWords
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.training import choice
+from fairseq_fsic.training import lesson_choice
+from fairseq_fsic.training.candidates import plain_score
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.tutoring import weighted
 from fairseq_fsic.values.form import Form
 from tests import oracle, tiny
-from tests.commands import assert_same_weights, fsic, refused
+from tests.commands import assert_same_weights, fsic, generate, refused
 
 FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
 FLAGS += " --pretrained-precision float32"
@@ -79,10 +79,49 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught):
         lessons = json.loads((stages / f"lessons{number}.json").read_text())["images"]
         rows = torch.tensor([row for row, _ in lessons]).numpy()
         assert len({*rows} & {*data.unpaired_image_rows}) == 9
-        best = Captioner.load(stages / tutor, precision="float32").stored(data, rows)
+        captioner = Captioner.load(stages / tutor, precision="float32")
+        captioner.members = captioner.model.members()
+        best = captioner.stored(data, rows)
         assert [own[0][0] for _, own in lessons] == [one.text for one, *_ in best]
     history = read_history(folder / "run")["train_inner"]
     assert len(history) == 3 and "loss_taught" in history[-1] and "loss_pairs" not in history[-1]
+
+
+def test_reranking_keeps_the_first_tutor_and_plain_decoding_has_the_lessons(taught, tmp_path):
+    data, run = PreparedData(taught[0] / "data"), taught[0] / "run"
+    fsic("export", run, "--out", tmp_path / "model")
+
+    def likelihoods(model, rerank):
+        found = Captioner.load(model, precision="float32", rerank=rerank).stored(
+            data, data.split("test").rows[:2]
+        )
+        return [(one.text, one.log_probability) for one, *_ in found]
+
+    for rerank in (True, False):
+        tutors, ours, exported = (
+            likelihoods(model, rerank)
+            for model in (run / "stages" / "pretrained", run, tmp_path / "model")
+        )
+        assert (ours == tutors) == rerank
+        assert rerank or exported == ours
+    printed = generate(data.path, run / "checkpoint_best.pt", "--cpu")
+    assert printed[:2] == [[text] for text, _ in likelihoods(run, True)]
+
+
+def test_a_plain_score_is_the_one_that_evaluate_gives(taught):
+    data, run = PreparedData(taught[0] / "data"), taught[0] / "run"
+    job = Job(data, run, run / "stages", {"pretrained-precision": "float32"})
+    flags = "--split valid --no-rerank --precision float32 --json".split()
+    wanted = fsic("evaluate", run / "stages" / "pretrained", data.path, *flags).json["CIDEr"]
+    assert plain_score(job, "pretrained", [data], 9) == pytest.approx(wanted, abs=0.06)
+
+
+def test_a_recipe_may_state_its_lessons(data, tiny_model, tmp_path):
+    (recipe := tmp_path / "own.yaml").write_text("extends: pretrained\nflags:\n  lesson-images: 8")
+    flags = ["--recipe", recipe, "--pretrained-model", tiny_model(), "--dry-run"]
+    assert "--max-update 2 " in fsic("train", data, "--save-dir", tmp_path, *flags).out
+    job = Job(PreparedData(data), tmp_path, tmp_path, {"pretrained-model": tiny_model()})
+    assert job.tutor(str(recipe), job.course(str(recipe))).course(str(recipe)) is None
 
 
 def test_a_moved_run_resumes_its_lessons_without_the_flags(taught, tmp_path):
@@ -97,6 +136,7 @@ def test_a_moved_run_resumes_its_lessons_without_the_flags(taught, tmp_path):
 def test_lessons_are_refused_where_they_cannot_be_learned(data, tmp_path):
     command = ["train", data, "--save-dir", tmp_path / "run", "--recipe", "fast"]
     assert "is for the recipes" in refused(*command, "--lesson-images", 9)
+    assert "needs --finetune-from-model" in refused(*command, "--keep-start", "on")
     (tmp_path / "other.json").write_text('{"tutor": "", "images": [[0, [["a", 1]]]]}')
     assert "for other data" in refused(*command, "--lessons", tmp_path / "other.json")
 
@@ -115,16 +155,15 @@ def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
 def test_the_default_keeps_rounds_while_they_help_and_fit(
     data, tiny_model, tmp_path, monkeypatch, caplog, scores, minutes, rounds
 ):
-    found, prepared = iter(scores), PreparedData(data)
-    monkeypatch.setattr(choice, "LEAST_LESSONS", 30)
-    monkeypatch.setattr(choice, "_score", lambda *_: Interval(next(found), 0, 99))
+    found, prepared = iter([10, *scores]), PreparedData(data)
+    monkeypatch.setattr(lesson_choice, "LEAST_IMAGES", 30)
+    monkeypatch.setattr(lesson_choice, "held_out_score", lambda *_: None)
+    monkeypatch.setattr(lesson_choice, "plain_score", lambda *_: next(found))
     job = Job(prepared, tmp_path, tmp_path / "s", {"pretrained-model": str(tiny_model())})
     with caplog.at_level("INFO", "fairseq_fsic"):
-        best, flags = choice._with_lessons(
-            job, "pretrained", Interval(10, 0, 99), [prepared], 9, time.monotonic() + 60 * minutes
-        )
+        deadline = time.monotonic() + 60 * minutes
+        flags = lesson_choice.useful_lessons(job, "pretrained", [prepared], 9, deadline)
     assert flags == ({"lesson-images": 30, "lesson-rounds": rounds} if rounds else {})
-    assert best.mean == 10 + rounds
     assert ("The unpaired images added 2.0 CIDEr" in caplog.text) == bool(rounds)
 
 

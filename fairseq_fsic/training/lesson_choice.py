@@ -1,0 +1,64 @@
+"""How many lessons the default gives: rounds of them, while they fit the time and help."""
+
+import logging
+import math
+import time
+from dataclasses import replace
+
+from fairseq_fsic.metrics.measures import measure_for
+from fairseq_fsic.recipes import Flags
+from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training.candidates import candidate, held_out_score, plain_score
+from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.tutoring import Course
+
+log = logging.getLogger(__name__)
+
+COUNTS, LEAST_IMAGES, MOST_ROUNDS = (600, 300), 50, 3  # the first count that fits the time
+CLEAR = 1.02  # times the score, for another round to follow
+PLAIN = 0.25  # of reranking's time
+
+
+def useful_lessons(
+    job: Job, name: str, views: list[PreparedData], judged: int, deadline: float
+) -> Flags:
+    """They are judged by plain decoding, as the reranker keeps the adapter that it had."""
+    there, measure = job.data.counts["unpaired_images"], measure_for(job.data.caption_kind).name
+    counts = [min(there, count) for count in COUNTS if there >= LEAST_IMAGES]
+    runs = len(views) + (len(views) > 1)  # after cross-validation, once more on all pairs
+    scores, flags = list[float](), Flags()
+
+    def student(course: Course) -> Job:
+        return replace(job, overrides=job.overrides | course.flags)
+
+    def needs(course: Course) -> float:
+        own = candidate(student(course), name, job.data, judged)
+        once, tower = own.round_seconds(name, course)
+        judging = 2 * PLAIN * min(judged, job.data.unseen_images) * own.costs(name).decoding
+        return runs * once + tower + judging
+
+    for number in range(1, MOST_ROUNDS + 1) if counts else ():
+        left, courses = deadline - time.monotonic(), [Course(count, number) for count in counts]
+        if not (course := next((one for one in courses if needs(one) <= left), None)):
+            more = math.ceil((needs(courses[-1]) - left) / 60)
+            log.info(
+                "Round %d of lessons on the unpaired images needs %d minutes more.", number, more
+            )
+            break
+        counts, scores = [course.asked], scores or [plain_score(job, name, views, judged)]
+        held_out_score(student(course), name, views, judged)
+        score, before = plain_score(student(course), name, views, judged), scores[-1]
+        log.info(
+            "With lessons on %d unpaired images, plain decoding goes from %s %.1f to %.1f: %s.",
+            *(course.asked, measure, before, score, "kept" if score > before else "not kept"),
+        )
+        if score > before:
+            scores, flags = [*scores, score], course.flags
+        if score <= CLEAR * before:
+            break
+    if flags:
+        log.info(
+            "The unpaired images added %.1f %s to --no-rerank, and so to other programs.",
+            *(scores[-1] - scores[0], measure),
+        )
+    return flags
