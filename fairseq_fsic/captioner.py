@@ -96,6 +96,7 @@ class Captioner:
             precision,
             encoder,
             model.needs_features(rerank),
+            rerank and model.reranks and model.settings.rerank_check > 0,
         )
         if fills_gpu(precision, model.device):
             model.logits_at_once = CHUNK_LOGITS["cuda"]

@@ -33,6 +33,7 @@ class RawImages:
     precision: str = "auto"
     moved_encoder: str | None = None
     needs_features: bool = True  # to caption; else they only tell whether an image is familiar
+    checks_words: bool = False
     _words: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
@@ -74,6 +75,8 @@ class RawImages:
         """Features that are neither needed nor asked for have no columns, and cost nothing."""
         with TURN:
             encoder = self.encoder if features or self.needs_features else None
+            if self.checks_words:  # loading needs more memory than is left beside the decoder
+                self.word_vectors(["image"])
             request = self.requester
 
         def decode(shown: Shown) -> tuple[Any, Any, Context] | InputError:

@@ -111,3 +111,5 @@ def pack_layers(model: nn.Module, quantize: bool = False) -> None:
     for module in model.modules():
         if isinstance(module, Dense):
             (module.quantize if quantize else module.pack)()
+    if quantize:
+        int8.own_the_rest(model)

@@ -16,6 +16,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 2**30)
 
 
+def return_freed_memory() -> None:
+    """After loading, whose leftovers no later tensor would fill."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def collect_seldom() -> None:
     """Python would search torch's many objects for garbage as they are imported, and at the end."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.hardware.allocator import return_freed_memory
+
 # Without these instructions, torch's product is a plain loop.
 SUPPORTED = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
     "avx512_vnni", False
@@ -30,10 +32,10 @@ class LaidOut:
     """A layer for inputs of few shapes, as oneDNN compiles a kernel for each. No gradient."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        rounded, scales = quantized(weight)
+        rounded, scales = quantized(weight.float())
         packed = torch.ops.onednn.qlinear_prepack(rounded, None)
         self.weight = packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
-        self.bias = bias
+        self.bias = bias.float().clone()
 
     def __call__(self, x: Tensor) -> Tensor:
         rows, scales = quantized(x.flatten(0, -2))
@@ -45,16 +47,26 @@ class LaidOut:
 
 
 class Int8Linear(nn.Module):
-    """A frozen linear layer. With `exact_gradient`, it keeps its float32 weight for that."""
+    """A frozen linear layer. With `exact_gradient`, it keeps its whole weight for that."""
 
     def __init__(self, layer: nn.Linear, exact_gradient: bool = False) -> None:
         super().__init__()
-        self.weight, self.scales = quantized(layer.weight)
-        self.out_features, self.bias = layer.out_features, layer.bias
+        self.weight, self.scales = quantized(layer.weight.float())
+        self.out_features, self.bias = len(layer.weight), layer.bias
         self.exact = layer.weight.detach() if exact_gradient else None
 
     def forward(self, x: Tensor) -> Tensor:
         return _Product.apply(x, self)
+
+
+def own_the_rest(model: nn.Module) -> None:
+    """What was not rounded is copied, or it would keep the whole file of weights in memory."""
+    for module in model.modules():
+        for weight in module.parameters(recurse=False):
+            weight.data = weight.data.clone()
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, buffer.clone())
+    return_freed_memory()
 
 
 class _Product(torch.autograd.Function):
@@ -70,6 +82,6 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer = ctx.layer
         if layer.exact is not None:
-            return gradient @ layer.exact, None
+            return gradient @ layer.exact.float(), None
         rows = product(gradient.flatten(0, -2) * layer.scales.T, layer.weight)
         return rows.unflatten(0, gradient.shape[:-1]), None

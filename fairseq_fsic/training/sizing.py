@@ -113,7 +113,10 @@ def taught(plan: Plan, recipe: str | None, images: int) -> Plan:
     schedule = dict.fromkeys(("max-update", "updates-per-epoch", "best-after-updates"), updates)
     if "lr-period-updates" in plan.recipe:
         schedule |= {"warmup-updates": warmup, "lr-period-updates": updates - warmup}
-    return replace(plan, recipe=plan.recipe | schedule | recipe_section(recipe, "taught"))
+    # The lessons then hold people's captions, which are all worth imitating.
+    imitating = {"lesson-preference": 0} if plan.flags.get("rerank") == "retrieved" else {}
+    own = schedule | imitating | recipe_section(recipe, "taught")
+    return replace(plan, recipe=plan.recipe | own)
 
 
 def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: float | None) -> float:

@@ -36,7 +36,7 @@ FORKED = 0.75  # of the samples have a row of their own, on average
 # These flags change how many steps there are, or what is learned, but not what a step costs.
 _FREE = {*SCHEDULE, "lr", "teacher-alpha", "max-valid-images", "fold", "second-decoder"}
 _FREE |= {"lessons", "lesson-images", "lesson-rounds", "start-from", "rerank-consensus"}
-_FREE |= {"save-dir", "tensorboard-logdir", "keep-start"}
+_FREE |= {"save-dir", "tensorboard-logdir", "keep-start", "lesson-preference"}
 
 
 class Costs(NamedTuple):

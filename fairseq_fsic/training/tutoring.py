@@ -1,5 +1,6 @@
 """A finished model, with all that its reranker knows, writes lessons on the unpaired images."""
 
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fairseq_fsic.captioner import Caption, Captioner
+from fairseq_fsic.assembly.ranker import ranker_of
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.streams import LESSONS_AT_ONCE
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.progress import Bar
+from fairseq_fsic.ranking.lookup import LookedUp
+from fairseq_fsic.ranking.ranker import Candidate, Candidates
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.checkpoints import find_checkpoint
 from fairseq_fsic.storage.dataset import PreparedData
@@ -21,9 +26,11 @@ from fairseq_fsic.training.costs import training_seconds
 from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
 from fairseq_fsic.training.timing import Costs
 
-SAMPLES, BEST, WORSE = 16, 2, 3  # captions of an image: those drawn, and those kept
-SPREAD = 0.1  # a caption whose merit is this share below the best one's counts 1 / e as much
+SAMPLES, BEST, OTHERS = 16, 2, 3  # captions of an image: those drawn, and those kept
+# A caption whose merit is this share below the best one's counts 1 / e as much.
+SPREAD, SPREAD_WITH_CORPUS = 0.1, 1.0
 BLOCK = 20  # images; an interruption loses at most so many
+Lesson = list[tuple[str, float]]  # an image's captions, with their shares
 
 
 class Course(NamedTuple):
@@ -59,7 +66,7 @@ def round_seconds(plan: Plan, data: PreparedData, count: int, costs: Costs) -> t
     """For writing and learning the lessons; and for their vision tokens, which are stored."""
     lacking = plan.view(data).prepare_images(lesson_rows(data, count))[0]
     writing = count * min(1, SAMPLES / plan.number("decode-beam", 5)) * costs.decoding
-    update = LESSONS_AT_ONCE * (costs.prompt + (BEST + WORSE) * costs.caption)
+    update = LESSONS_AT_ONCE * (costs.prompt + (BEST + OTHERS) * costs.caption)
     learning = training_seconds(plan, data, costs._replace(update=update))
     return writing + learning, lacking * costs.tower
 
@@ -69,15 +76,39 @@ def lesson_rows(data: PreparedData, count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(data.unpaired_image_rows)[:count]
 
 
-def weighted(captions: list[Caption]) -> list[tuple[str, float]]:
-    """Confidence Reweighting, with the reranker's merit in place of the log-probability."""
-    rest = captions[BEST:][::-1]
-    captions = (
-        captions[:BEST] + rest[:: max(1, len(rest) // WORSE)][:WORSE]
-    )  # evenly, from the worst
-    merits = torch.tensor([one.confidence for one in captions])
-    gamma = (merits / (SPREAD * merits.max().abs() + 1e-6)).softmax(0)
-    return [(one.text, weight) for one, weight in zip(captions, gamma.tolist(), strict=True)]
+def weighted(ranked: list[Candidate], retrieved: Collection[str] = ()) -> Lesson:
+    """Confidence Reweighting, with the reranker's merit in place of the log-probability.
+
+    The best captions come with the best retrieved ones, or else with worse ones to tell them from.
+    """
+    own = [one for one in ranked if one.text not in retrieved]
+    worse = own[BEST:][::-1]
+    evenly = worse[:: len(worse) // OTHERS or 1]
+    others = [one for one in ranked if one.text in retrieved] if retrieved else evenly
+    kept = own[:BEST] + others[:OTHERS]
+    merits = torch.tensor([one.merit or 0.0 for one in kept])
+    spread = SPREAD_WITH_CORPUS if retrieved else SPREAD
+    gamma = (merits / (spread * merits.max().abs() + 1e-6)).softmax(0)
+    return [(one.text, weight) for one, weight in zip(kept, gamma.tolist(), strict=True)]
+
+
+def _written(tutor: Captioner, data: PreparedData, rows: np.ndarray) -> Iterator[Lesson]:
+    """From the samples of its latest adapter, so that a round corrects the round before."""
+    model, search = tutor.model, replace(tutor.search, beam=min(SAMPLES, tutor.search.beam))
+    ranker, settings = ranker_of(model, search), model.settings
+    for batch in stored_images(tutor.view_of(data), rows, model.images_at_once(search)):
+        images = batch.to(model.device)
+        found = ranker.proposers[0](images)
+        near: Candidates = [[] for _ in found]
+        if settings.rerank == "retrieved":
+            memory, count = model.training_memory(), settings.rerank_neighbours
+            near = LookedUp(memory, model.space, model.vocabulary, count)(images)
+        pooled = [
+            own + [replace(one, vote=0) for one in more]
+            for own, more in zip(found, near, strict=True)
+        ]
+        for ranked, more in zip(ranker(images, pooled), near, strict=True):
+            yield weighted(ranked, {one.text for one in more})
 
 
 def prepare_lessons(
@@ -90,13 +121,10 @@ def prepare_lessons(
     lessons = {row: earlier[row] for row in rows.tolist() if author == key and row in earlier}
     rest = rows[~np.isin(rows, list(lessons))]
     if len(rest):
-        captioner = Captioner.load(tutor, device, precision=precision)
-        captioner.members = captioner.model.members()  # a round corrects the round before
-        captioner.search = replace(captioner.search, beam=min(SAMPLES, captioner.search.beam))
-        ranked = captioner.stream_stored(data, rest, captioner.search.beam)
+        written = _written(Captioner.load(tutor, device, precision=precision), data, rest)
         with closing(Bar("Writing lessons", len(rows), "image", len(lessons))) as bar:
-            for row, found in zip(rest, ranked, strict=True):
-                lessons[int(row)] = weighted(found)
+            for row, lesson in zip(rest, written, strict=True):
+                lessons[int(row)] = lesson
                 if len(lessons) % BLOCK == 0:
                     write_lessons(path, key, lessons)
                 bar.reach(len(lessons))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-STEPS = 32  # it grows by so many at a time
+STEPS = 8  # it grows by so many, or by half
 
 
 class Cache:
@@ -25,7 +25,7 @@ class Cache:
                 2,
                 count if count <= room else 3 * count // 2,
                 groups,
-                self.length + STEPS,
+                self.length + max(STEPS, self.length // 2),
                 width,
             )
             for i, layer in enumerate(self.layers):

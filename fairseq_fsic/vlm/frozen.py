@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.hardware.devices import TURN
-from fairseq_fsic.hardware.int8 import Int8Linear
+from fairseq_fsic.hardware.int8 import Int8Linear, own_the_rest
 from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.vlm.loading import language_model_path, load_model, skeleton
 
@@ -82,13 +82,17 @@ class FrozenModel:
     ) -> None:
         """With `int8`, the linear layers' products are in 8 bits."""
         self.source, self.device, self.dtype, self.int8 = source, device, dtype, int8
-        self.model = load_model(source, dtype).to(device)
+        self.model = load_model(source, "auto" if int8 else dtype).to(device)  # as stored: no copy
         self.body = self.model.get_decoder()
         self._adapter: list[Tensor] = []
         for place, name in enumerate(adapted_layers(source)):
             layer = self.model.get_submodule(name)
             base = Int8Linear(layer) if int8 else layer
             self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
+        if int8:
+            self.image_features  # noqa: B018 (it rounds the tower)
+            own_the_rest(self.model)
+            self.model.to(dtype)
         use_fast_products(self.model)
 
     def __deepcopy__(self, memo: object) -> "FrozenModel":

@@ -47,7 +47,7 @@ def skeleton(source: ModelPlace) -> Any:
     return model
 
 
-def load_model(source: ModelPlace, dtype: torch.dtype) -> Any:
+def load_model(source: ModelPlace, dtype: torch.dtype | str) -> Any:
     skeleton(source)
     with _loading(source):
         model, report = quiet_transformers().AutoModelForImageTextToText.from_pretrained(

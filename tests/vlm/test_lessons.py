@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.captioner import Caption
 from fairseq_fsic.core.batches import Images, Tutored
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.ranking.grounded import Grounded
@@ -24,17 +23,18 @@ from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.tutoring import weighted
 from fairseq_fsic.values.form import Form
 from tests import oracle, tiny
-from tests.commands import assert_same_weights, fsic, generate, refused
+from tests.commands import assert_same_weights, checkpoint, fsic, generate, refused
 
 FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
 FLAGS += " --pretrained-precision float32"
 
 
-def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
+@pytest.mark.parametrize("beta", [0, 2])
+def test_the_loss_is_a_weighted_cross_entropy_of_every_student(beta):
     model, images, tokens = tiny.model(ensemble_size=2), tiny.images(2), tiny.captions(3)
     owners, gamma = torch.tensor([0, 0, 1]), torch.tensor([0.25, 0.75, 1], dtype=torch.float64)
     batch = tiny.batch()._replace(taught=Tutored(images, tokens, owners, gamma))
-    loss, terms = tiny.objective().forward(model, batch, 0)
+    loss, terms = tiny.objective(lesson_preference=beta).forward(model, batch, 0)
     each, captions = oracle.each_image(images), [oracle.unpad(row) for row in tokens]
     wanted = 0
     for student in model.students:
@@ -48,7 +48,7 @@ def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
             math.exp(-10 * value.item() / len(c)) for value, c in zip(own, captions, strict=True)
         ]
         q = torch.tensor([likes[0] / sum(likes[:2]), likes[1] / sum(likes[:2]), 1], dtype=float)
-        wanted += ((3 * gamma - 2 * q) * own).sum()
+        wanted += (((1 + beta) * gamma - beta * q) * own).sum()
     wanted /= sum(weight * len(caption) for weight, caption in zip(gamma, captions, strict=True))
     assert [*terms] == ["taught"]
     torch.testing.assert_close(loss, wanted)
@@ -57,10 +57,13 @@ def test_the_loss_is_a_weighted_cross_entropy_of_every_student():
 
 
 def test_a_better_caption_counts_more():
-    found = dict(weighted([Caption("a", 0, None, 2.0), Caption("b", 0, None, 1.8)]))
+    found = dict(weighted([Candidate("a", merit=2.0), Candidate("b", merit=1.8)]))
     assert found == pytest.approx({"a": math.e / (1 + math.e), "b": 1 / (1 + math.e)}, 1e-4)
-    many = [Caption(str(i), 0, None, 2 - i / 10) for i in range(14)]
+    many = [Candidate(str(i), merit=2 - i / 10) for i in range(14)]
     assert [text for text, _ in weighted(many)] == ["0", "1", "13", "9", "5"]
+    mixed = dict(weighted(many, {"0", "4", "10", "12"}))
+    assert [*mixed] == ["1", "2", "0", "4", "10"]
+    assert mixed["10"] / mixed["0"] == pytest.approx(math.exp(-0.5), 1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,7 @@ def taught(data, tiny_model, tmp_path_factory):
 def test_each_round_learns_the_best_captions_of_the_one_before(taught):
     folder, _ = taught
     stages, data = folder / "run" / "stages", PreparedData(folder / "data")
+    known = {data.caption(row) for row in range(data.unpaired_caption_rows[-1] + 1)}
     for number, tutor in ((1, "pretrained"), (2, "pretrained-taught1")):
         lessons = json.loads((stages / f"lessons{number}.json").read_text())["images"]
         rows = torch.tensor([row for row, _ in lessons]).numpy()
@@ -82,7 +86,10 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught):
         captioner = Captioner.load(stages / tutor, precision="float32")
         captioner.members = captioner.model.members()
         best = captioner.stored(data, rows)
-        assert [own[0][0] for _, own in lessons] == [one.text for one, *_ in best]
+        for (_, own), (first, *_) in zip(lessons, best, strict=True):
+            texts = [text for text, _ in own]
+            assert first.text in texts and len(texts) == 5 and {*texts[2:]} <= known
+    assert checkpoint(folder / "run")["cfg"]["criterion"]["lesson_preference"] == 0
     history = read_history(folder / "run")["train_inner"]
     assert len(history) == 3 and "loss_taught" in history[-1] and "loss_pairs" not in history[-1]
 

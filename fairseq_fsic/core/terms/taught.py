@@ -1,18 +1,27 @@
 """A term of our own: every student learns which captions of an image a tutor prefers."""
 
+from dataclasses import dataclass
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fairseq_fsic.core import losses
-from fairseq_fsic.core.batches import Tutored, pack
+from fairseq_fsic.core.batches import Packed, Tutored, pack
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.ensemble import widen
-from fairseq_fsic.core.terms.term import Step, Term, total
+from fairseq_fsic.core.terms.term import Step, Term, TermSettings, total
+from fairseq_fsic.settings import setting
 from fairseq_fsic.values.symbols import PAD
 
-PREFERENCE = 2  # beta
 LENGTH = 10  # tokens; captions are compared as if all had so many
+
+
+@dataclass
+class TaughtSettings(TermSettings):
+    lesson_preference: float = setting(
+        2.0, "beta, how far lessons push down what the tutor likes less; 0 imitates", least=0
+    )
 
 
 class Taught(Term):
@@ -22,7 +31,7 @@ class Taught(Term):
     caption that the student likes better than the tutor does is pushed down.
     """
 
-    name, alone = "taught", True
+    name, Settings, alone = "taught", TaughtSettings, True
 
     def active(self, step: Step) -> bool:
         return step.batch.taught is not None
@@ -34,24 +43,29 @@ class Taught(Term):
         assert step.batch.taught is not None
         lessons = step.batch.taught
         lessons = lessons._replace(images=step.model.for_training(lessons.images))
-        return total([_loss(student, lessons) for student in step.model.students])
+        beta = self.settings.lesson_preference
+        return total([_loss(student, lessons, beta) for student in step.model.students])
 
 
-def _loss(student: Decoder, lessons: Tutored) -> Tensor:
+def _loss(student: Decoder, lessons: Tutored, beta: float) -> Tensor:
     images, tokens, owners, gamma = lessons
     captions, lengths, head = pack(tokens, owners), tokens.ne(PAD).sum(1), student.head()
-    rows = student.read(images, captions)
-    with torch.no_grad():
-        each = [
-            F.cross_entropy(
-                widen(losses.logits_of(rows[part], head)), captions.targets[part], reduction="none"
-            )
-            for part in losses.chunks(rows, head)
-        ]
-        summed = each[0].new_zeros(len(tokens)).index_add_(0, captions.caption, torch.cat(each))
-        scores = (-LENGTH * summed / lengths).expand(len(tokens), -1)
+    rows, weights = student.read(images, captions), gamma
+    if beta:
+        scores = (-LENGTH * _summed(rows, head, captions) / lengths).expand(len(tokens), -1)
         q = scores.masked_fill(owners[:, None] != owners, -torch.inf).softmax(1).diagonal()
-    weights = (gamma + PREFERENCE * (gamma - q)) / (gamma * lengths).sum()
-    return losses.summed_loss(
-        rows, head, losses.cross_entropy(captions.targets, weights[captions.caption])
-    )
+        weights = gamma + beta * (gamma - q)
+    each = (weights / (gamma * lengths).sum())[captions.caption]
+    return losses.summed_loss(rows, head, losses.cross_entropy(captions.targets, each))
+
+
+@torch.no_grad()
+def _summed(rows: Tensor, head: nn.Module | None, captions: Packed) -> Tensor:
+    """Each caption's cross entropy."""
+    each = [
+        F.cross_entropy(
+            widen(losses.logits_of(rows[part], head)), captions.targets[part], reduction="none"
+        )
+        for part in losses.chunks(rows, head)
+    ]
+    return each[0].new_zeros(len(captions.inputs)).index_add_(0, captions.caption, torch.cat(each))
