@@ -12,7 +12,7 @@ import socket
 import sys
 from importlib import import_module
 
-HEAVY = """fairseq torch._dynamo torch.utils.tensorboard peft
+HEAVY = """fairseq fairseq_cli fairseq_fsic torch._dynamo torch.utils.tensorboard peft
 transformers.models.auto.processing_auto transformers.models.idefics3.modeling_idefics3"""
 
 
@@ -24,6 +24,8 @@ def serve(address):
             runpy.run_path(os.path.join(os.path.dirname(__file__), "standin.py"))["install"]()
         for module in HEAVY.split():
             import_module(module)
+        # fairseq abandons its loaders, and torch then waits so long for each of their workers.
+        import_module("torch.utils.data._utils").MP_STATUS_CHECK_INTERVAL = 0.2
         gc.freeze()  # or each process would walk through all of that as it ends
         while True:
             with server.accept()[0] as client:

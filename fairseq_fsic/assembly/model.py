@@ -102,7 +102,6 @@ class CaptionModel(Members):
         self.familiarity = Familiarity()
         self.vocabulary_size = 1
         self.second: nn.Module | None = None  # its `model` proposes more candidates
-        # Lessons make the likeliest caption better, but the samples more alike.
         self.start = MeanTeachers(students) if settings.keep_start == "on" else None
 
     @property

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-RESAMPLES = 2000
+RESAMPLES, AT_ONCE = 2000, 50
 
 
 class Interval(NamedTuple):
@@ -25,10 +25,11 @@ def bootstrap(scores: np.ndarray) -> Interval:
     generator = np.random.default_rng(0)
     seeds, images = scores.shape
     means = [
-        scores[generator.integers(seeds, size=seeds)][
-            :, generator.integers(images, size=images)
-        ].mean()
-        for _ in range(RESAMPLES)
+        scores[
+            generator.integers(seeds, size=(AT_ONCE, seeds, 1)),
+            generator.integers(images, size=(AT_ONCE, 1, images)),
+        ].mean((1, 2))
+        for _ in range(RESAMPLES // AT_ONCE)
     ]
     low, high = np.percentile(means, [2.5, 97.5])
     return Interval(float(scores.mean()), float(low), float(high))

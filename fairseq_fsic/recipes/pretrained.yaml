@@ -37,7 +37,6 @@ flags:
   rerank-consensus: 0.5
   rerank-check: 1.0
 taught:  # one pass over a tutor's lessons, from the tutor's weights
-  keep-start: "on"
   lr: 0.0008
   teacher-alpha: 0.9
 continued:  # validating on more would take longer than the training

@@ -104,7 +104,7 @@ def choose_recipe(job: Job) -> Choice:
         if better:
             job, best, flags = one.of(job), score, flags | one.flags
     if winner == large and LESSON_IMAGES not in job.overrides:
-        taught = useful_lessons(job, winner, views, judged, began + seconds)
+        best, taught = useful_lessons(job, winner, best, views, judged, began + seconds)
         job, flags = replace(job, overrides=job.overrides | taught), flags | taught
     if trained := len(views) == 1 and winner != LOOKUP:
         _promote(candidate(job, winner, data, judged).run, job.run)

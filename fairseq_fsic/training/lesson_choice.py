@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import replace
 
+from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
 from fairseq_fsic.recipes import Flags
 from fairseq_fsic.storage.dataset import PreparedData
@@ -20,13 +21,13 @@ PLAIN = 0.25  # of reranking's time
 
 
 def useful_lessons(
-    job: Job, name: str, views: list[PreparedData], judged: int, deadline: float
-) -> Flags:
-    """They are judged by plain decoding, as the reranker keeps the adapter that it had."""
+    job: Job, name: str, best: Interval, views: list[PreparedData], judged: int, deadline: float
+) -> tuple[Interval, Flags]:
+    """They are judged by the sum of two scores: with reranking, and without as in other programs."""
     there, measure = job.data.counts["unpaired_images"], measure_for(job.data.caption_kind).name
     counts = [min(there, count) for count in COUNTS if there >= LEAST_IMAGES]
     runs = len(views) + (len(views) > 1)  # after cross-validation, once more on all pairs
-    scores, flags = list[float](), Flags()
+    scores, flags = list[tuple[float, float]](), Flags()
 
     def student(course: Course) -> Job:
         return replace(job, overrides=job.overrides | course.flags)
@@ -45,20 +46,32 @@ def useful_lessons(
                 "Round %d of lessons on the unpaired images needs %d minutes more.", number, more
             )
             break
-        counts, scores = [course.asked], scores or [plain_score(job, name, views, judged)]
-        held_out_score(student(course), name, views, judged)
-        score, before = plain_score(student(course), name, views, judged), scores[-1]
-        log.info(
-            "With lessons on %d unpaired images, plain decoding goes from %s %.1f to %.1f: %s.",
-            *(course.asked, measure, before, score, "kept" if score > before else "not kept"),
+        counts, scores = (
+            [course.asked],
+            scores or [(best.mean, plain_score(job, name, views, judged))],
         )
-        if score > before:
-            scores, flags = [*scores, score], course.flags
-        if score <= CLEAR * before:
+        reranked = held_out_score(student(course), name, views, judged)
+        before, after = (
+            scores[-1],
+            (reranked.mean, plain_score(student(course), name, views, judged)),
+        )
+        kept = sum(after) > sum(before)
+        log.info(
+            "Lessons on %d unpaired images take %s from %.1f to %.1f, and without reranking from "
+            "%.1f to %.1f: %s.",
+            *(course.asked, measure, before[0], after[0], before[1], after[1]),
+            "kept" if kept else "not kept",
+        )
+        if kept:
+            best, scores, flags = reranked, [*scores, after], course.flags
+        if sum(after) <= CLEAR * sum(before):
             break
     if flags:
+        gains = [last - first for first, last in zip(scores[0], scores[-1], strict=True)]
         log.info(
-            "The unpaired images added %.1f %s to --no-rerank, and so to other programs.",
-            *(scores[-1] - scores[0], measure),
+            "The unpaired images added %.1f %s, and %.1f without reranking.",
+            gains[0],
+            measure,
+            gains[1],
         )
-    return flags
+    return best, flags

@@ -113,8 +113,9 @@ def taught(plan: Plan, recipe: str | None, images: int) -> Plan:
     schedule = dict.fromkeys(("max-update", "updates-per-epoch", "best-after-updates"), updates)
     if "lr-period-updates" in plan.recipe:
         schedule |= {"warmup-updates": warmup, "lr-period-updates": updates - warmup}
-    # The lessons then hold people's captions, which are all worth imitating.
-    imitating = {"lesson-preference": 0} if plan.flags.get("rerank") == "retrieved" else {}
+    # With a corpus, lessons imitate its captions. Its reranker does better with untaught samples.
+    corpus = plan.flags.get("rerank") == "retrieved"
+    imitating = {"lesson-preference": 0, "keep-start": "on"} if corpus else {}
     own = schedule | imitating | recipe_section(recipe, "taught")
     return replace(plan, recipe=plan.recipe | own)
 

@@ -1,21 +1,16 @@
 """A LoRA adapter on a frozen vision-language model. The features are its tower's tokens."""
 
-import gc
-from functools import lru_cache
-
 import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import Decoder, Reader, State
 from fairseq_fsic.decoders.registry import register_decoder
-from fairseq_fsic.vlm import shared_prefix
 from fairseq_fsic.vlm.backend import Backend
-from fairseq_fsic.vlm.frozen import adapted_layers, frozen_model
+from fairseq_fsic.vlm.choosing import backend_of
+from fairseq_fsic.vlm.frozen import adapted_layers
 from fairseq_fsic.vlm.loading import skeleton
-from fairseq_fsic.vlm.reference import Reference
-from fairseq_fsic.vlm.requests import Tower
-from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings, Spec
+from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings
 from fairseq_fsic.vlm.traits import PretrainedTraits
 from fairseq_fsic.vlm.vocabulary import vocabulary_of
 
@@ -46,7 +41,7 @@ class Pretrained(Decoder):
         """On the adapter's device. The frozen weights are loaded when they are first needed."""
         device, own = self.adapter[0].device, self.settings
         if self._backend is None or self._backend.frozen.device != device:
-            self._backend = _backend(
+            self._backend = backend_of(
                 self.spec, str(device), own.pretrained_precision, own.pretrained_backend
             )
         return self._backend
@@ -72,17 +67,3 @@ class Pretrained(Decoder):
 
     def _weights(self) -> list[Tensor]:
         return list(self.adapter.parameters())
-
-
-@lru_cache(maxsize=1)
-def _backend(spec: Spec, device: str, precision: str, kind: str) -> Backend:
-    fast = kind == "auto" and shared_prefix.suits(skeleton(spec.source).config)
-    tower = Tower(vocabulary_of(spec), device, precision)
-    return (shared_prefix.SharedPrefix if fast else Reference)(tower)
-
-
-def unload() -> None:
-    _backend.cache_clear()
-    frozen_model.cache_clear()
-    gc.collect()
-    torch.cuda.empty_cache()

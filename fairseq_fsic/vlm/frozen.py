@@ -54,11 +54,11 @@ class Adapted(nn.Module):
         """For layers that read the same input. They keep working, on views of its weights."""
         base, sizes = deepcopy(parts[0].base), [len(part.weight) for part in parts]
         for name in ("weight", "bias", "scales"):
-            if (whole := getattr(base, name, None)) is not None:
-                own = [getattr(part.base, name) for part in parts]
-                whole.data = torch.cat(own)
-                for tensor, view in zip(own, whole.data.split(sizes), strict=True):
-                    tensor.data = view
+            if getattr(base, name, None) is not None:
+                whole = torch.cat([getattr(part.base, name) for part in parts])
+                owners = [base, *(part.base for part in parts)]
+                for owner, view in zip(owners, [whole, *whole.split(sizes)], strict=True):
+                    setattr(owner, name, nn.Parameter(view, requires_grad=False))
         return cls(base, parts[0].adapter, [place for part in parts for place in part.places])
 
     @property

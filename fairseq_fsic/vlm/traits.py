@@ -1,6 +1,7 @@
 """All that the rest of the product must do differently for a pretrained decoder."""
 
 import base64
+import gc
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fairseq_fsic.core.batches import Images
@@ -20,6 +22,8 @@ from fairseq_fsic.settings import read_settings
 from fairseq_fsic.values.entries import context_value
 from fairseq_fsic.values.vocabulary import Vocabulary
 from fairseq_fsic.values.words import words
+from fairseq_fsic.vlm.choosing import backend_of
+from fairseq_fsic.vlm.frozen import frozen_model
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
 from fairseq_fsic.vlm.space import TowerSpace
@@ -139,9 +143,10 @@ class PretrainedTraits(Traits):
         )
 
     def unload(self) -> None:
-        from fairseq_fsic.vlm.decoder import unload
-
-        unload()
+        backend_of.cache_clear()
+        frozen_model.cache_clear()
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def export_files(
         self, settings: Settings, vocabulary: Any, weights: Mapping[str, Tensor]

@@ -11,6 +11,7 @@ import torch
 from fairseq_fsic import Captioner
 from fairseq_fsic.core.batches import Images, Tutored
 from fairseq_fsic.encoders.encoder import Encoder
+from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.ranker import Candidate
 from fairseq_fsic.ranking.words import ExpectedWords
@@ -123,6 +124,13 @@ def test_a_plain_score_is_the_one_that_evaluate_gives(taught):
     assert plain_score(job, "pretrained", [data], 9) == pytest.approx(wanted, abs=0.06)
 
 
+def test_without_a_corpus_the_reranker_uses_the_lessons_too(data, tiny_model, tmp_path):
+    flags = ["--pretrained-model", tiny_model(), "--lesson-images", 8, "--dry-run"]
+    flags += ["--unpaired-caption-batch-size", 0, "--recipe", "pretrained"]
+    printed = fsic("train", data, "--save-dir", tmp_path, *flags).out
+    assert "--lessons" in printed and "--keep-start" not in printed and "preference" not in printed
+
+
 def test_a_recipe_may_state_its_lessons(data, tiny_model, tmp_path):
     (recipe := tmp_path / "own.yaml").write_text("extends: pretrained\nflags:\n  lesson-images: 8")
     flags = ["--recipe", recipe, "--pretrained-model", tiny_model(), "--dry-run"]
@@ -164,14 +172,17 @@ def test_the_default_keeps_rounds_while_they_help_and_fit(
 ):
     found, prepared = iter([10, *scores]), PreparedData(data)
     monkeypatch.setattr(lesson_choice, "LEAST_IMAGES", 30)
-    monkeypatch.setattr(lesson_choice, "held_out_score", lambda *_: None)
+    monkeypatch.setattr(lesson_choice, "held_out_score", lambda *_: Interval(20.5, 0, 99))
     monkeypatch.setattr(lesson_choice, "plain_score", lambda *_: next(found))
     job = Job(prepared, tmp_path, tmp_path / "s", {"pretrained-model": str(tiny_model())})
     with caplog.at_level("INFO", "fairseq_fsic"):
         deadline = time.monotonic() + 60 * minutes
-        flags = lesson_choice.useful_lessons(job, "pretrained", [prepared], 9, deadline)
+        best, flags = lesson_choice.useful_lessons(
+            job, "pretrained", Interval(20, 0, 99), [prepared], 9, deadline
+        )
     assert flags == ({"lesson-images": 30, "lesson-rounds": rounds} if rounds else {})
-    assert ("The unpaired images added 2.0 CIDEr" in caplog.text) == bool(rounds)
+    assert best.mean == (20.5 if rounds else 20)
+    assert ("The unpaired images added 0.5 CIDEr, and 2.0 without" in caplog.text) == bool(rounds)
 
 
 def test_a_word_that_the_image_supports_wins():
