@@ -202,6 +202,10 @@ class Captioner:
 
     def with_progress(self, results: Iterator[T], total: int) -> Iterator[T]:
         """The bar moves a batch at a time, or it would take a batch's time for one image's."""
+        if total > self.batch_size:  # or the bar would take loading for part of the first batch
+            with TURN:
+                self.raw_images.load_words()
+                self.members[0].head()
         with closing(Bar("Captioning", total, "image")) as bar:
             while batch := list(islice(results, self.batch_size)):
                 bar.reach(bar.state.done + len(batch))

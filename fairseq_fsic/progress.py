@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Timer
 from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
+DELAY = 2  # seconds; quicker work gets no bar
 
 
 class Progress(NamedTuple):
@@ -36,8 +38,12 @@ class Bar:
         self.state, self.listener = Progress(job, done, total, unit), _LISTENER.get()
         hidden = self.listener is not None
         self._shown = tqdm(
-            None, job, total, unit=unit, initial=done, delay=2, mininterval=1, disable=hidden
+            None, job, total, unit=unit, initial=done, delay=DELAY, mininterval=1, disable=hidden
         )
+        # tqdm draws only when it is told something, and a first step can be long.
+        self._first = Timer(DELAY + 1, self._shown.update, [0])
+        self._first.daemon = True
+        self._first.start()
 
     def reach(self, done: int) -> None:
         self._shown.update(done - self.state.done)
@@ -46,6 +52,7 @@ class Bar:
             self.listener(self.state)
 
     def close(self) -> None:
+        self._first.cancel()
         self._shown.close()
 
 

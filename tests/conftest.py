@@ -45,7 +45,7 @@ def stated_costs():
     """So that no choice depends on the machine's speed. Gives the function that really times."""
     real = timing.measure
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 6))
+        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 5))
         yield real
 
 

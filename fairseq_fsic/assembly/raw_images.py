@@ -65,6 +65,11 @@ class RawImages:
                 self._words[word] = unit(torch.from_numpy(vector[0]))
             return torch.stack([self._words[word] for word in words])
 
+    def load_words(self) -> None:
+        """Before the decoder, as loading the text side takes far more memory than keeping it."""
+        if self.checks_words:
+            self.word_vectors(["image"])
+
     def batches(
         self,
         pictures: Iterable[Picture],
@@ -75,8 +80,7 @@ class RawImages:
         """Features that are neither needed nor asked for have no columns, and cost nothing."""
         with TURN:
             encoder = self.encoder if features or self.needs_features else None
-            if self.checks_words:  # loading needs more memory than is left beside the decoder
-                self.word_vectors(["image"])
+            self.load_words()
             request = self.requester
 
         def decode(shown: Shown) -> tuple[Any, Any, Context] | InputError:

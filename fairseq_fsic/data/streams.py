@@ -12,7 +12,7 @@ from fairseq_fsic.storage.dataset import PreparedData, Split, as_batch_of_tokens
 from fairseq_fsic.storage.lessons import read_lessons
 
 Arrays = dict[str, Any]
-LESSONS_AT_ONCE = 4  # images
+LESSONS_AT_ONCE, LESSON_SIZE = 4, 5  # images, and the captions of each
 
 
 @dataclass

@@ -14,7 +14,8 @@ def training_seconds(plan: Plan, data: PreparedData, costs: Costs) -> float:
     lacking = {part: view.prepare_images(data.parts[part].rows)[0] for part in ("train", "valid")}
     learned = min(lacking["train"], updates * plan.number("batch-size"))
     learned += 0 if data.counts["paired_images"] else plan.number("max-unpaired-images")
-    seconds = costs.start + updates * costs.update + validations * valid * costs.decoding
+    update = costs.taught if "lessons" in plan.flags else costs.update
+    seconds = costs.start + updates * update + validations * valid * costs.decoding
     share = lacking["valid"] / max(1, len(data.parts["valid"].rows))
     return seconds + costs.tower * (learned + share * valid)
 

@@ -23,7 +23,7 @@ PLAIN = 0.25  # of reranking's time
 def useful_lessons(
     job: Job, name: str, best: Interval, views: list[PreparedData], judged: int, deadline: float
 ) -> tuple[Interval, Flags]:
-    """They are judged by the sum of two scores: with reranking, and without as in other programs."""
+    """Judged by the sum of two scores: with reranking, and without as in other programs."""
     there, measure = job.data.counts["unpaired_images"], measure_for(job.data.caption_kind).name
     counts = [min(there, count) for count in COUNTS if there >= LEAST_IMAGES]
     runs = len(views) + (len(views) > 1)  # after cross-validation, once more on all pairs

@@ -4,6 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.lessons import Lesson, cross_entropies
 from fairseq_fsic.data.batching import stored_images
-from fairseq_fsic.data.streams import spread
+from fairseq_fsic.data.streams import LESSON_SIZE, LESSONS_AT_ONCE, spread
+from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.devices import default_device
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.plan import SCHEDULE, Plan
@@ -47,8 +49,7 @@ class Costs(NamedTuple):
     decoding: float = 0  # an image, with its ranking
     tower: float = 0  # an image
     encoder: float = 0  # an image
-    prompt: float = 0  # learning from an image, without its captions
-    caption: float = 0  # learning one of them
+    taught: float = 0  # an update on lessons
 
     @property
     def captioning(self) -> float:
@@ -69,6 +70,8 @@ class Timings:
 
 
 def measure(plan: Plan, data: PreparedData) -> Costs:
+    if not (data.counts["paired_images"] or data.counts["unpaired_images"]):
+        return Costs()  # training will say what it lacks
     if plan.has_tower:
         log.info("Timing a few steps.")
         try:
@@ -125,9 +128,8 @@ def _of_steps(plan: Plan, data: PreparedData) -> Costs:
         _seconds(lambda: next(request.each([(request.load(path), {})]))) if request and path else 0
     )
     update = batch * (prompt + each * caption)
-    return Costs(
-        START_UP + loading, update, decoding, tower, _of_encoder(raw, data), prompt, caption
-    )
+    taught = LESSONS_AT_ONCE * (prompt + LESSON_SIZE * caption)
+    return Costs(START_UP + loading, update, decoding, tower, _of_encoder(raw, data), taught)
 
 
 def _of_learning(model: CaptionModel, images: Images, texts: np.ndarray) -> tuple[float, float]:
@@ -158,9 +160,11 @@ def _of_decoding(model: CaptionModel, images: Images, steps: float) -> float:
 
 
 def _of_encoder(raw: RawImages, data: PreparedData) -> float:
-    if not (raw.io.encoder and (path := _first_file(data))):
-        return 0
-    return _seconds(lambda: list(raw.encoder.images([path])))
+    """Training needs neither the encoder nor the files, so they may be missing."""
+    with suppress(InputError):
+        if path := _first_file(data):
+            return _seconds(lambda: list(raw.encoder.images([path])))
+    return 0
 
 
 def _raw_images(plan: Plan, data: PreparedData) -> RawImages:

@@ -12,7 +12,7 @@ import torch
 from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.data.batching import stored_images
-from fairseq_fsic.data.streams import LESSONS_AT_ONCE
+from fairseq_fsic.data.streams import LESSON_SIZE
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.files.digests import digest_of, sampled_digest
 from fairseq_fsic.progress import Bar
@@ -26,7 +26,7 @@ from fairseq_fsic.training.costs import training_seconds
 from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
 from fairseq_fsic.training.timing import Costs
 
-SAMPLES, BEST, OTHERS = 16, 2, 3  # captions of an image: those drawn, and those kept
+SAMPLES, BEST, OTHERS = 16, 2, LESSON_SIZE - 2  # captions of an image: those drawn, and those kept
 # A caption whose merit is this share below the best one's counts 1 / e as much.
 SPREAD, SPREAD_WITH_CORPUS = 0.1, 1.0
 BLOCK = 20  # images; an interruption loses at most so many
@@ -66,9 +66,7 @@ def round_seconds(plan: Plan, data: PreparedData, count: int, costs: Costs) -> t
     """For writing and learning the lessons; and for their vision tokens, which are stored."""
     lacking = plan.view(data).prepare_images(lesson_rows(data, count))[0]
     writing = count * min(1, SAMPLES / plan.number("decode-beam", 5)) * costs.decoding
-    update = LESSONS_AT_ONCE * (costs.prompt + (BEST + OTHERS) * costs.caption)
-    learning = training_seconds(plan, data, costs._replace(update=update))
-    return writing + learning, lacking * costs.tower
+    return writing + training_seconds(plan, data, costs), lacking * costs.tower
 
 
 def lesson_rows(data: PreparedData, count: int) -> np.ndarray:

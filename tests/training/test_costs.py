@@ -1,6 +1,7 @@
 """Estimates are sums of timed steps. Here the clock is stated, so nothing depends on speed."""
 
 import shutil
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -47,7 +48,7 @@ def test_each_kind_of_step_of_a_pretrained_model_is_run(plan, fresh, stated_cost
     costs = stated_costs(plan, fresh)
     assert (costs.start, costs.tower, costs.encoder) == (timing.START_UP + 1, 1, 1)
     assert costs.update == pytest.approx(1, 0.1)  # it timed a batch of the recipe's size
-    assert costs.decoding > 0.5 and 0 < costs.caption < costs.update
+    assert costs.decoding > 0.5 and costs.taught > 2 * costs.update
 
 
 def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_costs):
@@ -55,6 +56,11 @@ def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_cos
     costs = stated_costs(plan, fresh)
     assert min(costs.start, costs.update, costs.decoding, costs.encoder) > 0 == costs.tower
     assert not plan.run.exists()
+
+
+def test_an_encoder_that_is_gone_costs_nothing(fresh, tmp_path, stated_costs):
+    fresh.store.encoder = replace(fresh.store.encoder, name=str(tmp_path / "gone"))
+    assert stated_costs(make_plan(fresh, tmp_path / "run", "lookup", {}), fresh) == Costs()
 
 
 def test_steps_are_timed_again_only_if_they_differ(plan, fresh, monkeypatch):
