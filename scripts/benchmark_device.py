@@ -23,9 +23,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         folder, shapes = Path(work), {"vocab_size": 49280, "initializer_range": 0.02}
         model = save_model(folder / "model", "idefics3", width=576, build=default_shapes, **shapes)
-        write_scenes(folder, pairs=60, unpaired=0, held_out=args.images)
-        images, data = folder / "images", folder / "data"
-        fsic.prepare(pairs=folder / "pairs.csv", images=images, encoder="pixels", out=data)
+        write_scenes(scenes := folder / "scenes", pairs=60, unpaired=0, held_out=args.images)
+        images, data = scenes / "images", folder / "data"
+        fsic.prepare(pairs=scenes / "pairs.csv", images=images, encoder="pixels", out=data)
         files = sorted(images.glob("test-*"))
         for precision in ("auto", "bf16"):
             flags = {"pretrained-model": model, "pretrained-precision": precision}

@@ -287,7 +287,8 @@ class FewShotCaptionTask(FairseqTask):
             shard_id=options.get("shard_id", 0),
             num_workers=options.get("num_workers", 0),
             epoch=epoch,
-            buffer_size=options.get("data_buffer_size", 0),
+            # A thread that is still in the tower when training stops would abort the process.
+            buffer_size=0 if self.data.has_requests else options.get("data_buffer_size", 0),
             disable_shuffling=True,
         )
 

@@ -132,6 +132,13 @@ def test_it_needs_the_image_files(scenes, tiny_model, tmp_path):
     assert "valid-0.png is no longer at" in printed
 
 
+def test_a_paused_run_has_not_run_the_tower_ahead(data, tiny_model, tmp_path):
+    own = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("tokens-2"))
+    flags = "--recipe pretrained --cpu --max-update 1 --max-valid-images 1 --decode-beam 1".split()
+    fsic("train", own, "--save-dir", tmp_path / "run", "--pretrained-model", tiny_model(), *flags)
+    assert len([*own.glob("tokens-2/*/*.*")]) == 2 + 1
+
+
 @pytest.mark.hub
 def test_the_real_model_describes_a_drawing(data, scenes):
     try:
