@@ -53,7 +53,7 @@ def training(data: PreparedData, run: Path) -> None:
 
 def captioning(run: Path, data: PreparedData, images: int, work: Path, llama: bool) -> None:
     files, adapter = [Path(str(e.path)) for e in data.split("test").entries[:images]], work / "peft"
-    timed(*FSIC, "export", run, "--out", adapter)
+    timed(*FSIC, "export", run, "--out", adapter, "--no-score")
     asked = ["--adapter", adapter, "--prompt", read_stored(run).settings["prompt"]]
     rivals = {"transformers": timed(RIVAL, data.path, "--images", images, *asked)[0]}
     if llama:
