@@ -36,6 +36,11 @@ def default_device(asked: str | None) -> torch.device:
     return device
 
 
+def training_device(cpu: bool) -> torch.device:
+    device = default_device("cpu" if cpu else None)
+    return device if device.type == "cuda" else torch.device("cpu")  # fairseq knows no other
+
+
 def require_gpus(count: int, cpu: bool) -> None:
     if count > (present := 0 if cpu else torch.cuda.device_count()):
         raise InputError(

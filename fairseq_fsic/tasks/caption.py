@@ -32,7 +32,7 @@ from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.errors import InputError
 from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
-from fairseq_fsic.hardware.devices import default_device, describe, dtype_for
+from fairseq_fsic.hardware.devices import describe, dtype_for, training_device
 from fairseq_fsic.host.records import TRAINING, record
 from fairseq_fsic.host.steps import autocast_for, take_step
 from fairseq_fsic.metrics.measures import MEASURES
@@ -206,8 +206,7 @@ class FewShotCaptionTask(FairseqTask):
         return super().build_criterion(cfg)
 
     def _hardware(self, run: Run) -> str:
-        device = default_device("cpu" if self.cfg.cpu else None)
-        device = device if device.type == "cuda" else torch.device("cpu")  # fairseq knows no other
+        device = training_device(self.cfg.cpu)
         if self.cfg.amp or self.cfg.fp16:
             return describe(device, torch.float16)
         precision = (

@@ -110,7 +110,8 @@ class Job:
 
     def tutor(self, recipe: str | None, course: Course) -> "Job":
         """The job whose model writes this one's lessons: the same, a round earlier."""
-        job = replace(self, overrides=self.overrides | course.tutors_flags, deadline=None)
+        overrides = {"max-valid-images": UNJUDGED} | self.overrides | course.tutors_flags
+        job = replace(self, overrides=overrides, deadline=None)
         return replace(job, run=job.folder(recipe or "tutor", job.course(recipe)))
 
     def folder(self, recipe: str, course: Course | None) -> Path:
@@ -133,7 +134,6 @@ class Job:
         if course := self.course(recipe):
             once, tower = self.round_seconds(recipe, course)
             tutor = self.tutor(recipe, course)
-            tutor.overrides.setdefault("max-valid-images", UNJUDGED)
             return tutor.seconds(recipe) + once + tower * (course.round == 1)
         total = training_seconds(self.plan(recipe), self.data, self.costs(recipe))
         total += sum(self.stage(name).seconds(name) for name in helpers.values())
@@ -163,7 +163,6 @@ class Job:
         tutor, count = self.tutor(recipe, course), course.images(self.data, self.scale)
         if not has_begun(tutor.run):
             log.info("First the tutor, whose captions of the unpaired images are the lessons.")
-        tutor.overrides.setdefault("max-valid-images", UNJUDGED)
         tutor.train(recipe, announce=False)
         file = course.file(self.stages)
         prepare_lessons(self.data, tutor.run, count, file, self.device, self.precision)

@@ -12,11 +12,11 @@ from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.candidates import candidate, held_out_score, plain_score
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.tutoring import Course
+from fairseq_fsic.training.upgrades import WORTH
 
 log = logging.getLogger(__name__)
 
 COUNTS, LEAST_IMAGES, MOST_ROUNDS = (600, 300), 50, 3  # the first count that fits the time
-CLEAR = 1.02  # times the score, for another round to follow
 PLAIN = 0.25  # of reranking's time
 
 
@@ -64,7 +64,7 @@ def useful_lessons(
         )
         if kept:
             best, scores, flags = reranked, [*scores, after], course.flags
-        if sum(after) <= CLEAR * sum(before):
+        if sum(after) <= WORTH * sum(before):
             break
     if flags:
         gains = [last - first for first, last in zip(scores[0], scores[-1], strict=True)]

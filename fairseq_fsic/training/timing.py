@@ -22,7 +22,7 @@ from fairseq_fsic.core.lessons import Lesson, cross_entropies
 from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.streams import LESSON_SIZE, LESSONS_AT_ONCE, spread
 from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import default_device
+from fairseq_fsic.hardware.devices import training_device
 from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.plan import SCHEDULE, Plan
 from fairseq_fsic.training.process import run_plan
@@ -168,8 +168,7 @@ def _of_encoder(raw: RawImages, data: PreparedData) -> float:
 
 
 def _raw_images(plan: Plan, data: PreparedData) -> RawImages:
-    device = default_device("cpu" if plan.flags.get("cpu") else None)
-    device = device if device.type == "cuda" else torch.device("cpu")  # fairseq knows no other
+    device = training_device(bool(plan.flags.get("cpu")))
     precision = plan.settings.get("pretrained_precision", "auto")
     return RawImages(ModelIO.of(data), plan.traits, str(device), precision)
 
