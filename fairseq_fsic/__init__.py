@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fairseq_fsic import host
-from fairseq_fsic.errors import InputError, TrainingError
-from fairseq_fsic.settings import setting
+from fairseq_fsic.common import host
+from fairseq_fsic.common.errors import InputError, TrainingError
+from fairseq_fsic.common.settings import setting
 
 if TYPE_CHECKING:
     from fairseq_fsic.api.captioning import caption
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from fairseq_fsic.api.suggesting import Suggestion, suggest
     from fairseq_fsic.api.training import Trained, train, training_command
     from fairseq_fsic.captioner import Caption, Captioner
+    from fairseq_fsic.common.progress import Progress
     from fairseq_fsic.core.decoder import Decoder, State
     from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
     from fairseq_fsic.metrics.intervals import Interval
-    from fairseq_fsic.progress import Progress
     from fairseq_fsic.serving.chat import serve
     from fairseq_fsic.serving.reviewing import review
 
@@ -38,7 +38,7 @@ _HOMES = {
     "core.decoder": ("Decoder", "State"),
     "decoders.registry": ("DecoderSettings", "register_decoder"),
     "metrics.intervals": ("Interval",),
-    "progress": ("Progress",),
+    "common.progress": ("Progress",),
     "serving.chat": ("serve",),
     "serving.reviewing": ("review",),
 }

@@ -18,6 +18,11 @@ from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.assembly.saved import Saved, read_model
+from fairseq_fsic.common.devices import TURN, default_device, fills_gpu, in_halves
+from fairseq_fsic.common.entries import context_value
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Bar
+from fairseq_fsic.common.settings import DECODE_BATCH, MOST_BEAM
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import check_search
@@ -25,17 +30,12 @@ from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import TURN, default_device, fills_gpu, in_halves
-from fairseq_fsic.progress import Bar
 from fairseq_fsic.ranking.cider import as_tokens
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.readers.images import Picture
-from fairseq_fsic.settings import DECODE_BATCH, MOST_BEAM
-from fairseq_fsic.values.entries import context_value
 
 if TYPE_CHECKING:
-    from fairseq_fsic.storage.dataset import PreparedData
+    from fairseq_fsic.data.dataset import PreparedData
 
 log = logging.getLogger(__name__)
 
@@ -137,8 +137,8 @@ class Captioner:
         gguf: bool = False,
     ) -> None:
         """Write a portable model, which holds no training caption unless `with_captions`."""
-        from fairseq_fsic.shipping.folder import write_export, write_whole
-        from fairseq_fsic.shipping.private import without_captions
+        from fairseq_fsic.assembly.export import write_export, write_whole
+        from fairseq_fsic.assembly.private import without_captions
 
         if self.saved is None:
             raise InputError("only a captioner that was loaded or learned can be exported")

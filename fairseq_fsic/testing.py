@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
+from fairseq_fsic.common.symbols import BOS, EOS, PAD, UNK
 from fairseq_fsic.core.batches import Images, Packed, pack
 from fairseq_fsic.core.decoder import SHARED, Decoder, State, select
 from fairseq_fsic.core.losses import cross_entropy, logits_of, summed_loss
 from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
-from fairseq_fsic.values.symbols import BOS, EOS, PAD, UNK
 
 BATCH, REGIONS, STEPS = 3, 4, 6
 

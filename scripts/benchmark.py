@@ -20,16 +20,16 @@ from torch import Tensor
 
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
+from fairseq_fsic.common.allocator import keep_freed_memory
+from fairseq_fsic.common.products import ONEDNN, onednn_product
+from fairseq_fsic.common.settings import read_settings
+from fairseq_fsic.common.symbols import EOS, PAD, UNK
 from fairseq_fsic.core.batches import Batch, Images, pack
 from fairseq_fsic.core.inversion import refine
 from fairseq_fsic.core.terms.images import pseudo_captions
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.hardware.allocator import keep_freed_memory
-from fairseq_fsic.hardware.products import ONEDNN, onednn_product
-from fairseq_fsic.recipes import recipe_flags
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
-from fairseq_fsic.settings import read_settings
-from fairseq_fsic.values.symbols import EOS, PAD, UNK
+from fairseq_fsic.training.recipes import recipe_flags
 
 WORDS, FEATURES, WIDTH, MEMBERS, IMAGES, CAPTIONS = 9488, 2048, 512, 3, 50, 250
 

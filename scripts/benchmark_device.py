@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import fairseq_fsic as fsic
-from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.data.scenes import write_scenes
 from tests.vlm.models import default_shapes, save_model
 
 TOKENS = 13  # in a usual sentence

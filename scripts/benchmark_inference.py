@@ -11,12 +11,12 @@ from pathlib import Path
 
 import torch
 
+from fairseq_fsic.common.allocator import keep_freed_memory
+from fairseq_fsic.common.host import PACKAGE, fairseq_command
+from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.encoders.extraction import Extraction
-from fairseq_fsic.hardware.allocator import keep_freed_memory
-from fairseq_fsic.host import PACKAGE, fairseq_command
-from fairseq_fsic.storage.checkpoints import find_checkpoint
-from fairseq_fsic.storage.dataset import PreparedData
 
 
 def race(first: Callable[[], object], second: Callable[[], object]) -> list[float]:

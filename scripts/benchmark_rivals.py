@@ -22,8 +22,8 @@ import torch
 from benchmark_memory import megabytes
 
 from fairseq_fsic.assembly.saved import read_stored
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.tokens import FOLDER as TOKENS
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.token_store import FOLDER as TOKENS
 
 FSIC, RIVAL = ("-m", "fairseq_fsic"), Path(__file__).with_name("plain_lora.py")
 SLOTS = 4  # requests that llama.cpp decodes together

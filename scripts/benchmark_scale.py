@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from benchmark_memory import peak_mb
 
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.process import run_plan
 from fairseq_fsic.training.sizing import make_plan
 

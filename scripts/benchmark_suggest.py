@@ -5,16 +5,16 @@ import random
 from pathlib import Path
 
 from fairseq_fsic import suggest
-from fairseq_fsic.files.atomic import write_text
-from fairseq_fsic.preparation.pipeline import prepare
-from fairseq_fsic.preparation.request import Request
+from fairseq_fsic.api.comparison import as_markdown, outcomes
+from fairseq_fsic.api.evaluation import references_of
+from fairseq_fsic.api.trials import run_trial
+from fairseq_fsic.common.atomic import write_text
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.pipeline import prepare
+from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.tables import ReadOptions, format_table
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.studies.comparison import as_markdown, outcomes
-from fairseq_fsic.studies.evaluation import references_of
-from fairseq_fsic.studies.trials import run_trial
 from fairseq_fsic.training.sizing import make_plan
 
 COUNT = 30

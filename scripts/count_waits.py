@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.sizing import make_plan
 
 STAND_IN = Path(__file__).parents[1] / "tests" / "standin.py"

@@ -7,10 +7,10 @@ import fairseq  # noqa: F401 (it registers the plugin's parts)
 
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
+from fairseq_fsic.common.settings import flag
 from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings
-from fairseq_fsic.host.optimizer import AdamSettings
-from fairseq_fsic.settings import flag
-from fairseq_fsic.tasks.config import TaskSettings
+from fairseq_fsic.plugin.config import TaskSettings
+from fairseq_fsic.plugin.optimizer import AdamSettings
 
 HEAD = """# Flags
 

@@ -22,11 +22,11 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from fairseq_fsic.hardware.devices import fastest_dtype
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.tokens import TokenStore
-from fairseq_fsic.studies.evaluation import assess
-from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.api.evaluation import assess
+from fairseq_fsic.common.devices import fastest_dtype
+from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.token_store import TokenStore
 from fairseq_fsic.vlm.data import PretrainedData
 from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from fairseq_fsic.cli.main import main
-from fairseq_fsic.host import PACKAGE, fairseq_command
+from fairseq_fsic.common.host import PACKAGE, fairseq_command
 
 ROOT = Path(__file__).parents[1]
 REAL_DATA = Path(os.environ.get("FSIC_DATA", ROOT.parent / "shared" / "data"))

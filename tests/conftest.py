@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training import plan, timing
 from tests import commands, standin
 from tests.commands import fsic, inputs

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import grimp
 
-from fairseq_fsic.recipes import NAMES
+from fairseq_fsic.training.recipes import NAMES
 from tests.commands import ROOT, call
 
 SOURCES = sorted((ROOT / "fairseq_fsic").rglob("*.py"))

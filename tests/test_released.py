@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.main import fsic as group
-from fairseq_fsic.recipes import NAMES
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.recipes import NAMES
 from tests.commands import ROOT, checkpoint, fsic, inputs
 
 STORED = ROOT / "tests" / "fixtures" / "version1"

@@ -5,11 +5,11 @@ import torch
 import examples.gru_decoder  # noqa: F401 (a decoder with none of the optional methods)
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
+from fairseq_fsic.common.symbols import EOS, PAD, SPECIALS
+from fairseq_fsic.common.vocabulary import Words
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
-from fairseq_fsic.values.symbols import EOS, PAD, SPECIALS
-from fairseq_fsic.values.vocabulary import Words
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
 ARCHS = [*SHIPPED, "gru"]

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.host.user_dir import import_user_dir
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.user_dir import import_user_dir
 from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
 
 if TYPE_CHECKING:

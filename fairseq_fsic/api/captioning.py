@@ -16,19 +16,19 @@ from fairseq_fsic.api.destinations import (
 )
 from fairseq_fsic.assembly.saved import WEIGHTS, is_export
 from fairseq_fsic.captioner import Caption, Captioner
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files import outputs
-from fairseq_fsic.files.digests import digest_of, sampled_digest
-from fairseq_fsic.files.journal import Journal, journal_of
-from fairseq_fsic.hardware.devices import dtype_for
-from fairseq_fsic.hardware.ranks import ranks
-from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.devices import dtype_for
+from fairseq_fsic.common.digests import digest_of, sampled_digest
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.journal import Journal, journal_of
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.common.ranks import ranks
+from fairseq_fsic.common.settings import SIDECARS
+from fairseq_fsic.data.checkpoints import find_checkpoint
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.rows import ReadOptions
-from fairseq_fsic.settings import SIDECARS
-from fairseq_fsic.storage.checkpoints import find_checkpoint
 
 log = logging.getLogger(__name__)
 

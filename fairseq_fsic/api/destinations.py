@@ -11,9 +11,9 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 from fairseq_fsic.captioner import Caption
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files import outputs
-from fairseq_fsic.files.atomic import format_json
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.atomic import format_json
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.folders import is_image_name
 from fairseq_fsic.readers.sidecars import TEXT, match_sidecars
 from fairseq_fsic.readers.tables import format_table

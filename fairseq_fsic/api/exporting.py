@@ -3,21 +3,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_fsic.api.arguments import Place
+from fairseq_fsic.api.evaluation import captions_by_each, references_of
 from fairseq_fsic.assembly.building import restore_model
+from fairseq_fsic.assembly.export import write_export, write_whole
+from fairseq_fsic.assembly.private import without_captions
 from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.devices import default_device
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.common.user_dir import import_user_dir
+from fairseq_fsic.data.dataset import PreparedData, is_data_set
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.encoders.loading import find_encoder
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import default_device
-from fairseq_fsic.host.user_dir import import_user_dir
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.progress import Listener, reporting_to
-from fairseq_fsic.shipping.folder import write_export, write_whole
-from fairseq_fsic.shipping.private import without_captions
-from fairseq_fsic.storage.dataset import PreparedData, is_data_set
-from fairseq_fsic.studies.evaluation import captions_by_each, references_of
 
 JUDGED = 200  # validation images at most
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_fsic.api import comparison, evaluation
 from fairseq_fsic.api.arguments import (
     READING,
     Place,
@@ -13,24 +14,23 @@ from fairseq_fsic.api.arguments import (
     require_positive,
     take,
 )
+from fairseq_fsic.api.baselines import baseline_captions
+from fairseq_fsic.api.variants import USUAL_VARIANTS
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files import outputs
-from fairseq_fsic.files.atomic import format_json
-from fairseq_fsic.files.locks import locked
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.atomic import format_json
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.locks import locked
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics import scores
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for, tag_scores
 from fairseq_fsic.metrics.objects import Objects
-from fairseq_fsic.progress import Listener, reporting_to
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.memory import given
 from fairseq_fsic.readers.results import as_results, read_results
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.studies import comparison, evaluation
-from fairseq_fsic.studies.baselines import baseline_captions
-from fairseq_fsic.studies.variants import USUAL_VARIANTS
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ def report(
     **decoding: Any,
 ) -> Path:
     """Write one self-contained page: on the test images, or else the validation ones, if any."""
-    from fairseq_fsic.studies.report import render_report
+    from fairseq_fsic.api.report_page import render_report
 
     outputs.claim(Path(out), force)
     prepared = PreparedData(Path(data))
@@ -165,7 +165,7 @@ def compare(
     **options: Any,
 ) -> Comparison:
     """Train variants over several seeds. `options` are seeds, scale, jobs and branch_after."""
-    from fairseq_fsic.studies import plots
+    from fairseq_fsic.api import plots
 
     require_positive(**options)
     folder, prepared = Path(out), PreparedData(Path(data))

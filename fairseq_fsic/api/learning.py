@@ -12,15 +12,15 @@ from fairseq_fsic.api.arguments import Place, captioner_of, flags_of
 from fairseq_fsic.api.captioning import continued, job_of
 from fairseq_fsic.api.destinations import CaptionedImage, write_table
 from fairseq_fsic.api.preparing import Prepared, prepare
+from fairseq_fsic.api.suggestions import name_of
 from fairseq_fsic.api.training import train
 from fairseq_fsic.captioner import Caption, Captioner
-from fairseq_fsic.errors import InputError, OtherInputsError
-from fairseq_fsic.files import outputs
-from fairseq_fsic.files.journal import journal_of
-from fairseq_fsic.progress import Listener, reporting_to
-from fairseq_fsic.storage.checkpoints import find_checkpoint
-from fairseq_fsic.storage.dataset import PreparedData, is_data_set
-from fairseq_fsic.studies.suggestions import name_of
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.errors import InputError, OtherInputsError
+from fairseq_fsic.common.journal import journal_of
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.data.dataset import PreparedData, is_data_set
 
 log = logging.getLogger(__name__)
 

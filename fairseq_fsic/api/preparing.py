@@ -3,11 +3,11 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.api.arguments import READING, Place, reading_of, take
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.ranks import ranks
-from fairseq_fsic.preparation import pipeline
-from fairseq_fsic.preparation.request import Request
-from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.common.ranks import ranks
+from fairseq_fsic.data import pipeline
+from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.memory import given
 
 

@@ -2,14 +2,14 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.api.arguments import Place, captioner_of, require_positive, take
+from fairseq_fsic.api.review_file import is_page, render_review
+from fairseq_fsic.api.suggestions import Suggestion, suggestions, untrained_captioner
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.files import outputs
-from fairseq_fsic.progress import Listener, reporting_to
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.common.settings import SUGGESTED
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.tables import format_table
-from fairseq_fsic.settings import SUGGESTED
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.studies.review import is_page, render_review
-from fairseq_fsic.studies.suggestions import Suggestion, suggestions, untrained_captioner
 
 __all__ = ["Suggestion", "suggest"]
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.api.arguments import Place, flags_of, require_positive
-from fairseq_fsic.hardware.devices import require_gpus
+from fairseq_fsic.common.devices import require_gpus
+from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.progress import Listener, reporting_to
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.jobs import STAGES, Job
 from fairseq_fsic.training.logs import kept_validation, score_of
 from fairseq_fsic.training.runs import cross_validated, settled, train_run

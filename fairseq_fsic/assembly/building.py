@@ -7,12 +7,12 @@ from torch import nn
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.saved import Saved
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import read_settings
 from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.data import migrations
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.pooled import PooledCaptions
-from fairseq_fsic.settings import read_settings
-from fairseq_fsic.storage import migrations
 
 
 def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:

@@ -10,13 +10,13 @@ from typing import Any
 
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import read_settings
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.fitted import NO_TEXT
 from fairseq_fsic.retrieval.sources import KINDS
-from fairseq_fsic.settings import read_settings
-from fairseq_fsic.storage.dataset import PreparedData
 
 GROUPS: tuple[Any, ...] = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
 _INNER = "inner_lr inner_optimizer inner_loss inner_dropout cuda_graphs"

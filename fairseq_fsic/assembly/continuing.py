@@ -9,10 +9,10 @@ from torch import Tensor
 
 from fairseq_fsic.assembly.model_io import ModelIO, with_vocabulary
 from fairseq_fsic.assembly.saved import read_stored
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import UNK
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.symbols import UNK
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
 _MEMBER = re.compile(r"^core\.(students|(teachers|start)\.members)\.\d+\.")

@@ -6,11 +6,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.common.symbols import EOS, PAD
 from fairseq_fsic.core.batches import pack
 from fairseq_fsic.core.uncertainty import token_losses
 from fairseq_fsic.data.batching import as_images, as_tensors
-from fairseq_fsic.storage.dataset import PreparedData, Split
-from fairseq_fsic.values.symbols import EOS, PAD
+from fairseq_fsic.data.dataset import PreparedData, Split
 
 AT_ONCE = 8  # images; a pretrained model keeps the keys of each one's prompt
 MOST_PROMPTS = 16  # images of a split, as reading two prompts costs half as much as captioning

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_fsic.assembly.checks import Run
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 
 # The root mean square of features that suit a rate of 1, as ResNet-50's 0.146 suits 0.05.
 SUITED_SIZE = 0.65

@@ -6,6 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.form import Form
+from fairseq_fsic.common.settings import MOST_BEAM, setting
+from fairseq_fsic.common.symbols import PAD
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.losses import CHUNK_LOGITS
@@ -13,17 +18,12 @@ from fairseq_fsic.core.members import Members, MemberSettings
 from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.decoders.traits import Traits
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.embedders import EMBEDDERS
 from fairseq_fsic.retrieval.familiarity import Familiarity
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.settings import MOST_BEAM, setting
-from fairseq_fsic.values.form import Form
-from fairseq_fsic.values.symbols import PAD
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 TOP_K = 20  # tokens that a sampled candidate chooses among
 LOGITS_AT_ONCE = 2**24

@@ -4,14 +4,14 @@ import base64
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.form import Form
-from fairseq_fsic.values.identity import Identity, describe
-from fairseq_fsic.values.vocabulary import Vocabulary, learned_vocabulary
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.form import Form
+from fairseq_fsic.common.identity import Identity, describe
+from fairseq_fsic.common.vocabulary import Vocabulary, learned_vocabulary
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, parse_pretrained
 
 if TYPE_CHECKING:  # captioning from an export needs no h5py
-    from fairseq_fsic.storage.dataset import PreparedData
+    from fairseq_fsic.data.dataset import PreparedData
 
 _PARSERS = {PretrainedVocabulary.kind: parse_pretrained}
 

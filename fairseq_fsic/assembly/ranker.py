@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.common.symbols import UNK
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
@@ -17,8 +19,6 @@ from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
 from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords, RetrievedWords
-from fairseq_fsic.values.symbols import UNK
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 
 def ranker_of(

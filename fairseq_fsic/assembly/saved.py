@@ -1,4 +1,4 @@
-"""Reading a trained model from a checkpoint or an export. `shipping/folder.py` writes exports."""
+"""Reading a trained model from a checkpoint or an export. `assembly/export.py` writes exports."""
 
 import base64
 import json
@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fairseq_fsic.assembly.model_io import ModelIO
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.storage.checkpoints import find_checkpoint, read_checkpoint
-from fairseq_fsic.storage.versions import check_version
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.checkpoints import find_checkpoint, read_checkpoint
+from fairseq_fsic.data.versions import check_version
 
 CONFIG, WEIGHTS = "model.json", "model.safetensors"
 

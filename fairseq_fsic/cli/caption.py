@@ -5,8 +5,8 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.errors import InputError, one_line
-from fairseq_fsic.settings import SIDECARS
+from fairseq_fsic.common.errors import InputError, one_line
+from fairseq_fsic.common.settings import SIDECARS
 
 
 @click.command()

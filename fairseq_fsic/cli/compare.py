@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 import fairseq_fsic as fsic
+from fairseq_fsic.api.variants import USUAL_VARIANTS, VARIANTS
 from fairseq_fsic.cli import options
-from fairseq_fsic.settings import SEEDS
-from fairseq_fsic.studies.variants import USUAL_VARIANTS, VARIANTS
+from fairseq_fsic.common.settings import SEEDS
 
 
 @click.command(context_settings=options.PASS_FLAGS)

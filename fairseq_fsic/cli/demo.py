@@ -7,7 +7,7 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.host import require_fairseq
+from fairseq_fsic.common.host import require_fairseq
 
 _FILES = ("pairs.csv", "valid.csv", "test.csv", "unpaired-images.txt", "unpaired-captions.txt")
 _WITHOUT = {"unpaired-image-batch-size": 0, "unpaired-caption-batch-size": 0}
@@ -18,7 +18,7 @@ _WITHOUT = {"unpaired-image-batch-size": 0, "unpaired-caption-batch-size": 0}
 def demo(out: Path) -> None:
     """Show on built-in drawings, offline, what unpaired data adds."""
     require_fairseq()
-    from fairseq_fsic.preparation.scenes import write_scenes
+    from fairseq_fsic.data.scenes import write_scenes
 
     scenes, data, page = out / "scenes", out / "data", out / "report.html"
     if not scenes.exists():

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import click
 
-from fairseq_fsic.errors import InputError, TrainingError, printable
-from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
+from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
+from fairseq_fsic.common.errors import InputError, TrainingError, printable
 
 COMMANDS = (
     "learn",

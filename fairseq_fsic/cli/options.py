@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from fairseq_fsic.errors import InputError, printable
+from fairseq_fsic.common.errors import InputError, printable
+from fairseq_fsic.common.settings import JAVA_TIMEOUT, PRECISIONS
 from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
-from fairseq_fsic.recipes import NAMES
-from fairseq_fsic.settings import JAVA_TIMEOUT, PRECISIONS
+from fairseq_fsic.training.recipes import NAMES
 
 
 class Range(click.FloatRange):

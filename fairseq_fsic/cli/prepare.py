@@ -7,8 +7,8 @@ import click
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
 from fairseq_fsic.cli.options import EXISTING, POSITIVE
-from fairseq_fsic.preparation.request import VOCABULARIES, Request
-from fairseq_fsic.values.identity import DEFAULT_ENCODER
+from fairseq_fsic.common.identity import DEFAULT_ENCODER
+from fairseq_fsic.data.request import VOCABULARIES, Request
 
 
 def _shard(context: click.Context, option: click.Parameter, text: str | None) -> Any:

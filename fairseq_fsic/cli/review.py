@@ -4,7 +4,7 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.settings import ROUND_MINUTES
+from fairseq_fsic.common.settings import ROUND_MINUTES
 
 
 @click.command(context_settings=options.PASS_FLAGS)

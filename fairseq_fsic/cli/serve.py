@@ -4,7 +4,7 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.settings import LOOPBACK, QUEUE, SERVER_PORT
+from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
 
 
 @click.command()

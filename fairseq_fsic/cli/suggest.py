@@ -6,7 +6,7 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.settings import SUGGESTED
+from fairseq_fsic.common.settings import SUGGESTED
 
 
 @click.command()
@@ -21,7 +21,7 @@ def suggest(run: Path, data: Path | None, out: Path, **given: Any) -> None:
 
     Without RUN, the pretrained model writes the drafts.
     """
-    from fairseq_fsic.studies.review import is_page, saved_name
+    from fairseq_fsic.api.review_file import is_page, saved_name
 
     found = fsic.suggest(run if data else None, data or run, out=out, **given)
     if is_page(out):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.values.symbols import BOS, PAD
+from fairseq_fsic.common.symbols import BOS, PAD
 
 
 class Images(NamedTuple):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.products import fixed_weights
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import Decoder, select
 from fairseq_fsic.core.ensemble import widen
 from fairseq_fsic.core.graphs import run_in_turn
 from fairseq_fsic.core.losses import chunks, likelihood_gradient, through_head
 from fairseq_fsic.core.teachers import MeanTeachers
-from fairseq_fsic.hardware.products import fixed_weights
-from fairseq_fsic.settings import setting
 
 # The released code averages over its batch of 250 captions, and the step size depends on that.
 REFERENCE_BATCH = 250

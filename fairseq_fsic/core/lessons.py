@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.common.symbols import PAD
 from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Images, join_images, pack
 from fairseq_fsic.core.decoder import Decoder
-from fairseq_fsic.values.symbols import PAD
 
 
 class Lesson(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.common.products import usual_rows
 from fairseq_fsic.core.ensemble import widen
-from fairseq_fsic.hardware.products import usual_rows
 
 # Given a chunk's logits and its rows, return the summed loss and its gradient to the logits.
 TokenLoss = Callable[[Tensor, slice], tuple[Tensor, Tensor]]

@@ -6,12 +6,12 @@ from typing import cast
 
 from torch import Tensor, nn
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import MOST_BEAM, setting
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.ensemble import Ensemble, widen
 from fairseq_fsic.core.teachers import MeanTeachers
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.settings import MOST_BEAM, setting
 
 MOST_LENPEN = 10
 

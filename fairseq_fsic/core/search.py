@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.common.products import fixed_weights
+from fairseq_fsic.common.symbols import BOS, EOS, PAD, UNK
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.ensemble import Ensemble
-from fairseq_fsic.hardware.products import fixed_weights
-from fairseq_fsic.values.symbols import BOS, EOS, PAD, UNK
 
 # Steps between looks for finished images. A look waits for a GPU, and changes no result.
 LOOK_EVERY = {"cpu": 1}

@@ -1,1 +1,1 @@
-"""From a prepared data set to batches: the three training streams, and samples of them."""
+"""Data sets: preparing them, their stored formats, and the streams that training reads."""

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairseq_fsic.common.settings import DECODE_BATCH
 from fairseq_fsic.core.batches import Batch, Images, Tutored
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
-from fairseq_fsic.settings import DECODE_BATCH
-from fairseq_fsic.storage.dataset import PreparedData
 
 
 def as_tensors(arrays: Arrays) -> dict[str, Any]:

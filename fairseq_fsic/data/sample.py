@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairseq_fsic.common.settings import setting
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import Arrays, StreamSettings
-from fairseq_fsic.settings import setting
-from fairseq_fsic.storage.dataset import PreparedData
 
 MOST_PAIRED_CAPTIONS = 5000  # the predictor inverts a matrix of this size
 MOST_IMAGE_BYTES = 2**28

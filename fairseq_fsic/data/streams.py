@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.settings import setting
-from fairseq_fsic.storage.dataset import PreparedData, Split, as_batch_of_tokens
-from fairseq_fsic.storage.lessons import read_lessons
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import setting
+from fairseq_fsic.data.dataset import PreparedData, Split, as_batch_of_tokens
+from fairseq_fsic.data.labels import read_lessons
 
 Arrays = dict[str, Any]
 LESSONS_AT_ONCE, LESSON_SIZE = 4, 5  # images, and the captions of each

@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.dropout import Dropout
 from fairseq_fsic.core.decoder import State
 from fairseq_fsic.decoders.attention import Attention, region_projection
 from fairseq_fsic.decoders.recurrent import RecurrentDecoder, lstm_cell, word_embedding
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
-from fairseq_fsic.hardware.dropout import Dropout
 
 
 @register_decoder("fsic_att2in2")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.dropout import Dropout
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import State
 from fairseq_fsic.decoders.recurrent import (
@@ -14,8 +16,6 @@ from fairseq_fsic.decoders.recurrent import (
     word_embedding,
 )
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
-from fairseq_fsic.hardware.dropout import Dropout
-from fairseq_fsic.settings import setting
 
 TIED_GAIN = 10  # the output layer starts with far smaller weights than suit an embedding
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.common.products import one_gradient_product
 from fairseq_fsic.core.batches import Packed
 from fairseq_fsic.core.decoder import LayeredDecoder, Reader, State
-from fairseq_fsic.hardware.products import one_gradient_product
 
 EMBEDDING_STD = 0.5  # much smaller, and the image drowns the words
 

@@ -6,11 +6,11 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple, TypeVar
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.products import use_fast_products
+from fairseq_fsic.common.settings import read_settings, setting
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.decoders.traits import Traits, traits_of_class
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.products import use_fast_products
-from fairseq_fsic.settings import read_settings, setting
 
 D = TypeVar("D", bound=type[Decoder])
 

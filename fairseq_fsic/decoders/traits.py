@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import Decoder
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 if TYPE_CHECKING:  # captioning from an export needs no h5py
-    from fairseq_fsic.storage.dataset import PreparedData
+    from fairseq_fsic.data.dataset import PreparedData
 
 Settings = Mapping[str, Any]  # by the flags' names, with underscores
 Context = Mapping[str, object]  # what is known of an image, by column

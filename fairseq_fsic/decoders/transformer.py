@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Packed
 from fairseq_fsic.core.decoder import LayeredDecoder, Reader, State
 from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.settings import setting
 
 
 @dataclass

@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.identity import Preprocessing
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.identity import Preprocessing
 
 
 class Backbone(nn.Module):

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.devices import default_device, dtype_for, in_halves
+from fairseq_fsic.common.identity import Identity
+from fairseq_fsic.common.products import use_fast_products
 from fairseq_fsic.encoders.blocks import pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
-from fairseq_fsic.hardware.devices import default_device, dtype_for, in_halves
-from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.readers.images import Picture, load_square
-from fairseq_fsic.values.identity import Identity
 
 T = TypeVar("T")
 

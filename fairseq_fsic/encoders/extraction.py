@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_fsic.files.atomic import replacing
-from fairseq_fsic.progress import tracked
+from fairseq_fsic.common.atomic import replacing
+from fairseq_fsic.common.progress import tracked
 
 BLOCK = 128
 

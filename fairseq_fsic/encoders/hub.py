@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.digests import sampled_digest
+from fairseq_fsic.common.digests import sampled_digest
+from fairseq_fsic.common.errors import InputError
 
 T = TypeVar("T")
 _CONFIG, _OF_FOLDER = "config.json", "folder-"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders import siglip
 from fairseq_fsic.encoders.backbones import Backbone, Pixels, Timm, Torchvision
 from fairseq_fsic.encoders.hub import ModelPlace, cause_of
 from fairseq_fsic.encoders.transformers_models import Transformers
-from fairseq_fsic.errors import InputError
 
 
 def find_encoder(name: str, revision: str | None = None) -> ModelPlace:

@@ -10,6 +10,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders.backbones import Backbone, patch_map, preprocessing_of, tokenise
 from fairseq_fsic.encoders.blocks import (
     ACTIVATION,
@@ -24,7 +25,6 @@ from fairseq_fsic.encoders.blocks import (
     within,
 )
 from fairseq_fsic.encoders.hub import ModelPlace, load_tokenizer
-from fairseq_fsic.errors import InputError
 
 # What config.json may leave out.
 _DEFAULTS = {

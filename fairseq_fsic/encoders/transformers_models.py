@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders.backbones import Backbone, patch_map, preprocessing_of, tokenise
 from fairseq_fsic.encoders.hub import (
     ModelPlace,
@@ -14,7 +15,6 @@ from fairseq_fsic.encoders.hub import (
     quiet_transformers,
     require_weights,
 )
-from fairseq_fsic.errors import InputError
 
 CLASS_TOKEN = ("vit", "deit")  # their checkpoints lack the pooler
 

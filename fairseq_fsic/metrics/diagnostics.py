@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from fairseq_fsic.values.form import ENDS, are_punctuated, is_json, kind_of, usual_repeats
-from fairseq_fsic.values.words import repeats, words
+from fairseq_fsic.common.form import ENDS, are_punctuated, is_json, kind_of, usual_repeats
+from fairseq_fsic.common.words import repeats, words
 
 
 def diagnose(captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_fsic.common.form import split_tags
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.scores import cider_by_image, word_f1_by_image
-from fairseq_fsic.values.form import split_tags
 
 References = Sequence[Sequence[str]]
 

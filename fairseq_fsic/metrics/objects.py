@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 from statistics import fmean
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.words import words
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.words import words
 
 Phrase = tuple[str, ...]
 

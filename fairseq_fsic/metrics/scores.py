@@ -11,9 +11,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from fairseq_fsic.common import words
+from fairseq_fsic.common.settings import JAVA_TIMEOUT
 from fairseq_fsic.metrics import java
-from fairseq_fsic.settings import JAVA_TIMEOUT
-from fairseq_fsic.values import words
 
 log = logging.getLogger(__name__)
 Corpus = dict[int, list[str]]  # tokenised captions by image, as pycocoevalcap takes them

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from statistics import fmean
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 
 
 def word_movers_similarity(

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_fsic.common.symbols import EOS, PAD
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidates
 from fairseq_fsic.retrieval.memory import CiderWeights
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.values.symbols import EOS, PAD
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fairseq_fsic.values.words import content_words, words
+from fairseq_fsic.common.words import content_words, words
 
 LEAST_TEXTS = 4
 SUPPORT, SUPPORT_IF_EVEN = 0.3, 0.4  # short sentences have more in common

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from fairseq_fsic.common.words import content_words, words
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidates
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.values.words import content_words, words
 
 NEUTRAL = 0.5  # a word with less support costs its caption something
 WORDS = 10  # in a usual sentence

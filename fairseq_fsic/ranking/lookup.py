@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
 from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

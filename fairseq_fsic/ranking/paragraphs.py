@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from fairseq_fsic.common.form import ENDS, Form
+from fairseq_fsic.common.words import content_words, repeats, sentences, words
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
 from fairseq_fsic.ranking.words import Expectation, ExpectedWords
-from fairseq_fsic.values.form import ENDS, Form
-from fairseq_fsic.values.words import content_words, repeats, sentences, words
 
 NEW = 0.5  # of a sentence's content words must be new to the paragraph
 LONGEST = 1.3  # times the examples' length

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.form import ENDS, Form, is_json, split_tags
-from fairseq_fsic.values.words import repeats, sentences, tidy, words
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.form import ENDS, Form, is_json, split_tags
+from fairseq_fsic.common.words import repeats, sentences, tidy, words
 
 LOOP = 3  # times the same three words in one sentence
 _JSON_PART = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[\w.+-]+')

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fairseq_fsic.common.symbols import PAD
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.search import Hypotheses
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
-from fairseq_fsic.values.symbols import PAD
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from fairseq_fsic.common.form import Form, split_tags
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.ranker import Candidate, Candidates, Proposer
-from fairseq_fsic.values.form import Form, split_tags
 
 AGREED = 1 / 3  # of the candidates must have a tag that no example has
 

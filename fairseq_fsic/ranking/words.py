@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fairseq_fsic.common.form import Form
+from fairseq_fsic.common.vocabulary import Vocabulary
+from fairseq_fsic.common.words import content_words, words
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
 from fairseq_fsic.retrieval.memory import CiderWeights
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.values.form import Form
-from fairseq_fsic.values.vocabulary import Vocabulary
-from fairseq_fsic.values.words import content_words, words
 
 LEAST_SPREAD = 0.15  # of the examples' lengths, as a few can be alike by chance
 RETRIEVED = 1 / 3  # of a word's chance comes from the nearest training captions, if they are asked

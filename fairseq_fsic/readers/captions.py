@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.atomic import write_bytes
+from fairseq_fsic.common.atomic import write_bytes
+from fairseq_fsic.common.entries import SPLITS, Entry, file_key
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.words import tidy
 from fairseq_fsic.readers.cells import captions_in, names_in
 from fairseq_fsic.readers.columns import no_columns
 from fairseq_fsic.readers.findings import DRAFTS, Findings
@@ -22,8 +24,6 @@ from fairseq_fsic.readers.tables import read_table
 from fairseq_fsic.readers.text import UserFile
 from fairseq_fsic.readers.token_files import is_token_file, read_token_file
 from fairseq_fsic.readers.workbooks import is_workbook, read_workbook
-from fairseq_fsic.values.entries import SPLITS, Entry, file_key
-from fairseq_fsic.values.words import tidy
 
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image folder
 

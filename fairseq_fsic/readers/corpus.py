@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import file_key
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import captions_of, split_of, structured_rows
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.memory import Given, InMemory, memory_rows
 from fairseq_fsic.readers.rows import ReadOptions, Row
-from fairseq_fsic.values.entries import file_key
 
 
 def read_corpus(

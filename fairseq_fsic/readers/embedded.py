@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from PIL import ExifTags, Image, IptcImagePlugin
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers import images  # noqa: F401 (it teaches Pillow HEIC)
 
 _XMP = (

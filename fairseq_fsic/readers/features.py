@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 
 log = logging.getLogger(__name__)
 

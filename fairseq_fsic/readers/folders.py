@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 
 # Some of these cannot be decoded. They are listed so that the data check names them.

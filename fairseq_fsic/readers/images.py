@@ -15,10 +15,10 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.identity import Preprocessing
 from fairseq_fsic.readers.deep_images import decode_deep, eight_bits, is_deep, levels
 from fairseq_fsic.readers.folders import ARCHIVES, RAW
-from fairseq_fsic.values.identity import Preprocessing
 
 Picture = str | Path | bytes | Image.Image
 MAX_PIXELS = 80_000_000  # as decoded: a JPEG is decoded at down to an eighth of its side

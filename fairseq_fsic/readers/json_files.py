@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import SPLITS
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.columns import FLAGS, SAMPLE, Columns, find_columns, is_header, no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
 from fairseq_fsic.readers.records import flattened
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
-from fairseq_fsic.values.entries import SPLITS
 
 
 def read_json_rows(file: UserFile, options: ReadOptions, findings: Findings) -> Iterable[Row]:

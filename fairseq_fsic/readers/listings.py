@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import Entry, file_key
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import as_entries, structured_rows
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.matching import Finder, find_files
 from fairseq_fsic.readers.rows import ReadOptions
-from fairseq_fsic.values.entries import Entry, file_key
 
 
 def read_listing(

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import Entry, file_key
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
-from fairseq_fsic.values.entries import Entry, file_key
 
 _UPLOAD_TAG = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's name
 

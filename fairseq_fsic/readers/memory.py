@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
 from fairseq_fsic.readers.json_files import record_rows

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.json_files import record_rows
 from fairseq_fsic.readers.rows import ReadOptions, Row

@@ -4,12 +4,12 @@ import logging
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import Entry, file_key
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import structured_rows
 from fairseq_fsic.readers.columns import no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
-from fairseq_fsic.values.entries import Entry, file_key
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.outputs import Ledger
+from fairseq_fsic.common.entries import file_key
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.outputs import Ledger
 from fairseq_fsic.readers.columns import find_columns
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
-from fairseq_fsic.values.entries import file_key
 
 TEXT = (".txt", ".caption", ".captions")
 _TAKEOUT = re.compile(r"\.supp[\w-]*$")  # Google cuts ".supplemental-metadata" anywhere

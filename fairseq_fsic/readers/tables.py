@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.cells import names_a_file
 from fairseq_fsic.readers.columns import SAMPLE, Columns, find_columns, is_header, no_columns
 from fairseq_fsic.readers.findings import Findings

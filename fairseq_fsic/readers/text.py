@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 
 MAX_BYTES = 2**31
 MAX_LINE = 200_000  # characters in a line of a table, a list or a corpus

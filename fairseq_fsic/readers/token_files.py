@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from fairseq_fsic.common.entries import file_key
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
-from fairseq_fsic.values.entries import file_key
 
 _LINE = re.compile(r"\s*([^\t,;|]+?\.[\w.]+)#(?:[a-z]+#)?\d+(?:[\t ](.*))?$")
 

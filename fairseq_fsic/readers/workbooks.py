@@ -3,13 +3,13 @@
 import io
 from collections.abc import Iterator
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import SPLITS
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.columns import Columns, no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.tables import TableStart, columns_of, rows_of, with_header, without_header
 from fairseq_fsic.readers.text import UserFile
-from fairseq_fsic.values.entries import SPLITS
 
 
 def is_workbook(file: UserFile) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.retrieval.adaptation import fit_correction
 from fairseq_fsic.retrieval.embedders import AT_ONCE, Adapted, Embedder, Predictor, TextEmbedder
 from fairseq_fsic.retrieval.memory import CaptionMemory

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.products import dot_products
+from fairseq_fsic.common.symbols import EOS, PAD
 from fairseq_fsic.core.teachers import FullPrecision
-from fairseq_fsic.hardware.products import dot_products
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
-from fairseq_fsic.values.symbols import EOS, PAD
 
 KEYS_AT_ONCE = 2**14
 CELLS_AT_ONCE = 2**21  # CIDEr holds a number for every candidate's token and every reference

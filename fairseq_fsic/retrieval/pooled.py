@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.common.symbols import PAD
 from fairseq_fsic.retrieval.cider import BUCKETS, LENGTH_SIGMA, ORDERS, bag_of, ngrams
 from fairseq_fsic.retrieval.memory import RANK_OFFSET, CaptionMemory, CiderWeights, nearest
 from fairseq_fsic.retrieval.space import unit
-from fairseq_fsic.values.symbols import PAD
 
 SHARED_BY = 3  # different captions, for a word or an n-gram to be kept
 GROUP, LEAST_GROUP = 6, 5  # different captions in a group: as k-means starts, and at least

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Images, join_images
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.core.terms.captions import CaptionSettings, NoiseSettings, UnpairedCaptions
@@ -13,7 +14,6 @@ from fairseq_fsic.retrieval.embedders import EMBEDDERS
 from fairseq_fsic.retrieval.fitted import FittedParts
 from fairseq_fsic.retrieval.memory import any_of, nearest
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.settings import setting
 
 KINDS = ("noise", *EMBEDDERS, "borrowed")
 

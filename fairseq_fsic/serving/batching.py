@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairseq_fsic.captioner import Caption, Captioner
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.decoders.traits import Context
-from fairseq_fsic.errors import InputError
 
 MOST_TOGETHER = 8  # more would only make the first of them wait longer
 

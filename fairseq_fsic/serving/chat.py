@@ -17,12 +17,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fairseq_fsic.api.arguments import Place, captioner_of, require_positive
 from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import Asked
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
+from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.serving import guard
 from fairseq_fsic.serving.batching import Batcher
-from fairseq_fsic.settings import LOOPBACK, QUEUE, SERVER_PORT
-from fairseq_fsic.values.entries import Asked
-from fairseq_fsic.values.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

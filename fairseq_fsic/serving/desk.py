@@ -12,9 +12,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.storage.versions import VERSIONS, check_version
-from fairseq_fsic.values.entries import Entry
+from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.versions import VERSIONS, check_version
 
 FILE = "review.sqlite"
 SCHEMA = f"""

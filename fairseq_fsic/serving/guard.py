@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException as Refusal
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fairseq_fsic.errors import InputError, printable
+from fairseq_fsic.common.errors import InputError, printable
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 Authorised = Callable[[Request], bool]

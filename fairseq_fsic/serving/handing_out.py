@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fairseq_fsic.api.destinations import sidecar_places
-from fairseq_fsic.files import outputs
-from fairseq_fsic.files.atomic import create_bytes, encoded, write_bytes
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.atomic import create_bytes, encoded, write_bytes
 from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.serving.desk import Desk, Row
 

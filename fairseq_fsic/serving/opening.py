@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_fsic.api.learning import rounds_of, run_of
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
@@ -15,9 +17,7 @@ from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.matching import Finder, find_files
 from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.serving.desk import FILE, Desk
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.resuming import has_begun
-from fairseq_fsic.values.entries import Entry
 
 log = logging.getLogger(__name__)
 

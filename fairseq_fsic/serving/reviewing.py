@@ -16,17 +16,17 @@ from fastapi.responses import HTMLResponse, Response
 from pydantic import BaseModel, Field
 
 from fairseq_fsic.api.arguments import READING, Place, flags_of, reading_of, require_positive, take
-from fairseq_fsic.errors import InputError, printable
-from fairseq_fsic.files.atomic import encoded
-from fairseq_fsic.files.locks import lock_beside, locked
-from fairseq_fsic.page.rendering import as_jpeg, review_page
+from fairseq_fsic.common.atomic import encoded
+from fairseq_fsic.common.errors import InputError, printable
+from fairseq_fsic.common.locks import lock_beside, locked
+from fairseq_fsic.common.settings import LOOPBACK, ROUND_MINUTES
+from fairseq_fsic.common.words import tidy
 from fairseq_fsic.readers.cells import MAX_CAPTION
 from fairseq_fsic.serving import guard, handing_out
 from fairseq_fsic.serving.desk import OPEN, VIEWS, Desk, Row
 from fairseq_fsic.serving.opening import open_desk, project_of
+from fairseq_fsic.serving.rendering import as_jpeg, review_page
 from fairseq_fsic.serving.worker import Worker
-from fairseq_fsic.settings import LOOPBACK, ROUND_MINUTES
-from fairseq_fsic.values.words import tidy
 
 log = logging.getLogger(__name__)
 

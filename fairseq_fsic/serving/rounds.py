@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from fairseq_fsic.api.arguments import captioner_of
+from fairseq_fsic.api.evaluation import caption_split, references_of
 from fairseq_fsic.api.learning import latest_round, rounds_of, run_of
+from fairseq_fsic.api.suggestions import DRAFTS, untrained_captioner
 from fairseq_fsic.api.training import train
 from fairseq_fsic.captioner import Caption, Captioner
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Bar, Progress
 from fairseq_fsic.data.covering import covering_images
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.measures import WORD_F1
-from fairseq_fsic.progress import Bar, Progress
 from fairseq_fsic.serving.desk import LAST, OPEN, Desk, Row
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.studies.evaluation import caption_split, references_of
-from fairseq_fsic.studies.suggestions import DRAFTS, untrained_captioner
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.errors import InputError, TrainingError, printable
-from fairseq_fsic.progress import reporting_to
+from fairseq_fsic.common.errors import InputError, TrainingError, printable
+from fairseq_fsic.common.progress import reporting_to
 from fairseq_fsic.serving.desk import Desk
 
 
@@ -75,7 +75,7 @@ def main(project: str, job: str, settings: str) -> int:
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fairseq_fsic").setLevel(logging.INFO)
-    from fairseq_fsic.hardware.allocator import collect_seldom, keep_freed_memory
+    from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
     from fairseq_fsic.serving.rounds import Rounds
 
     keep_freed_memory()

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.costs import training_seconds
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.timing import UPDATES, Costs

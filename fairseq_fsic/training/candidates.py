@@ -6,11 +6,11 @@ from dataclasses import replace
 from statistics import fmean
 
 from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import some_of
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import kept_validation, score_of
 

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from fairseq_fsic.common.atomic import replacing
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import spread
-from fairseq_fsic.files.atomic import replacing
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training import resuming, upgrades
 from fairseq_fsic.training.candidates import candidate, held_out_score
 from fairseq_fsic.training.costs import in_words, uses_gpu
@@ -26,6 +25,7 @@ from fairseq_fsic.training.lesson_choice import useful_lessons
 from fairseq_fsic.training.logs import LOG
 from fairseq_fsic.training.lookup import tune_lookup
 from fairseq_fsic.training.plan import LESSON_IMAGES
+from fairseq_fsic.training.recipes import Flags
 from fairseq_fsic.training.sizing import small_recipe
 
 log = logging.getLogger(__name__)

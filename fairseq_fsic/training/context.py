@@ -5,10 +5,10 @@ from statistics import fmean
 
 import numpy as np
 
+from fairseq_fsic.common.entries import context_value
+from fairseq_fsic.common.words import content_words, word_f1
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import some_of
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.values.entries import context_value
-from fairseq_fsic.values.words import content_words, word_f1
 
 LEAST_IMAGES, MOST_IMAGES = 5, 300
 SHUFFLES, CHANCE = 999, 0.02

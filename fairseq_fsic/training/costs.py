@@ -2,7 +2,7 @@
 
 import torch
 
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.plan import Plan
 from fairseq_fsic.training.timing import Costs
 

@@ -1,6 +1,6 @@
 """The images on which recipes are compared: the validation set, or the pairs in turn."""
 
-from fairseq_fsic.storage.dataset import FOLDS, PreparedData
+from fairseq_fsic.data.dataset import FOLDS, PreparedData
 from fairseq_fsic.training.sizing import LEAST_VALID
 
 

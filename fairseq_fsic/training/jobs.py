@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_fsic.assembly.saved import is_export
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.alignment import text_is_useful
+from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.preparation.alignment import text_is_useful
-from fairseq_fsic.recipes import Flags, recipe_flags, recipe_section, suited
-from fairseq_fsic.storage.checkpoints import find_checkpoint
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.budget import with_deadline, within_budget
 from fairseq_fsic.training.costs import in_words, training_seconds
 from fairseq_fsic.training.lookup import tune_lookup
 from fairseq_fsic.training.plan import LESSON_IMAGES, Plan
 from fairseq_fsic.training.process import run_plan
+from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
 from fairseq_fsic.training.resuming import has_begun, record_flags, recorded_flags, resumed
 from fairseq_fsic.training.sizing import continued, make_plan, taught
 from fairseq_fsic.training.teaching import with_written_corpus

@@ -5,12 +5,12 @@ import math
 import time
 from dataclasses import replace
 
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.candidates import candidate, held_out_score, plain_score
 from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.recipes import Flags
 from fairseq_fsic.training.tutoring import Course
 from fairseq_fsic.training.upgrades import WORTH
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.host.records import LOGGER
+from fairseq_fsic.common.records import LOGGER
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import MEASURES, Measure
 

@@ -7,16 +7,16 @@ import numpy as np
 from fairseq_fsic.assembly.building import build_model
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.ranker import ranker_of
+from fairseq_fsic.data.alignment import text_is_useful
 from fairseq_fsic.data.batching import fit_parts, stored_images
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.decoders.lookup import ARCH
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.preparation.alignment import text_is_useful
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.evidence import held_out_views
+from fairseq_fsic.training.recipes import Flags
 
 NEIGHBOURS = (1, 4, 16, 64)
 

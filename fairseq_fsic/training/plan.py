@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.host import PACKAGE, fairseq_command
+from fairseq_fsic.common.settings import flag
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings, traits_of
 from fairseq_fsic.decoders.traits import Traits
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.host import PACKAGE, fairseq_command
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.settings import flag
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.training.recipes import Flags
 
 SCHEDULE = (
     *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),

@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from fairseq_fsic.errors import InputError, TrainingError, printable
-from fairseq_fsic.files.atomic import write_bytes
-from fairseq_fsic.host.records import TRAINING
-from fairseq_fsic.progress import Bar
+from fairseq_fsic.common.atomic import write_bytes
+from fairseq_fsic.common.errors import InputError, TrainingError, printable
+from fairseq_fsic.common.progress import Bar
+from fairseq_fsic.common.records import TRAINING
 from fairseq_fsic.training.logs import LOG, parse_line
 from fairseq_fsic.training.plan import Plan
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_fsic.assembly.checks import GROUPS
-from fairseq_fsic.files.atomic import write_json
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.storage import migrations
-from fairseq_fsic.storage.checkpoints import find_checkpoint, read_checkpoint
+from fairseq_fsic.common.atomic import write_json
+from fairseq_fsic.data import migrations
+from fairseq_fsic.data.checkpoints import find_checkpoint, read_checkpoint
 from fairseq_fsic.training.plan import SCHEDULE, Plan
+from fairseq_fsic.training.recipes import Flags
 
 RECORD = "flags.json"
 # These are about one command or one machine, and not about the run.

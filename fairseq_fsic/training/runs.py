@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.assembly.saved import read_stored
+from fairseq_fsic.common.atomic import write_json
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.locks import locked
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.atomic import write_json
-from fairseq_fsic.files.locks import locked
 from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.recipes import Flags, recipe_flags
 from fairseq_fsic.training.choice import Choice, choose_recipe
 from fairseq_fsic.training.context import USEFUL, verdicts
 from fairseq_fsic.training.jobs import EARLIER, GENERAL, OF_ONE_KIND, Job
+from fairseq_fsic.training.recipes import Flags, recipe_flags
 from fairseq_fsic.training.resuming import has_begun, recorded_flags
 from fairseq_fsic.training.sizing import small_recipe
 

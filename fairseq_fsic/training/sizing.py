@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_fsic.data.alignment import alignment_of, text_is_useful
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import LESSONS_AT_ONCE, spread
 from fairseq_fsic.metrics.measures import CIDER, measure_for
-from fairseq_fsic.preparation.alignment import alignment_of, text_is_useful
-from fairseq_fsic.recipes import Flags, recipe_flags, recipe_section, suited
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.context import useful_columns
 from fairseq_fsic.training.plan import Plan
+from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.atomic import write_json
+from fairseq_fsic.common.digests import digest_of, sampled_digest
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.data.batching import stored_images
+from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.data.collect import Collection
 from fairseq_fsic.data.covering import covering_images
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.atomic import write_json
-from fairseq_fsic.files.digests import digest_of, sampled_digest
-from fairseq_fsic.preparation.collect import Collection
-from fairseq_fsic.preparation.features import Features
-from fairseq_fsic.preparation.pipeline import work_folder, write_data_set
-from fairseq_fsic.preparation.request import Request
-from fairseq_fsic.progress import Bar
+from fairseq_fsic.data.dataset import PreparedData, is_data_set
+from fairseq_fsic.data.feature_sources import Features
+from fairseq_fsic.data.pipeline import work_folder, write_data_set
+from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.storage.checkpoints import find_checkpoint
-from fairseq_fsic.storage.dataset import PreparedData, is_data_set
 
 BLOCK = 25  # images; an interruption loses at most so many
 

@@ -16,18 +16,18 @@ from fairseq_fsic.assembly.building import build_model
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.raw_images import RawImages
+from fairseq_fsic.common.devices import training_device
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import BOS
+from fairseq_fsic.common.words import content_words
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.lessons import Lesson, cross_entropies
 from fairseq_fsic.data.batching import stored_images
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import LESSON_SIZE, LESSONS_AT_ONCE, spread
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import training_device
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training.plan import SCHEDULE, Plan
 from fairseq_fsic.training.process import run_plan
-from fairseq_fsic.values.symbols import BOS
-from fairseq_fsic.values.words import content_words
 
 log = logging.getLogger(__name__)
 

@@ -11,19 +11,19 @@ import torch
 
 from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.digests import digest_of, sampled_digest
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.data.batching import stored_images
+from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.labels import read_lessons, write_lessons
 from fairseq_fsic.data.streams import LESSON_SIZE
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.digests import digest_of, sampled_digest
-from fairseq_fsic.progress import Bar
 from fairseq_fsic.ranking.lookup import LookedUp
 from fairseq_fsic.ranking.ranker import Candidate, Candidates
-from fairseq_fsic.recipes import Flags
-from fairseq_fsic.storage.checkpoints import find_checkpoint
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.storage.lessons import read_lessons, write_lessons
 from fairseq_fsic.training.costs import training_seconds
 from fairseq_fsic.training.plan import LESSON_IMAGES, LESSON_ROUNDS, Plan
+from fairseq_fsic.training.recipes import Flags
 from fairseq_fsic.training.timing import Costs
 
 SAMPLES, BEST, OTHERS = 16, 2, LESSON_SIZE - 2  # captions of an image: those drawn, and those kept

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.streams import some_of
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.images import load_image
-from fairseq_fsic.recipes import Flags
 from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.recipes import Flags
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairseq_fsic.common.digests import digest_of
+from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data import migrations
+from fairseq_fsic.data.dataset import PreparedData, as_batch_of_tokens
+from fairseq_fsic.data.token_store import TokenStore
 from fairseq_fsic.encoders.encoder import ahead
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.digests import digest_of
 from fairseq_fsic.readers.images import file_digest
-from fairseq_fsic.storage import migrations
-from fairseq_fsic.storage.dataset import PreparedData, as_batch_of_tokens
-from fairseq_fsic.storage.tokens import TokenStore
-from fairseq_fsic.values.entries import Entry
 from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 

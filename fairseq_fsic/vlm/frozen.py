@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.devices import TURN
+from fairseq_fsic.common.int8 import Int8Linear, own_the_rest
+from fairseq_fsic.common.products import use_fast_products
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.hardware.devices import TURN
-from fairseq_fsic.hardware.int8 import Int8Linear, own_the_rest
-from fairseq_fsic.hardware.products import use_fast_products
 from fairseq_fsic.vlm.loading import language_model_path, load_model, skeleton
 
 LORA_SCALE = 2

@@ -7,8 +7,8 @@ from typing import Any
 import gguf
 from torch import Tensor
 
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.values.symbols import EOS
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 

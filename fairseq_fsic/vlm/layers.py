@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.devices import TURN
 from fairseq_fsic.core.ensemble import widen
-from fairseq_fsic.hardware.devices import TURN
 from fairseq_fsic.vlm.frozen import Adapted, FrozenModel
 
 # Given a layer's number, queries [N, H, d] and keys with values [N, 2, G, d]: [N, H, d].

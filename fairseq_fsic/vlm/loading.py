@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from fairseq_fsic.common.devices import TURN
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders.hub import (
     ModelPlace,
     cause_of,
@@ -18,8 +20,6 @@ from fairseq_fsic.encoders.hub import (
     quiet_transformers,
     require_weights,
 )
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import TURN
 
 USUAL_RESOLUTION = 512
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.encoders.hub import quiet_transformers
-from fairseq_fsic.values.symbols import EOS
 from fairseq_fsic.vlm.frozen import LORA_SCALE
 from fairseq_fsic.vlm.loading import load_model
 from fairseq_fsic.vlm.peft_files import joined_adapter

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.values.symbols import EOS
 from fairseq_fsic.vlm.frozen import LORA_SCALE, adapted_layers
 from fairseq_fsic.vlm.loading import language_model_path, skeleton
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary

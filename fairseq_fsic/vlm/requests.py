@@ -13,8 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.decoders.traits import Context
-from fairseq_fsic.hardware.devices import (
+from fairseq_fsic.common.devices import (
     TURN,
     default_device,
     dtype_for,
@@ -22,6 +21,7 @@ from fairseq_fsic.hardware.devices import (
     in_halves,
     int8_pays,
 )
+from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.readers.images import Picture, load_image
 from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model, has_our_blocks, takes_int8
 from fairseq_fsic.vlm.loading import USUAL_RESOLUTION

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.common.int8 import Int8Linear
+from fairseq_fsic.common.products import Linear
 from fairseq_fsic.core.batches import Images, Packed
 from fairseq_fsic.core.decoder import SHARED, State
 from fairseq_fsic.decoders.transformer import Layout, layout_of
-from fairseq_fsic.hardware.int8 import Int8Linear
-from fairseq_fsic.hardware.products import Linear
 from fairseq_fsic.vlm.attention import PREFIX, Seating, Trees, over_captions
 from fairseq_fsic.vlm.backend import Adapter, Backend
 from fairseq_fsic.vlm.cache import Cache

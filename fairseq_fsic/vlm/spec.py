@@ -4,10 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fairseq_fsic.common.settings import PRECISIONS, setting
+from fairseq_fsic.data import migrations
 from fairseq_fsic.decoders.registry import DecoderSettings
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.settings import PRECISIONS, setting
-from fairseq_fsic.storage import migrations
 
 ARCH = "fsic_pretrained"
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

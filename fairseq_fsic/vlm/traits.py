@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.digests import sampled_digest
+from fairseq_fsic.common.entries import context_value
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import read_settings
+from fairseq_fsic.common.vocabulary import Vocabulary
+from fairseq_fsic.common.words import words
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.decoders.traits import Requester, Settings, Traits
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.files.digests import sampled_digest
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.settings import read_settings
-from fairseq_fsic.values.entries import context_value
-from fairseq_fsic.values.vocabulary import Vocabulary
-from fairseq_fsic.values.words import words
 from fairseq_fsic.vlm.choosing import backend_of
 from fairseq_fsic.vlm.frozen import frozen_model
 from fairseq_fsic.vlm.peft_files import peft_files
@@ -31,7 +31,7 @@ from fairseq_fsic.vlm.spec import ARCH, DEFAULT_MODEL, PretrainedSettings, Spec
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
 
 if TYPE_CHECKING:
-    from fairseq_fsic.storage.dataset import PreparedData
+    from fairseq_fsic.data.dataset import PreparedData
 
 FOREIGN = 1.7  # tokens a word
 MULTILINGUAL = "Qwen/Qwen3-VL-2B-Instruct"

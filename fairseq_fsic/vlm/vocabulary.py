@@ -7,13 +7,13 @@ from typing import Any
 
 from PIL import Image
 
+from fairseq_fsic.common.devices import TURN
+from fairseq_fsic.common.entries import context_value
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import PAD, SPECIALS, UNK
+from fairseq_fsic.common.vocabulary import Vocabulary
+from fairseq_fsic.common.words import tidy, words
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.hardware.devices import TURN
-from fairseq_fsic.values.entries import context_value
-from fairseq_fsic.values.symbols import PAD, SPECIALS, UNK
-from fairseq_fsic.values.vocabulary import Vocabulary
-from fairseq_fsic.values.words import tidy, words
 from fairseq_fsic.vlm.loading import load_processor, resolution_options, skeleton
 from fairseq_fsic.vlm.spec import Spec
 

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import fairseq_fsic as api
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from tests.commands import ROOT, fsic, refused
 
 QUICK = {"recipe": "fast", "scale": 0.02, "flags": {"width": 16}, "encoder": "pixels"}

@@ -8,7 +8,7 @@ from fairseq_fsic.assembly.inner_scale import scaled_to
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.inversion import refine
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
 from tests import tiny
 from tests.commands import TINY, fsic, inputs

@@ -14,8 +14,8 @@ from functools import partial
 import pytest
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.preparation.scenes import write_scenes
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training.logs import read_history
 from tests.commands import TINY, assert_same_weights, call, fsic, inputs
 

@@ -11,7 +11,7 @@ import pytest
 
 from fairseq_fsic import Captioner, captioner
 from fairseq_fsic.cli.main import fsic as group
-from fairseq_fsic.files.locks import lock_beside, locked
+from fairseq_fsic.common.locks import lock_beside, locked
 from tests.commands import fsic, inputs, refused
 
 

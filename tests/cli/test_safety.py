@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic import Captioner, captioner
-from fairseq_fsic.preparation.scenes import write_scenes
-from fairseq_fsic.storage import tokens
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data import token_store as tokens
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training.logs import read_history
 from tests.commands import fsic, inputs, refused
 

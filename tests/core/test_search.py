@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from fairseq_fsic.common.symbols import BOS, EOS, UNK
 from fairseq_fsic.core.search import LOOK_EVERY, Search, search
 from fairseq_fsic.core.uncertainty import member_agreement, most_covering
-from fairseq_fsic.values.symbols import BOS, EOS, UNK
 from tests import oracle, tiny
 
 

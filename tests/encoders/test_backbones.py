@@ -7,10 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.backbones import Timm
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.errors import InputError
-from fairseq_fsic.storage.dataset import PreparedData
 from tests.commands import fsic, real, refused
 
 PICTURE = Image.radial_gradient("L").convert("RGB")

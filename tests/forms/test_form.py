@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 from fairseq_fsic import InputError
+from fairseq_fsic.common.form import Form, kind_of
+from fairseq_fsic.common.words import words
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
 from fairseq_fsic.ranking.doubts import doubtful_words
@@ -16,8 +18,6 @@ from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords
-from fairseq_fsic.values.form import Form, kind_of
-from fairseq_fsic.values.words import words
 
 STYLE = [
     f"zq style, a {thing} stands in a field. It is {size}. The light is {light}. (c) Studio Nine"

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from fairseq_fsic.hardware import devices, int8
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.common import devices, int8
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.vlm import frozen, requests
 from fairseq_fsic.vlm.data import PretrainedData
 from fairseq_fsic.vlm.spec import PretrainedSettings

@@ -9,10 +9,10 @@ import torch
 from omegaconf import OmegaConf
 
 from fairseq_fsic import Captioner, host
-from fairseq_fsic.host import fairseq_command
-from fairseq_fsic.recipes import recipe_flags
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.common.host import fairseq_command
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.recipes import recipe_flags
 from tests.commands import ROOT, TINY, call, checkpoint, fsic, generate, refused
 
 
@@ -102,7 +102,7 @@ def test_checkpoints_can_be_averaged(scenes, run, tmp_path):
 
 
 def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scenes, run):
-    from fairseq_fsic.models.caption import FewShotCaptionModel
+    from fairseq_fsic.plugin.model import FewShotCaptionModel
 
     flags = [data, "--user-dir", host.PACKAGE, "--task", "few_shot_caption", "--cpu"]
     flags += ["--path", run / "checkpoint_best.pt"]
@@ -124,8 +124,8 @@ def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scen
     [
         "fairseq, fairseq_fsic",
         "fairseq_fsic, fairseq",
-        "fairseq_fsic.models.caption, fairseq",
-        "fairseq_fsic.tasks.config, fairseq",
+        "fairseq_fsic.plugin.model, fairseq",
+        "fairseq_fsic.plugin.config, fairseq",
     ],
 )
 def test_either_import_order_registers_the_plugin(imports, tmp_path):
@@ -148,7 +148,7 @@ def test_without_fairseq_the_install_command_is_printed(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("style", ["coupled", "decoupled"])
 def test_the_optimiser_clips_elements_and_decays_as_asked(style):
-    from fairseq_fsic.host.optimizer import FsicAdam
+    from fairseq_fsic.plugin.optimizer import FsicAdam
 
     settings = {"lr": [0.1], "weight_decay": 0.5, "decay_style": style, "clip_value": 0.1}
     weight = torch.nn.Parameter(torch.tensor([-1.0, 1.0]))

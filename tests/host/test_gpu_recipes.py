@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
 from tests.commands import checkpoint, fsic, generate, inputs
 from tests.preparation.test_given_features import stored, write_matrix

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from fairseq_fsic import InputError
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.objects import Objects
-from fairseq_fsic.storage.dataset import PreparedData
 from tests.commands import fsic, refused
 
 WORDS = {"dog": "dog", "puppy": "dog", "hot dog": "hot dog", "bus": "bus", "bench": "bench"}

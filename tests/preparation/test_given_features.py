@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.preparation.alignment import measure_alignment
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.alignment import measure_alignment
+from fairseq_fsic.data.dataset import PreparedData
 from tests.commands import TINY, fsic, generate, inputs, refused
 
 GENERATOR = np.random.default_rng(0)

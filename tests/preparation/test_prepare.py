@@ -4,10 +4,10 @@ import shutil
 import numpy as np
 import pytest
 
+from fairseq_fsic.data.collect import draw_paired
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders import extraction
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.preparation.collect import draw_paired
-from fairseq_fsic.storage.dataset import PreparedData
 from tests.commands import fsic, inputs, refused
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fairseq_fsic.preparation.selection import most_relevant
+from fairseq_fsic.data.selection import most_relevant
 
 OURS, OTHERS = ["dog", "cat", "boy", "girl"], ["river", "road", "farm", "roof", "ship", "bridge"]
 SUBJECTS = OURS + OTHERS

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import Findings

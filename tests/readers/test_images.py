@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.readers.images import load_image
 from tests.commands import ROOT
 

@@ -11,7 +11,7 @@ import openpyxl
 import pyarrow.parquet
 import pytest
 
-from fairseq_fsic.errors import InputError
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import Findings

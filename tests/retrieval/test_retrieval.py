@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from fairseq_fsic.assembly.ranker import ranker_of
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.terms.term import draw_student
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.ranking.cider import Consensus, as_tokens
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.retrieval import memory
@@ -18,7 +19,6 @@ from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.rewarded import self_critical_loss
 from fairseq_fsic.retrieval.sources import SourceSettings, build_source
 from fairseq_fsic.retrieval.space import FeatureSpace, unit
-from fairseq_fsic.values.symbols import EOS
 from tests import oracle, tiny
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.hardware.devices import TURN
+from fairseq_fsic.common.devices import TURN
 from fairseq_fsic.serving import chat
 from tests.commands import fsic
 from tests.serving.servers import ask, messages, running, until

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import fairseq_fsic as fsic
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
@@ -14,7 +15,6 @@ from fairseq_fsic.serving.desk import OPEN
 from fairseq_fsic.serving.opening import open_desk, project_of
 from fairseq_fsic.serving.rounds import Rounds
 from fairseq_fsic.serving.worker import Worker
-from fairseq_fsic.storage.dataset import PreparedData
 from tests.commands import refused
 from tests.serving.desks import desk_of, page_of
 from tests.serving.servers import ask, until

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
+from fairseq_fsic.api.review_file import render_review, saved_name
+from fairseq_fsic.api.suggestions import Suggestion
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.serving.desk import Desk
-from fairseq_fsic.studies.review import render_review, saved_name
-from fairseq_fsic.studies.suggestions import Suggestion
 from tests.serving.browser import browser_window, violations
 from tests.serving.desks import desk_of, page_of
 

@@ -6,8 +6,8 @@ import sys
 import pyarrow.parquet
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.files.journal import journal_of
-from fairseq_fsic.preparation.scenes import write_scenes
+from fairseq_fsic.common.journal import journal_of
+from fairseq_fsic.data.scenes import write_scenes
 from tests.commands import ROOT, call, fsic, inputs
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]

@@ -5,7 +5,7 @@ import torch
 
 from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
 from fairseq_fsic.core.terms.term import draw_student
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from scripts.plain_update import plain_loss
 from tests import tiny
 from tests.commands import ROOT, TINY, call

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training import timing
 from fairseq_fsic.training.budget import within_budget
 from fairseq_fsic.training.costs import training_seconds

@@ -10,9 +10,9 @@ from PIL import Image
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.options import parse_flags
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.preparation.scenes import write_scenes
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training import choice, upgrades
 from fairseq_fsic.training.evidence import held_out_views
 from fairseq_fsic.training.jobs import Job

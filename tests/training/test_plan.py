@@ -1,7 +1,7 @@
 import pytest
 
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.storage.dataset import PreparedData
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.sizing import make_plan
 from tests.commands import TINY, fsic
 

@@ -8,15 +8,15 @@ import torch
 
 from fairseq_fsic import training_command
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.storage.checkpoints import updates_done
+from fairseq_fsic.data.checkpoints import updates_done
 from fairseq_fsic.training.logs import read_history
 from tests.commands import TINY, assert_same_weights, call, checkpoint, fsic, refused
 
 KILLED = """
 import os, sys, fairseq
 from fairseq_cli import train
-from fairseq_fsic.host import saving
-from fairseq_fsic.tasks.caption import FewShotCaptionTask as Task
+from fairseq_fsic.plugin import saving
+from fairseq_fsic.plugin.task import FewShotCaptionTask as Task
 
 if sys.argv.pop(1) == "validation":
     Task.valid_step = lambda *_: os._exit(9)

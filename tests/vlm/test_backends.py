@@ -5,11 +5,11 @@ import torch
 import transformers
 from PIL import Image
 
+from fairseq_fsic.common.symbols import BOS, EOS, PAD
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.losses import logits_of
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.values.symbols import BOS, EOS, PAD
 from fairseq_fsic.vlm import shared_prefix
 from fairseq_fsic.vlm.reference import Reference
 from fairseq_fsic.vlm.space import TowerSpace

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.core.terms.term import draw_student
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.errors import InputError
 from fairseq_fsic.testing import check_decoder
-from fairseq_fsic.values.symbols import EOS
 from fairseq_fsic.vlm.spec import PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import vocabulary_of
 from tests import oracle, tiny

@@ -9,20 +9,20 @@ import pytest
 import torch
 
 from fairseq_fsic import Captioner
+from fairseq_fsic.common.form import Form
 from fairseq_fsic.core.batches import Images, Tutored
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.ranker import Candidate
 from fairseq_fsic.ranking.words import ExpectedWords
 from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.storage.dataset import PreparedData
 from fairseq_fsic.training import lesson_choice
 from fairseq_fsic.training.candidates import plain_score
 from fairseq_fsic.training.jobs import Job
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.tutoring import weighted
-from fairseq_fsic.values.form import Form
 from tests import oracle, tiny
 from tests.commands import assert_same_weights, checkpoint, fsic, generate, refused
 

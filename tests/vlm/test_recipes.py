@@ -7,12 +7,12 @@ import torch
 from PIL import Image
 
 from fairseq_fsic import Captioner, InputError
+from fairseq_fsic.api.suggestions import untrained_captioner
+from fairseq_fsic.common.errors import one_line
+from fairseq_fsic.common.symbols import BOS, EOS
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.errors import one_line
-from fairseq_fsic.storage.dataset import PreparedData
-from fairseq_fsic.studies.suggestions import untrained_captioner
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.values.symbols import BOS, EOS
 from fairseq_fsic.vlm.data import PretrainedData
 from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import vocabulary_of

@@ -6,11 +6,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.inversion import InversionSettings, refine
 from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
-from fairseq_fsic.settings import setting
 
 
 @dataclass

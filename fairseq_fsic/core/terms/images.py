@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from fairseq_fsic.common.settings import MOST_BEAM, setting
+from fairseq_fsic.common.symbols import EOS, PAD
 from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Images, Packed, pack_beams
 from fairseq_fsic.core.ensemble import combine
 from fairseq_fsic.core.members import Members
 from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings, total
-from fairseq_fsic.settings import MOST_BEAM, setting
-from fairseq_fsic.values.symbols import EOS, PAD
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.lessons import Lesson
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
-from fairseq_fsic.settings import setting
 
 
 @dataclass

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.settings import setting
+from fairseq_fsic.common.symbols import PAD
 from fairseq_fsic.core import losses
 from fairseq_fsic.core.batches import Packed, Tutored, pack
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.ensemble import widen
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings, total
-from fairseq_fsic.settings import setting
-from fairseq_fsic.values.symbols import PAD
 
 LENGTH = 10  # tokens; captions are compared as if all had so many
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.core.lessons import Lesson
-from fairseq_fsic.settings import setting
 
 
 @dataclass

@@ -1,0 +1,129 @@
+"""Which device and precision frozen models run in."""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from fairseq_fsic.common import int8
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.products import linear
+from fairseq_fsic.common.settings import PRECISIONS
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# Threads take turns to load and to run models: loading changes torch's default precision, and a
+# search lays out the weights. One turn uses all the cores anyway.
+TURN = threading.RLock()
+BF16_GAIN, INT8_GAIN = 1.3, 2  # for less, exact float32 is the better deal
+
+
+def default_device(asked: str | None) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if asked is None:
+        warn_of_idle_card()
+        return torch.device(next((name for name, there in present.items() if there), "cpu"))
+    device = torch.device(asked)
+    if not present.get(device.type, True):
+        raise InputError(f"--device is {asked}, but torch sees no such GPU")
+    return device
+
+
+def training_device(cpu: bool) -> torch.device:
+    device = default_device("cpu" if cpu else None)
+    return device if device.type == "cuda" else torch.device("cpu")  # fairseq knows no other
+
+
+def require_gpus(count: int, cpu: bool) -> None:
+    if count > (present := 0 if cpu else torch.cuda.device_count()):
+        raise InputError(
+            f"--gpus is {count}, but {'--cpu allows' if cpu else 'torch sees'} {present}"
+        )
+
+
+@cache
+def warn_of_idle_card() -> None:
+    if not torch.cuda.is_available() and shutil.which("nvidia-smi"):
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs only"
+        log.warning(
+            "This machine has NVIDIA's driver, but torch %s (built for %s) can use no card, so "
+            "the CPU does the work. Compare `nvidia-smi` with the builds at pytorch.org.",
+            torch.__version__,
+            build,
+        )
+
+
+@cache
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where it is measured to be clearly faster. GPUs stay in float32."""
+    if device.type != "cpu":
+        return torch.float32
+    gain = product_rate(torch.bfloat16) / product_rate(torch.float32)
+    return torch.bfloat16 if gain > BF16_GAIN else torch.float32
+
+
+def fills_gpu(precision: str, device: torch.device) -> bool:
+    """Large batches change the rounding, so they come with bf16. No card has run them yet."""
+    return (precision, device.type) == ("bf16", "cuda")
+
+
+def int8_pays(precision: str, device: torch.device) -> bool:
+    """On a CPU that has instructions for it and none for bf16, unless a precision was named."""
+    if (precision, device.type) != ("auto", "cpu") or fastest_dtype(device) != torch.float32:
+        return False
+    return int8.SUPPORTED and product_rate(torch.int8) > INT8_GAIN * product_rate(torch.float32)
+
+
+@cache
+def product_rate(dtype: torch.dtype) -> float:
+    """Operations a second in a matrix product on the CPU."""
+    x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
+    if dtype == torch.int8:
+        return 2 * x.numel() * len(weight) / _seconds(lambda: torch._int_mm(x, weight.T))
+    return 2 * x.numel() * len(weight) / _seconds(lambda: linear(x, weight))
+
+
+def dtype_for(precision: str, device: torch.device) -> torch.dtype:
+    if precision not in PRECISIONS:
+        raise InputError(
+            f"--precision is {precision!r}, but must be one of {', '.join(PRECISIONS)}"
+        )
+    named = {"float32": torch.float32, "bf16": torch.bfloat16}
+    return fastest_dtype(device) if precision == "auto" else named[precision]
+
+
+def in_halves(work: Callable[[list[Any]], list[T]], batch: list[Any]) -> list[T]:
+    """`work(batch)`, or of its halves in turn where the GPU's memory is too small for it."""
+    try:
+        return work(batch)
+    except RuntimeError as error:  # Apple's GPUs have no class of error for full memory
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
+        if len(batch) == 1:
+            raise InputError(
+                "one item is too much for the GPU's memory. Use --device cpu"
+            ) from None
+    middle = len(batch) // 2  # outside the handler, whose traceback holds on to the tensors
+    return in_halves(work, batch[:middle]) + in_halves(work, batch[middle:])
+
+
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    name = {"cpu": "the CPU", "mps": "Apple's GPU"}.get(device.type)
+    name = name or torch.cuda.get_device_properties(device).name
+    return f"{name} in {str(dtype).removeprefix('torch.')}"
+
+
+def _seconds(work: Callable[[], Tensor]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(8))

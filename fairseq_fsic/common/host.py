@@ -1,0 +1,56 @@
+"""Finding fairseq, and registering the plugin with it. This file never imports fairseq."""
+
+import shlex
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+from fairseq_fsic.common.errors import InputError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_ADAPTERS = ("patches", "saving", "optimizer", "model", "criterion", "task")
+
+
+def fairseq_is_loaded() -> bool:
+    return hasattr(sys.modules.get("fairseq"), "tasks")
+
+
+def register_with_fairseq() -> None:
+    """Now, or once fairseq is imported: its `--user-dir` skips a package that is loaded."""
+    if fairseq_is_loaded():
+        for adapter in _ADAPTERS:
+            import_module(f"fairseq_fsic.plugin.{adapter}")
+    else:
+        sys.meta_path.insert(0, _AfterFairseq)  # type: ignore[arg-type]
+
+
+class _AfterFairseq:
+    @staticmethod
+    def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "fairseq" else None
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            register_with_fairseq()
+
+        vars(spec.loader)["exec_module"] = execute_and_register
+        return spec
+
+
+def require_fairseq() -> None:
+    if find_spec("fairseq") is None:
+        install = f"{shlex.quote(sys.executable)} -m pip install --no-deps fairseq==0.12.2"
+        raise InputError(f"fairseq is not installed. Install it with:\n  {install}")
+
+
+def fairseq_command(tool: str) -> list[str]:
+    """`fairseq-train` or `fairseq-generate` of this very Python, whatever PATH holds."""
+    require_fairseq()
+    script = Path(sys.executable).with_name(f"fairseq-{tool}")
+    return [str(script)] if script.exists() else [sys.executable, "-m", f"fairseq_cli.{tool}"]

@@ -1,0 +1,73 @@
+"""A command replaces a file only if it is empty, or still byte for byte what a command wrote."""
+
+import hashlib
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+from fairseq_fsic.common.atomic import create_bytes, encoded, is_stream, write_bytes
+from fairseq_fsic.common.errors import InputError
+
+LEDGER = ".fsic-written"  # in the outputs' folder: a line with the digest and the name of each
+
+
+class Ledger:
+    """Knows our outputs as of the first time that it looks at their folder."""
+
+    def __init__(self) -> None:
+        self._lines = cache(_read_ledger)
+
+    def is_ours(self, path: Path) -> bool:
+        path = path.resolve()
+        lines = self._lines(path.parent)
+        return bool(lines) and _line(path, path.read_bytes()) in lines
+
+
+def claim(path: Path, force: bool = False) -> None:
+    """Call it before the slow work, so that a refusal comes early."""
+    if path.is_file() and path.stat().st_size and not force and not Ledger().is_ours(path):
+        raise InputError(
+            f"{path}: exists, and may hold your corrections or other work. Use another --out, or "
+            "--force to replace it"
+        )
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not is_stream(path) and not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: its folder is read-only. Use another --out")
+
+
+def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
+    claim(path, force)  # again, as someone may have edited it since the command began
+    if not is_stream(path):
+        record(path, encoded(content))
+    write_bytes(path, encoded(content))
+
+
+def create_output(path: Path, content: str) -> bool:
+    """False if the file holds anything, in which case it is left alone."""
+    if path.exists() and path.stat().st_size:
+        return False
+    record(path, encoded(content))
+    return create_bytes(path, encoded(content))
+
+
+def record(path: Path, content: bytes, ours: bool = True) -> None:
+    """Before the file is written, so that a kill between the two leaves no stranger.
+
+    What is not `ours` is a person's work, even if a model once wrote the same.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(LEDGER).open("a", encoding="ascii") as ledger:
+        print("-" * (not ours) + _line(path, content), file=ledger)
+
+
+def _line(path: Path, content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:32]} {json.dumps(path.name)}"
+
+
+def _read_ledger(folder: Path) -> set[str]:
+    path, lines = folder / LEDGER, set[str]()
+    for line in path.read_text("ascii", "replace").split("\n") if path.is_file() else ():
+        (lines.discard if line.startswith("-") else lines.add)(line.removeprefix("-"))
+    return lines

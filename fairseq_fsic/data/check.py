@@ -1,0 +1,154 @@
+"""The data check, which runs before any slow work."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import tracked
+from fairseq_fsic.common.words import words
+from fairseq_fsic.data.collect import Collection, place
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.readers.copies import COARSE, copies_among, miniature
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.images import file_digest, load_image
+
+FEW_IMAGES = 20  # with fewer, chance could make most of them share a sentence with the corpus
+_ORDER = ("test", "valid", "train", "unpaired")  # an image belongs to the first part that has it
+
+
+def check_files(collection: Collection) -> dict[str, str]:
+    """Decode each image's file, set its digest, and mark copies. Return the failures by path."""
+    problems = {}
+
+    def inspect(entry: Entry) -> np.ndarray | None:
+        try:
+            small = miniature(load_image(Path(place(entry)), 4 * COARSE))
+        except InputError as error:
+            problems[place(entry)], entry.digest = str(error), None
+            return None
+        entry.digest = file_digest(Path(place(entry)))
+        return small
+
+    entries = [entry for part in _ORDER for entry in collection.parts[part] if entry.path]
+    with ThreadPoolExecutor() as pool:
+        found = list(tracked(pool.map(inspect, entries), "Checking images", len(entries), "image"))
+    if sound := [entry for entry in entries if entry.digest]:
+        paths, captioned = [Path(place(e)) for e in sound], sum(bool(e.captions) for e in sound)
+        coarse = np.stack([small for small in found if small is not None])
+        for original, copy in copies_among(paths, coarse, captioned):
+            if sound[copy].digest != sound[original].digest:
+                sound[copy].copy_of = sound[original].digest
+    return problems
+
+
+def drop_unusable(
+    collection: Collection,
+    has_features: Callable[[Entry], bool],
+    problems: dict[str, str],
+    findings: Findings,
+) -> None:
+    def usable(entry: Entry) -> bool:
+        if entry.digest or has_features(entry):
+            return True
+        if entry.path:
+            findings.add("unreadable images, left out", problems[entry.path])
+        elif entry.captions:
+            findings.add("captions without an image, left out", entry.name)
+        else:
+            findings.add("listed images that do not exist, left out", entry.name)
+        return False
+
+    collection.parts = {part: list(filter(usable, es)) for part, es in collection.parts.items()}
+
+
+def check_overlap(collection: Collection, findings: Findings) -> None:
+    """Keep validation and test images out of training, and report what else is repeated."""
+    parts = collection.parts
+    first: dict[str, tuple[str, Entry]] = {}
+    for part in _ORDER:
+        kept = []
+        for entry in parts[part]:
+            key = entry.picture if entry.digest else place(entry)
+            other, twin = first.setdefault(key, (part, entry))
+            names = entry.name if twin.name == entry.name else f"{entry.name} = {twin.name}"
+            if other != part and part != "valid":
+                report = findings.remark if other == "train" else findings.add
+                report(f"{part} images that are also {other} images, left out", names)
+                continue
+            if other != part:
+                findings.add(f"{part} images that are also {other} images, kept", names)
+            elif twin is not entry:
+                findings.add("duplicate images, kept", names)
+            kept.append(entry)
+        parts[part] = kept
+
+    for split in ("valid", "test", "train"):  # the pairs judge too, in cross-validation
+        _drop_answers(collection, split, findings)
+    for entry in parts["train"]:
+        if len(set(entry.captions)) < len(entry.captions):
+            findings.add("paired images with the same caption twice, kept", entry.name)
+    counts = Counter(collection.corpus)
+    for caption, count in counts.items():
+        if count > 1:
+            findings.add("unpaired captions that are repeated, kept", repr(caption))
+    held = {
+        tuple(words(caption)): split
+        for split in ("valid", "test")
+        for entry in parts[split]
+        for caption in entry.captions
+    }
+    for caption in dict.fromkeys([*collection.paired_captions(), *counts]) if held else ():
+        if where := held.get(tuple(words(caption))):
+            findings.add(f"training captions that are also {where} captions, kept", repr(caption))
+
+
+def _drop_answers(collection: Collection, split: str, findings: Findings) -> None:
+    """A corpus may share a stock sentence with a split. If it has the very own sentences of most
+    of the split's images, it was made from their captions, and would flatter every score."""
+    entries = collection.parts[split]
+    if not entries or not collection.corpus:
+        return
+    own = [{tuple(words(caption)) for caption in entry.captions} for entry in entries]
+    owners = Counter(text for texts in own for text in texts)
+    spelled = [tuple(words(caption)) for caption in collection.corpus]
+    counts = Counter(text for text in spelled if text in owners)
+    answers = {text for text, count in counts.items() if count == owners[text] == 1}
+    if 2 * sum(not answers.isdisjoint(texts) for texts in own) > max(len(entries), FEW_IMAGES):
+        kept = []
+        for caption, text in zip(collection.corpus, spelled, strict=True):
+            if text in answers:
+                findings.add(f"unpaired captions of the {split} images, left out", repr(caption))
+            else:
+                kept.append(caption)
+        collection.corpus = kept
+
+
+def require_earlier_captions(collection: Collection, earlier: PreparedData) -> None:
+    """Building on a data set must not lose its captions by an oversight."""
+    now: Counter[str | None] = Counter()
+    for entry in collection.entries():
+        now.update(dict.fromkeys({entry.digest, place(entry)} - {None}, len(entry.captions)))
+    lost = [
+        entry.name
+        for part in earlier.parts.values()
+        for entry in part.entries
+        if len(entry.captions) > max(now[entry.digest], now[place(entry)])
+    ]
+    losses = {
+        f"captions of {len(lost)} images, such as {''.join(lost[:1])}": lost and "--pairs",
+        "unpaired captions": earlier.counts["unpaired_captions"]
+        and not collection.corpus
+        and "--unpaired-captions",
+    }
+    for what, flag in losses.items():
+        if flag:
+            raise InputError(
+                f"{earlier.path}: has {what}, which these inputs lack. Keep them with "
+                f"{flag} {shlex.quote(str(earlier.path))}, or leave them out with --drop-captions"
+            )

@@ -1,0 +1,172 @@
+"""Reading the inputs and dealing them into the parts of a data set."""
+
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fairseq_fsic.common.entries import Entry, file_key
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.data.dataset import PARTS, PreparedData, is_data_set
+from fairseq_fsic.data.request import Request
+from fairseq_fsic.readers.captions import METADATA, as_entries, read_captions
+from fairseq_fsic.readers.corpus import read_corpus
+from fairseq_fsic.readers.findings import DRAFTS, Findings
+from fairseq_fsic.readers.folders import list_images
+from fairseq_fsic.readers.listings import read_listing
+from fairseq_fsic.readers.matching import Finder, find_files
+from fairseq_fsic.readers.memory import Given, InMemory, memory_images
+from fairseq_fsic.readers.rows import ReadOptions
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
+
+
+@dataclass
+class Collection:
+    parts: dict[str, list[Entry]]
+    corpus: list[str]  # the unpaired captions
+
+    def entries(self) -> list[Entry]:
+        return [entry for part in PARTS for entry in self.parts[part]]
+
+    def paired_captions(self) -> list[str]:
+        return [caption for entry in self.parts["train"] for caption in entry.captions]
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "paired_images": len(self.parts["train"]),
+            "paired_captions": len(self.paired_captions()),
+            "unpaired_images": len(self.parts["unpaired"]),
+            "unpaired_captions": len(self.corpus),
+            "valid_images": len(self.parts["valid"]),
+            "test_images": len(self.parts["test"]),
+        }
+
+
+def draw_paired(count: int, fraction: float) -> list[int]:
+    """The positions that the paper's authors drew."""
+    return random.Random(0).sample(range(count), int(fraction * count + 0.5))
+
+
+def collect(request: Request, findings: Findings) -> Collection:
+    parts: dict[str, list[Entry]] = {part: [] for part in PARTS}
+    earlier = [path for path in request.pairs if isinstance(path, Path) and is_data_set(path)]
+    for path in (path for path in request.pairs if path not in earlier):
+        for entry in _read(path, request, findings):
+            parts[entry.split or "train"].append(entry)
+    for split, given in (("valid", request.valid), ("test", request.test)):
+        if given:
+            entries = _read(given, request, findings)
+            labelled = [entry for entry in entries if entry.split == split]
+            if not labelled and len({entry.split for entry in entries}) > 1:
+                raise InputError(f"{given}: has several splits, but no {split} images")
+            for entry in parts[split] if given not in request.pairs else []:
+                findings.add(
+                    f"images of the pairs' {split} split, replaced by --{split}", entry.name
+                )
+            parts[split] = labelled or entries
+        for entry in parts[split]:
+            if not entry.captions:
+                findings.add(f"{split} images without a caption, left out", entry.name)
+        parts[split] = [entry for entry in parts[split] if entry.captions]
+
+    for path in reversed(earlier):
+        _add_earlier(parts, PreparedData(path))
+    training = _merged(parts["train"])
+    parts["train"] = [entry for entry in training if entry.captions]
+    parts["unpaired"] = [entry for entry in training if not entry.captions]
+    held_out = {entry.name for entry in parts["valid"] + parts["test"]}
+    held_out -= {entry.name for entry in training}
+    corpus: list[str] = []
+    for path in request.unpaired_captions:
+        if isinstance(path, Path) and is_data_set(path):
+            data = PreparedData(path)
+            corpus += map(data.caption, data.unpaired_caption_rows)
+        else:
+            corpus += read_corpus(path, request.reading, findings, held_out)
+    if request.paired_fraction is not None:
+        everything = parts["train"]
+        drawn = draw_paired(len(everything), request.paired_fraction)
+        if everything and not drawn:
+            raise InputError(
+                f"--paired-fraction {request.paired_fraction} of {len(everything)} images is none"
+            )
+        parts["train"] = [everything[i] for i in drawn]
+        rest = [everything[i] for i in sorted(set(range(len(everything))) - set(drawn))]
+        parts["unpaired"] += [replace(entry, captions=[]) for entry in rest]
+        # An outside corpus takes the place of the other images' captions, as in Table 2.
+        corpus = corpus or [caption for entry in rest for caption in entry.captions]
+    for path in request.unpaired_images:
+        parts["unpaired"] += _unpaired(path, request, findings)
+    # A folder of unpaired images usually holds the captioned ones too.
+    paired = {place(entry) for entry in parts["train"]}
+    parts["unpaired"] = [e for e in _merged(parts["unpaired"]) if place(e) not in paired]
+    return Collection(parts, corpus)
+
+
+def place(entry: Entry) -> str:
+    """Equal for two entries if they are the same file."""
+    return entry.path or entry.name
+
+
+def unpacked_folder(out: Path) -> Path:
+    """For images that were given inside a table or in memory."""
+    return out.resolve().with_name(f"{out.resolve().name}.images")
+
+
+def _add_earlier(parts: dict[str, list[Entry]], data: PreparedData) -> None:
+    """Its captioned images, unless another input has captions for them."""
+    captioned = {place(entry) for entries in parts.values() for entry in entries if entry.captions}
+    for part in ("train", "valid", "test"):
+        kept = [e for e in data.parts[part].entries if place(e) not in captioned]
+        parts[part] = [replace(entry, copy_of=None) for entry in kept] + parts[part]
+
+
+def _options(request: Request, folders: list[Path | None]) -> ReadOptions:
+    finder = Finder([folder for folder in folders if folder])
+    return replace(request.reading, unpack_to=unpacked_folder(request.out), find=finder.file_of)
+
+
+def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
+    if isinstance(path, InMemory):
+        own, folders = None, [request.images, Path()]
+    else:
+        # The captions of a folder are for its own images.
+        own = path if path.is_dir() else path.parent if path.name.lower() in METADATA else None
+        folders = [request.images, None if path.is_dir() else path.parent]
+    entries = read_captions(path, _options(request, [own, *folders]), findings)
+    if not any(entry.captions for entry in entries) and DRAFTS not in findings.items:
+        files = sorted(own.iterdir()) if own and own == path else []
+        tables = [file for file in files if file.suffix.lower() in _TABLES]
+        advice = [f"if they are in {table}, give that file as --pairs" for table in tables[:1]]
+        raise InputError("; ".join([f"{path}: has no captions", *findings.summary(), *advice]))
+    if own:
+        find_files(entries, [own], findings)
+    return _located(entries, folders, findings)
+
+
+def _unpaired(path: Given, request: Request, findings: Findings) -> list[Entry]:
+    if isinstance(path, InMemory):
+        options = _options(request, [request.images, Path()])
+        entries = as_entries(memory_images(path, options, findings), options, findings)
+        return _located(entries, [request.images, Path()], findings)
+    if not path.is_dir():
+        folders = [folder for folder in (request.images, path.parent) if folder]
+        return read_listing(path, folders, _options(request, []), findings)
+    folder, images = path.resolve(), request.images and request.images.resolve()
+    root = images if images and folder.is_relative_to(images) else folder
+    names = [file.relative_to(root).as_posix() for file in list_images(folder, findings)]
+    return _located([Entry(file_key(name), name) for name in names], [root], findings)
+
+
+def _located(entries: list[Entry], folders: list[Path | None], findings: Findings) -> list[Entry]:
+    find_files(entries, [folder for folder in folders if folder], findings)
+    return entries
+
+
+def _merged(entries: list[Entry]) -> list[Entry]:
+    merged: dict[str, Entry] = {}
+    for entry in entries:
+        if (first := merged.setdefault(place(entry), entry)) is not entry:
+            first.captions += entry.captions
+            first.context = entry.context | first.context
+    return list(merged.values())

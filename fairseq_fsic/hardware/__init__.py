@@ -1,1 +1,0 @@
-"""Getting the most out of the machine: devices, precision, matrix products and memory."""

@@ -1,0 +1,64 @@
+"""The fairseq model, registered once for each decoder."""
+
+from dataclasses import make_dataclass
+from pathlib import Path
+from typing import Any
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
+from omegaconf import DictConfig
+from torch import Tensor
+
+from fairseq_fsic.assembly.building import build_model
+from fairseq_fsic.assembly.continuing import Weights
+from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.core.algorithm import WeightedSum
+from fairseq_fsic.core.batches import Batch
+from fairseq_fsic.data import migrations
+from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
+
+
+class FewShotCaptionModel(BaseFairseqModel):
+    def __init__(self, core: CaptionModel) -> None:
+        super().__init__()
+        self.core = core
+        self.adopted: Weights | None = None  # stands in for what --finetune-from-model loads
+
+    def load_state_dict(self, state_dict: dict[str, Tensor], *rest: Any, **more: Any) -> Any:
+        weights = self.adopted or migrations.weights_of(state_dict, self.state_dict())
+        return super().load_state_dict(weights, *rest, **more)
+
+    @classmethod
+    def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":
+        return cls(build_model({str(key): value for key, value in cfg.items()}, task.interface))
+
+    @classmethod
+    def from_pretrained(
+        cls, model_name_or_path: str, checkpoint_file: str = "", *data: Any, **unused: Any
+    ) -> Captioner:
+        """fairseq's own hub interface takes text, so this gives ours, which takes images."""
+        return Captioner.load(Path(model_name_or_path, checkpoint_file))
+
+    def forward(
+        self, objective: WeightedSum, batch: Batch, update: int
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        # The whole loss runs inside this call, which is where distributed wrappers hook in.
+        return objective.forward(self.core, batch, update)
+
+
+def register_architectures() -> None:
+    for name, architecture in ARCHITECTURES.items():
+        taken = ARCH_MODEL_REGISTRY.get(name)
+        if taken is None:
+            bases = (architecture.settings, ModelSettings, FairseqDataclass)
+            config = make_dataclass("Config", [], bases=bases)
+            register_model(name, dataclass=config)(type(name, (FewShotCaptionModel,), {}))
+        elif not issubclass(taken, FewShotCaptionModel):
+            raise InputError(f"fairseq already has an architecture named {name!r}")
+
+
+register_architectures()
+LISTENERS.append(register_architectures)
+load_installed_decoders()

@@ -1,1 +1,0 @@
-"""`fsic prepare`: from users' files to a prepared data set."""

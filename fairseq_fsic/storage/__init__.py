@@ -1,1 +1,0 @@
-"""The versioned formats that users keep."""

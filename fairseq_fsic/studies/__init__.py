@@ -1,1 +1,0 @@
-"""What users do with a trained run: evaluate, compare, report, suggest."""

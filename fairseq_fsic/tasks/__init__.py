@@ -1,3 +1,0 @@
-"""The fairseq task."""
-
-import fairseq  # noqa: F401 (as in `models`)

@@ -1,1 +1,0 @@
-"""Plain data that every layer may import: images with their captions, text, tokens."""
