@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from fairseq_fsic.api.destinations import CaptionedImage
     from fairseq_fsic.api.exporting import Exported, export
     from fairseq_fsic.api.judging import Comparison, Evaluation, compare, evaluate, report, score
-    from fairseq_fsic.api.learning import learn
+    from fairseq_fsic.api.learning import learn, models
     from fairseq_fsic.api.preparing import Prepared, prepare
+    from fairseq_fsic.api.reviewing import review
+    from fairseq_fsic.api.serving import serve
     from fairseq_fsic.api.suggesting import Suggestion, suggest
     from fairseq_fsic.api.training import Trained, train, training_command
     from fairseq_fsic.captioner import Caption, Captioner
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
     from fairseq_fsic.core.decoder import Decoder, State
     from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
     from fairseq_fsic.metrics.intervals import Interval
-    from fairseq_fsic.serving.chat import serve
-    from fairseq_fsic.serving.reviewing import review
 
 # Most of these import torch, which `fsic --help` should not wait for.
 _HOMES = {
@@ -30,7 +30,7 @@ _HOMES = {
     "api.destinations": ("CaptionedImage",),
     "api.exporting": ("Exported", "export"),
     "api.judging": ("Comparison", "Evaluation", "compare", "evaluate", "report", "score"),
-    "api.learning": ("learn",),
+    "api.learning": ("learn", "models"),
     "api.preparing": ("Prepared", "prepare"),
     "api.suggesting": ("Suggestion", "suggest"),
     "api.training": ("Trained", "train", "training_command"),
@@ -39,8 +39,8 @@ _HOMES = {
     "decoders.registry": ("DecoderSettings", "register_decoder"),
     "metrics.intervals": ("Interval",),
     "common.progress": ("Progress",),
-    "serving.chat": ("serve",),
-    "serving.reviewing": ("review",),
+    "api.serving": ("serve",),
+    "api.reviewing": ("review",),
 }
 __all__ = [
     "Caption",
@@ -64,6 +64,7 @@ __all__ = [
     "evaluate",
     "export",
     "learn",
+    "models",
     "prepare",
     "register_decoder",
     "report",

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, repeat, tee
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,7 +19,7 @@ from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.assembly.saved import Saved, read_model
 from fairseq_fsic.common.devices import TURN, default_device, fills_gpu, in_halves
-from fairseq_fsic.common.entries import context_value
+from fairseq_fsic.common.entries import Asked, context_value
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.common.settings import DECODE_BATCH, MOST_BEAM
@@ -30,6 +30,7 @@ from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.decoders.registry import traits_of
 from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.encoders.encoder import Encoder
+from fairseq_fsic.project.project import Project
 from fairseq_fsic.ranking.cider import as_tokens
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.readers.images import Picture
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+SLOW_BATCH = 8  # images, for a pretrained model on a CPU
 T = TypeVar("T")
 Pictures = Sequence[Picture] | Picture
 Contexts = Sequence[Context] | Context | None
@@ -59,6 +61,7 @@ class Captioner:
 
     path: Path | None = None  # of its export, run or checkpoint
     saved: Saved | None = None
+    project: Project | None = None  # which has the context of its own images
 
     def __init__(
         self,
@@ -80,11 +83,15 @@ class Captioner:
         `encoder` is the new place of an encoder whose folder has moved.
         """
         self.model, self.interface, self.rerank = model, interface, rerank
+        if starts_with and model.traits.copies_captions:
+            raise InputError(
+                "--starts-with is for a model that writes, and this one copies captions"
+            )
         avoided = avoid.split(",") if isinstance(avoid, str) else avoid
         self.rules = Rules(
             model.form, max_words, starts_with, tuple(filter(None, map(str.strip, avoided)))
         )
-        self.members = model.writers(members, rerank)
+        self.members = model.members(members)
         search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
         check_search(beam, lenpen)
@@ -112,19 +119,25 @@ class Captioner:
         prompt: str | None = None,
         **decoding: Any,
     ) -> "Captioner":
-        """Open an export, a run's folder or a checkpoint."""
+        """Open a project, an export, a run's folder or a checkpoint."""
+        if project := Project.around(Path(path)):
+            found = project.model(Path(path))
+            path, files = project.path_of(found), project.folder / found.run
         with TURN:
-            saved = read_model(Path(path), pretrained_model)
+            saved = read_model(files if project else Path(path), pretrained_model)
             if prompt:
                 asked = traits_of(saved.settings["_name"]).asked(saved.interface.vocabulary, prompt)
                 saved = saved._replace(interface=replace(saved.interface, vocabulary=asked))
             precision = {"pretrained_precision": decoding.get("precision", "auto")}
             try:
-                model = restore_model(saved._replace(settings=saved.settings | precision))
+                model = restore_model(
+                    saved._replace(settings=saved.settings | precision),
+                    decoding.get("rerank", True),
+                )
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
             captioner = cls(model.to(default_device(device)), saved.interface, **decoding)
-        captioner.path, captioner.saved = Path(path), saved
+        captioner.path, captioner.saved, captioner.project = Path(path), saved, project
         return captioner
 
     def export(
@@ -181,9 +194,18 @@ class Captioner:
     ) -> Iterator[list[Caption] | InputError]:
         """As `candidates`, as they come. An image that cannot be read gives its error."""
         features = unfamiliar and self.model.familiarity.can_tell
+        images, again = tee(images)
+        context = map(self.context_of, again, chain(context, repeat({})))
         for errors, batch in self.raw_images.batches(images, self.batch_size, context, features):
             found = iter(self.decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
+
+    def context_of(self, picture: Picture, given: Context) -> Context:
+        """What is given, and where that is nothing, the image's row in the project."""
+        if given or not (self.project and self.columns):
+            return given
+        found = self.project.context_of(picture)
+        return Asked(found, given.prompt) if isinstance(given, Asked) else found
 
     def stored(
         self, data: "PreparedData", rows: np.ndarray, n: int = 1, agreement: bool = False
@@ -218,7 +240,7 @@ class Captioner:
         if unread := [column for column in given if column.strip().casefold() not in read]:
             log.warning("The model does not read these columns: %s.", ", ".join(unread))
         lacking = [c for c in self.columns if not any(context_value(one, c) for one in contexts)]
-        if lacking and contexts:
+        if lacking and contexts and not self.project:
             log.warning("The model would also read these columns: %s.", ", ".join(lacking))
 
     def view_of(self, data: "PreparedData") -> "PreparedData":
@@ -230,7 +252,11 @@ class Captioner:
     @property
     def batch_size(self) -> int:
         """No more than one search takes, so that a slow model's first captions come early."""
-        return min(DECODE_BATCH, self.model.images_at_once(self.search))
+        on_gpu = self.model.device.type == "cuda"
+        return min(
+            DECODE_BATCH if self.model.traits.reads_features or on_gpu else SLOW_BATCH,
+            self.model.images_at_once(self.search),
+        )
 
     def _of_pictures(
         self, images: Pictures, context: Contexts, n: int, scores: bool

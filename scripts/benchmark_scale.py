@@ -11,8 +11,8 @@ import numpy as np
 from benchmark_memory import peak_mb
 
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.process import run_plan
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.process import run_command
+from fairseq_fsic.training.sizing import make_command
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000
 
@@ -55,8 +55,8 @@ def prepare(folder: Path) -> str:
 
 def update_times(folder: Path, recipe: str, updates: int) -> list[float]:
     flags = {"max-update": updates, "caption-warmup-updates": 0, "log-interval": 5, "no-save": True}
-    plan = make_plan(PreparedData(folder / "data"), folder / "run", recipe, flags)
-    times = list(run_plan(plan, quiet=True).values())[1:]
+    plan = make_command(PreparedData(folder / "data"), folder / "run", recipe, flags)
+    times = list(run_command(plan, quiet=True).values())[1:]
     return [(after - before) / 5 for before, after in pairwise(times)]
 
 

@@ -15,7 +15,7 @@ from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.tables import ReadOptions, format_table
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.steps import Train
 
 COUNT = 30
 
@@ -50,8 +50,8 @@ def main() -> None:
         )
         prepare(request)
         data = PreparedData(request.out)
-        plan = make_plan(data, folder / "run", args.recipe, {"seed": seed}, scale)
-        return data, run_trial(plan, data, "test")
+        step = Train(data, folder / "run", args.recipe, {"seed": seed}, scale)
+        return data, run_trial([step], "test")
 
     known, pairs = read(args.captions), list(read(args.files / "pairs.csv"))
     results: dict[str, list[list[str]]] = {"random": [], "suggested": []}

@@ -14,7 +14,7 @@ from typing import Any
 
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.sizing import make_command
 
 STAND_IN = Path(__file__).parents[1] / "tests" / "standin.py"
 SHORT = "--max-update 2 --caption-warmup-updates 0 --disable-validation --no-save"
@@ -48,8 +48,10 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     logging.disable(logging.INFO)
     with tempfile.TemporaryDirectory() as run:
-        plan = make_plan(args.data, Path(run), args.recipe, parse_flags([*SHORT.split(), *flags]))
-        command = plan.command()
+        plan = make_command(
+            args.data, Path(run), args.recipe, parse_flags([*SHORT.split(), *flags])
+        )
+        command = plan.words()
         waits = waits_in_training(["fairseq-train", *command[command.index(str(plan.data)) :]])
     for (where, why), count in waits.most_common():
         print(f"{count:>5}  {where}  {why}")

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.training import plan, timing
+from fairseq_fsic.training import command as plan
+from fairseq_fsic.training import timing
 from tests import commands, standin
 from tests.commands import fsic, inputs
 
@@ -18,6 +19,8 @@ torch.set_num_threads(1)
 REAL_GPU = torch.cuda.is_available()
 if standin.WANTED:
     standin.install()
+
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="fsic-state-")
 
 
 def pytest_runtest_setup(item):
@@ -45,7 +48,7 @@ def stated_costs():
     """So that no choice depends on the machine's speed. Gives the function that really times."""
     real = timing.measure
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 5))
+        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 4))
         yield real
 
 

@@ -12,6 +12,7 @@ from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
 
 if TYPE_CHECKING:
     from fairseq_fsic.captioner import Captioner
+    from fairseq_fsic.data.dataset import PreparedData
 
 Place = str | os.PathLike[str]
 READING = ("encoding", "image_column", "caption_column", "sidecars", "accept_drafts")
@@ -32,6 +33,20 @@ def captioner_of(
     if decoding:
         raise InputError(f"{min(decoding)} is for loading a model: give it to Captioner.load")
     return model
+
+
+def data_of(data: Place | None, model: "Place | Captioner | None" = None) -> "PreparedData":
+    """A data set or a project. With neither, the data set that belongs to a project's model."""
+    from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.project.project import Project
+
+    place = data or (model if isinstance(model, str | os.PathLike) else model and model.path)
+    project = Project.around(Path(place)) if place else None
+    if project and place:
+        return project.data_of(project.model(Path(place)))
+    if not data:
+        raise InputError("give the data set too: only a project knows its own")
+    return PreparedData(Path(data))
 
 
 def reading_of(
@@ -68,11 +83,18 @@ def flags_of(
     flags: Mapping[str, Any] | None,
     prompt: str | None = None,
     context: str | Sequence[str] | None = None,
+    gpus: int | None = None,
 ) -> dict[str, Any]:
     """From {"lora_rank": 4} or {"--lora-rank": 4} to fairseq's spelling."""
     found = {name.lstrip("-").replace("_", "-"): value for name, value in (flags or {}).items()}
     found |= {"prompt": prompt} if prompt else {}
     found |= {} if context is None else {"context": ",".join(_several(context))}
+    if gpus is not None:
+        from fairseq_fsic.common.devices import require_gpus
+
+        require_positive(gpus=gpus)
+        require_gpus(gpus, "cpu" in found)
+        found["distributed-world-size"] = gpus
     for name, value in found.items():
         if str(value).lower().lstrip("+-") in ("nan", "inf", "infinity"):
             raise InputError(f"--{name} is {value}, but must be a finite number")

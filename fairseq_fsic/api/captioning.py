@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_fsic.api.arguments import READING, Place, captioner_of, reading_of, take
 from fairseq_fsic.api.destinations import (
@@ -19,21 +19,29 @@ from fairseq_fsic.captioner import Caption, Captioner
 from fairseq_fsic.common import outputs
 from fairseq_fsic.common.devices import dtype_for
 from fairseq_fsic.common.digests import digest_of, sampled_digest
+from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.journal import Journal, journal_of
+from fairseq_fsic.common.journal import Journal, journal_of, stamp
 from fairseq_fsic.common.progress import Listener, reporting_to
 from fairseq_fsic.common.ranks import ranks
 from fairseq_fsic.common.settings import SIDECARS
 from fairseq_fsic.data.checkpoints import find_checkpoint
+from fairseq_fsic.project.project import find_model
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
-from fairseq_fsic.readers.listings import read_listing
+from fairseq_fsic.readers.listings import Record, read_listing
 from fairseq_fsic.readers.rows import ReadOptions
 
 log = logging.getLogger(__name__)
 
 LISTINGS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet", ".txt")
-Stream = Callable[[list[Path]], Iterator[list[Caption] | InputError]]
+
+
+class _Shown(NamedTuple):
+    """What the model is shown. Two rows may have the same image with other context."""
+
+    path: Path
+    context: tuple[tuple[str, str], ...] = ()
 
 
 def caption(
@@ -69,29 +77,24 @@ def caption(
     with reporting_to(progress), ranks(distributed) as rank:
         # The first rank's, as another may have begun to write sidecars.
         wanted = (sidecar or only_new) and not rank.own
-        sidecars = rank.gather(missing_sidecars([*rows], sidecar_suffix) if wanted else {})[0]
-        if not (paths := [path for path in rows if path in sidecars or not only_new]):
+        files = [*dict.fromkeys(shown.path for shown, _ in rows if shown)]
+        sidecars = rank.gather(missing_sidecars(files, sidecar_suffix) if wanted else {})[0]
+        rows = [row for row in rows if not only_new or (row[0] and row[0].path in sidecars)]
+        if not (distinct := [*dict.fromkeys(shown for shown, _ in rows if shown)]):
             return []
         captioner, own = captioner_of(model, **decoding), {}
-
-        def stream(rest: list[Path]) -> Iterator[list[Caption] | InputError]:
-            return captioner.stream(rest, nbest, context=map(rows.__getitem__, rest))
-
-        captioner.warn_of_unread(list(rows.values()))
-        context = digest_of([(path, row) for path, row in rows.items() if row])
-        job = table and [job_of(captioner, nbest), context]
-        with journal_of(table, job, force, rank.own) as journal:
-            for one in continued(
-                captioner, rank.share(paths, captioner.batch_size), stream, journal
-            ):
-                path = Path(one.image)
-                if sidecar and one.captions and path in sidecars:
-                    write_sidecar(path, sidecars[path], one.captions)
-                own[path] = replace(one, row=rows[path])
+        captioner.warn_of_unread([dict(shown.context) for shown in distinct])
+        cells = {shown: own for shown, own in reversed(rows)}
+        with journal_of(table, table and job_of(captioner, nbest), force, rank.own) as journal:
+            share = rank.share(distinct, captioner.batch_size)
+            for shown, one in zip(share, _continued(captioner, share, nbest, journal), strict=True):
+                if sidecar and one.captions and shown.path in sidecars:
+                    write_sidecar(shown.path, sidecars.pop(shown.path), one.captions)
+                own[shown] = one
                 if each:
-                    each(own[path])
-            everyone = ChainMap(*rank.gather(own))
-            found = [everyone[path] for path in paths]
+                    each(replace(one, row=cells[shown]))
+            everyone, blank = ChainMap(*rank.gather(own)), CaptionedImage("", [])
+            found = [replace(everyone[shown] if shown else blank, row=row) for shown, row in rows]
             if table and not rank.own:
                 write_table(table, found, nbest > 1, force)
     return found
@@ -99,30 +102,46 @@ def caption(
 
 def _listed(
     given: Iterable[Path], folder: Place | None, options: ReadOptions
-) -> dict[Path, dict[str, str]]:
-    """Each image with its other cells, if a table listed it."""
-    rows, findings = dict[Path, dict[str, str]](), Findings()
+) -> list[tuple[_Shown | None, dict[str, str]]]:
+    """Each image, or each row of a table with its cells. A row may name no image."""
+    rows, files, findings = list[tuple[_Shown | None, dict[str, str]]](), [], Findings()
     for path in given:
         if path.is_dir():
-            rows |= {image: rows.get(image, {}) for image in list_images(path, findings)}
+            files += list_images(path, findings)
         elif path.suffix.lower() in LISTINGS:
             folders = (
                 [Path(folder), path.parent] if folder else [path.parent, path.parent / "images"]
             )
-            for entry in read_listing(path, folders, options, findings):
-                rows[Path(os.path.relpath(entry.path or folders[0] / entry.name))] = entry.context
+            for one in read_listing(path, folders, options, findings):
+                context = tuple(one.entry.context.items())
+                shown = _Shown(_as_given(one.entry, folders), context) if one.entry.name else None
+                rows.append((shown, {c: one.cells.get(c, "") for c in _other_columns(one)}))
         else:
-            rows.setdefault(path, {})
+            files.append(path)
+    findings.refuse_lost_rows()
     for line in findings.summary():
         log.info(line)
-    return rows
+    listed = {shown.path for shown, _ in rows if shown}
+    return rows + [(_Shown(file), {}) for file in dict.fromkeys(files) if file not in listed]
+
+
+def _other_columns(record: Record) -> list[str]:
+    return [column for column in record.header.columns if column != record.header.image]
+
+
+def _as_given(entry: Entry, folders: list[Path]) -> Path:
+    """Through the folder that the user named, even if that is a link."""
+    for folder in folders if entry.path else ():
+        if (folder / entry.name).exists() and (folder / entry.name).samefile(entry.path or ""):
+            return Path(os.path.relpath(folder / entry.name))
+    return Path(os.path.relpath(entry.path or folders[0] / entry.name))
 
 
 def job_of(captioner: Captioner, nbest: int) -> str:
     """A digest of all that decides the captions of an image's features."""
-    path, raw = captioner.path, captioner.raw_images
+    path, raw = captioner.path and find_model(captioner.path), captioner.raw_images
     weights = path and (path / WEIGHTS if is_export(path) else find_checkpoint(path))
-    members = [one in captioner.members for one in captioner.model.writers("", captioner.rerank)]
+    members = [one in captioner.members for one in captioner.model.members()]
     model = [weights and sampled_digest([weights]), captioner.interface.vocabulary.serialized]
     return digest_of(
         [
@@ -138,22 +157,27 @@ def job_of(captioner: Captioner, nbest: int) -> str:
     )
 
 
-def continued(
-    captioner: Captioner, paths: list[Path], stream: Stream, journal: Journal
+def _continued(
+    captioner: Captioner, images: list[_Shown], nbest: int, journal: Journal
 ) -> Iterator[CaptionedImage]:
-    done = {path: record for path in paths if (record := journal.get(path))}
-    if done:
-        log.info("Continuing after %d images.", len(done))
-    rest = [path for path in paths if path not in done]
-    results = captioner.with_progress(stream(rest), len(rest))
-    for path in paths:
-        if path in done:
-            yield CaptionedImage(str(path), list(map(_restored, done[path]["captions"])))
+    keys = {
+        one: stamp(one.path) + f" {digest_of(one.context)}" * bool(one.context) for one in images
+    }
+    rest = [one for one in images if keys[one] not in journal.done]
+    if len(rest) < len(images):
+        log.info("Continuing after %d images.", len(images) - len(rest))
+    stream = captioner.stream(
+        (o.path for o in rest), nbest, context=(dict(o.context) for o in rest)
+    )
+    results = captioner.with_progress(stream, len(rest))
+    for one in images:
+        if record := journal.done.get(keys[one]):
+            yield CaptionedImage(str(one.path), list(map(_restored, record["captions"])))
         elif isinstance(found := next(results), InputError):
-            yield CaptionedImage(str(path), [], found)
+            yield CaptionedImage(str(one.path), [], found)
         else:
-            journal.add(path, {"captions": list(map(asdict, found))})
-            yield CaptionedImage(str(path), found)
+            journal.add(keys[one], {"captions": list(map(asdict, found))})
+            yield CaptionedImage(str(one.path), found)
 
 
 def _restored(record: dict[str, Any]) -> Caption:

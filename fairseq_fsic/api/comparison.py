@@ -17,10 +17,12 @@ from fairseq_fsic.common.settings import SEEDS
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
+from fairseq_fsic.metrics.measures import CIDER, Measure
 from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
-from fairseq_fsic.training.plan import Plan
-from fairseq_fsic.training.recipes import Flags, recipe_section
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.plan import Options, Step, plan_steps
+from fairseq_fsic.training.recipes import Flags
+from fairseq_fsic.training.sizing import small_recipe
+from fairseq_fsic.training.steps import Train
 
 log = logging.getLogger(__name__)
 
@@ -39,29 +41,26 @@ class Study:
     jobs: int = 1
     branch_after: int | None = None
 
-    def plan(self, variant: str, seed: int, advise: bool = False) -> Plan:
-        if recipe_section(self.recipe, "stages"):
-            raise InputError(
-                f"{self.recipe} trains several models, so compare takes only its parts"
-            )
-        flags = self.flags | variant_flags(variant) | {"seed": seed}
+    def steps(self, variant: str, seed: int) -> list[Step]:
+        flags: Flags = self.flags | variant_flags(variant) | {"seed": seed}
         if self.branch_after:
             flags["finetune-from-model"] = str(self.trunk(seed).run / "checkpoint_last.pt")
-        run = run_folder(self.out, variant, seed)
-        return make_plan(self.data, run, self.recipe, flags, self.scale, advise)
+        recipe = flags.pop("recipe", self.recipe)
+        options = Options(recipe or small_recipe(self.data), flags, self.scale, not recipe)
+        return plan_steps(self.data, run_folder(self.out, variant, seed), options)
 
-    def trunk(self, seed: int) -> Plan:
+    def trunk(self, seed: int) -> Train:
         """The run on the pairs alone that all of a seed's variants continue."""
-        flags = self.flags | variant_flags("pairs") | {"seed": seed}
-        flags["max-update"] = self.branch_after
-        run = run_folder(self.out.resolve(), "trunk", seed)
-        return make_plan(self.data, run, self.recipe, flags, advise=False)
+        flags = (
+            self.flags | variant_flags("pairs") | {"seed": seed, "max-update": self.branch_after}
+        )
+        run, recipe = run_folder(self.out.resolve(), "trunk", seed), self.recipe
+        return Train(self.data, run, recipe or small_recipe(self.data), flags, resize=not recipe)
 
     def distinct(self, variants: list[str]) -> tuple[list[str], dict[str, str]]:
         """The variants worth training, and for each of the others the one that it equals."""
-        trained = {
-            name: effective_flags(self.plan(name, 1), self.data) for name in ["all", *variants]
-        }
+        usual = ["all"] * (not any(name.startswith("recipe=") for name in variants))
+        trained = {name: effective_flags(self.steps(name, 1)) for name in [*usual, *variants]}
         twins = {
             name: next(one for one in trained if trained[one] == trained[name]) for name in variants
         }
@@ -74,18 +73,18 @@ class Study:
         if not all(references_of(self.data.split(self.split))):
             raise InputError(f"the {self.split} split has no captions to score against")
         plans = {
-            (variant, seed): self.plan(variant, seed, (variant, seed) == (variants[-1], 1))
+            (variant, seed): self.steps(variant, seed)
             for seed in range(1, self.seeds + 1)
             for variant in variants
         }
 
         def grow(seed: int) -> None:
             log.info("The trunk, seed %d", seed)
-            run_trunk(self.trunk(seed), self.data, quiet=self.jobs > 1)
+            run_trunk(self.trunk(seed), quiet=self.jobs > 1)
 
         def trial(key: tuple[str, int]) -> list[str]:
             log.info("%s, seed %d", *key)
-            return run_trial(plans[key], self.data, self.split, quiet=self.jobs > 1)
+            return run_trial(plans[key], self.split, quiet=self.jobs > 1)
 
         with ThreadPoolExecutor(self.jobs) as pool:
             each: Any = map if self.jobs == 1 else pool.map
@@ -101,12 +100,15 @@ class Outcome(NamedTuple):
     gain: Interval | None  # over the first variant, image by image
     seeds: list[float]
     scores: dict[str, Any]  # means over the seeds
+    measure: str  # that suits the captions; `gain` and `seeds` are by it
+    score: Interval
 
 
 def outcomes(
     captions: dict[str, list[list[str]]],
     references: list[list[str]],
     options: ScoreOptions | None = None,
+    measure: Measure = CIDER,
 ) -> list[Outcome]:
     found = []
     first: np.ndarray | None = None
@@ -115,10 +117,12 @@ def outcomes(
         each = [score(run, references, options) | diagnose(run, references) for run in runs]
         numbers = [key for key in each[0] if all(isinstance(run.get(key), float) for run in each)]
         means = {key: fmean(run[key] for run in each) for key in numbers}
-        gain = None if first is None else bootstrap(ciders - first)
-        first = ciders if first is None else first
+        own = np.stack([measure.by_image(run, references) for run in runs])
+        gain = None if first is None else bootstrap(own - first)
+        first = own if first is None else first
         scores = means | {"tokenizer": each[0]["tokenizer"]}
-        found.append(Outcome(name, bootstrap(ciders), gain, ciders.mean(1).tolist(), scores))
+        judged = (own.mean(1).tolist(), scores, measure.name, bootstrap(own))
+        found.append(Outcome(name, bootstrap(ciders), gain, *judged))
     return found
 
 
@@ -131,13 +135,13 @@ def verdict(gain: Interval | None) -> str:
 def as_markdown(found: list[Outcome], images: int) -> str:
     first = found[0]
     lines = [
-        f"| Variant | CIDEr | Gain over {first.name} | Verdict "
+        f"| Variant | {first.measure} | Gain over {first.name} | Verdict "
         "| BLEU-4 | ROUGE-L | Words | Distinct |",
         "|---" * 8 + "|",
     ]
-    for name, cider, gain, _, scores in found:
+    for name, _, gain, _, scores, _, mean in found:
         lines.append(
-            f"| {name} | {cider} | {gain or ''} | {verdict(gain)} | {scores['Bleu_4']:.1f} "
+            f"| {name} | {mean} | {gain or ''} | {verdict(gain)} | {scores['Bleu_4']:.1f} "
             f"| {scores['ROUGE_L']:.1f} | {scores['length']:.1f} | {scores['distinct']:.0f}% |"
         )
     seeds = f"Means of {len(first.seeds)} seeds" if first.seeds[1:] else "One seed"

@@ -3,35 +3,24 @@
 import json
 import logging
 import os
-import re
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
+from xml.etree.ElementTree import ParseError
 
 from fairseq_fsic.captioner import Caption
 from fairseq_fsic.common import outputs
-from fairseq_fsic.common.atomic import format_json
+from fairseq_fsic.common.atomic import create_bytes, encoded, format_json, write_text
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.readers.folders import is_image_name
-from fairseq_fsic.readers.sidecars import TEXT, match_sidecars
-from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.readers.embedded import embedded_caption, xmp_caption
+from fairseq_fsic.readers.sidecars import TEXT, sidecar_places
+from fairseq_fsic.readers.tables import file_cell, format_table
+from fairseq_fsic.readers.xmp import with_description
 
 log = logging.getLogger(__name__)
 
 SCORES = ("log_probability", "agreement", "confidence")
 TABLES = (".csv", ".json", ".jsonl")
-_XMP = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
-<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
-<rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/"
- xmlns:Iptc4xmpCore="http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/">
-<dc:description>{0}</dc:description>
-<Iptc4xmpCore:AltTextAccessibility>{0}</Iptc4xmpCore:AltTextAccessibility>
-</rdf:Description>
-</rdf:RDF>
-</x:xmpmeta>
-"""
 
 
 @dataclass(frozen=True)
@@ -65,53 +54,39 @@ def write_table(out: Path, found: list[CaptionedImage], several: bool, force: bo
 
 
 def missing_sidecars(paths: list[Path], suffix: str) -> dict[Path, Path]:
-    places, having = sidecar_places(paths, suffix)
-    if having:
-        log.info("%d images keep the sidecar that they have.", len(having))
-    return {path: place for path, place in places.items() if path not in having}
-
-
-def sidecar_places(paths: list[Path], suffix: str) -> tuple[dict[Path, Path], set[Path]]:
-    """Where each image's would go, and the images that have one already.
-
-    x.jpg and x.png in one folder get x.jpg.txt and x.png.txt.
-    """
-    folders = {path.parent for path in paths}
-    files = [file for folder in folders for file in folder.glob("*") if file.is_file()]
-    matched = match_sidecars(paths, files, _rivals(suffix)).items()
-    having = {image for text, images in matched if text.stat().st_size for image in images}
-    stems = Counter(
-        str(file.with_suffix("")).casefold() for file in files if is_image_name(file.name)
-    )
-
-    def place(path: Path) -> Path:
-        shared = stems[str(path.with_suffix("")).casefold()] > 1
-        return Path(f"{path}{suffix}") if shared else path.with_suffix(suffix)
-
-    return {path: place(path) for path in paths}, having
+    """Where each image's caption goes, for those that have none."""
+    places = sidecar_places(paths, suffix)
+    free = {path: own[0] for path, own in places.items() if not _is_captioned(path, own)}
+    if len(free) < len(places):
+        log.info("%d images keep the caption that they have.", len(places) - len(free))
+    return free
 
 
 def write_sidecar(image: Path, sidecar: Path, captions: list[Caption]) -> None:
-    stems = (image, image.with_suffix(""))
-    others = (Path(f"{stem}{suffix}") for stem in stems for suffix in _rivals(sidecar.suffix))
-    taken = any(file.exists() and file.stat().st_size for file in others)
-    text = (
-        _xmp(captions[0].text)
-        if sidecar.suffix == ".xmp"
-        else "".join(f"{one.text}\n" for one in captions)
-    )
-    if taken or not outputs.create_output(sidecar, text):
-        log.info("%s keeps the sidecar that it has got meanwhile.", image)
+    suffixes = TEXT if sidecar.suffix in TEXT else (sidecar.suffix,)
+    rivals = [Path(f"{stem}{end}") for stem in (image, image.with_suffix("")) for end in suffixes]
+    if _is_captioned(image, [sidecar, *rivals]):
+        log.info("%s keeps the caption that it has got meanwhile.", image)
+    elif sidecar.suffix.lower() == ".xmp":
+        outputs.record_draft(captions[0].text, sidecar)
+        packet = sidecar.read_bytes() if sidecar.exists() else b""
+        write_text(sidecar, with_description(packet, captions[0].text))
+    else:
+        text = "".join(f"{one.text}\n" for one in captions)
+        outputs.record_draft(text, sidecar)
+        create_bytes(sidecar, encoded(text))
 
 
-def _rivals(suffix: str) -> tuple[str, ...]:
-    """The suffixes of sidecars that serve the same purpose."""
-    return TEXT if suffix in TEXT else (suffix,)
-
-
-def _xmp(caption: str) -> str:
-    text = escape(re.sub("[\0-\x08\x0b-\x1f\ufffe\uffff]", "", caption))  # XML cannot hold these
-    return _XMP.format(f'<rdf:Alt><rdf:li xml:lang="x-default">{text}</rdf:li></rdf:Alt>')
+def _is_captioned(image: Path, sidecars: list[Path]) -> bool:
+    """Programs prefer an XMP sidecar, so a draft there would hide a description in the image."""
+    contents = [file.read_bytes() for file in sidecars if file.exists() and file.stat().st_size]
+    if sidecars[0].suffix.lower() != ".xmp":
+        return bool(contents)
+    try:
+        return any(map(xmp_caption, contents)) or bool(embedded_caption(image, "latin-1"))
+    except ParseError:
+        log.warning("%s is not valid XMP, and is left alone.", sidecars[0])
+        return True
 
 
 def _metadata(one: CaptionedImage, out: Path) -> dict[str, str]:
@@ -133,5 +108,6 @@ def _csv(found: list[CaptionedImage], several: bool) -> str:
         record: dict[str, Any] = one.record(several) if one.captions else {"image": one.image}
         for best in record.get("nbest", [{}]) if one.captions or one.row else ():
             row = record | best | {"draft": (record | best).get("caption")}
+            row["image"] = file_cell(one.image)
             rows.append([*map(row.get, own), *map(one.row.get, given)])
     return format_table([(*own, *given.values()), *rows])

@@ -2,7 +2,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_fsic.api.arguments import Place
+from fairseq_fsic.api.arguments import Place, data_of
 from fairseq_fsic.api.evaluation import captions_by_each, references_of
 from fairseq_fsic.assembly.building import restore_model
 from fairseq_fsic.assembly.export import write_export, write_whole
@@ -18,6 +18,7 @@ from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.encoders.loading import find_encoder
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for
+from fairseq_fsic.project.project import Project, find_model
 
 JUDGED = 200  # validation images at most
 
@@ -57,14 +58,16 @@ def export(
 ) -> Exported:
     """Write a portable model. `data` is the run's data set, by default where it was in training."""
     import_user_dir(user_dir)
-    saved = read_model(Path(run), pretrained_model)
+    data = data or (run if Project.around(Path(run)) else None)
+    run = find_model(Path(run))
+    saved = read_model(run, pretrained_model)
     if merged or gguf:
         write_whole(saved, Path(out), onnx=onnx, merged=merged, gguf=gguf)
         return Exported(Path(out), True, 0, 0, True)
     if encoder and (identity := saved.interface.encoder):
         moved = replace(identity, name=find_encoder(encoder, identity.revision).name)
         saved = saved._replace(interface=replace(saved.interface, encoder=moved))
-    prepared = PreparedData(Path(data)) if data else _own_data(Path(run), saved)
+    prepared = data_of(data) if data else _own_data(run, saved)
     shipped = saved if with_captions else without_captions(saved, prepared)
     write_export(shipped, Path(out), onnx)
 

@@ -9,6 +9,7 @@ from fairseq_fsic.api.arguments import (
     READING,
     Place,
     captioner_of,
+    data_of,
     flags_of,
     reading_of,
     require_positive,
@@ -27,10 +28,13 @@ from fairseq_fsic.metrics import scores
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import measure_for, tag_scores
 from fairseq_fsic.metrics.objects import Objects
+from fairseq_fsic.project.project import find_model
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.memory import given
 from fairseq_fsic.readers.results import as_results, read_results
+from fairseq_fsic.training.plan import images_to_hold_out
+from fairseq_fsic.training.runs import scored_model
 
 log = logging.getLogger(__name__)
 
@@ -60,18 +64,26 @@ class Comparison:
 
 def evaluate(
     model: Place | Captioner,
-    data: Place,
+    data: Place | None = None,
     *,
-    split: str = "test",
-    out: Place | None = None,
+    split: str | None = None,
+    out: Place | bool | None = None,
     baselines: bool = True,
     objects: Place | None = None,
     force: bool = False,
     progress: Listener | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Caption a split and score it. `options` are the command's, for decoding and for scoring."""
-    prepared, scoring = PreparedData(Path(data)), _scoring(options)
+    """Caption a split and score it. `options` are the command's, for decoding and for scoring.
+
+    With `out=True`, the captions go into the run's folder.
+    """
+    model, prepared, split = _judged(model, data, split)
+    scoring, split = _scoring(options), split or "test"
+    if out is True:
+        assert not isinstance(model, Captioner)
+        run = find_model(Path(model))
+        out = (run if run.is_dir() else run.parent) / f"results-{split}.json"
     images = prepared.split(split)
     known = Objects(Path(objects)) if objects else None
     if known:
@@ -131,8 +143,8 @@ def score(references: Any, results: Place, **options: Any) -> Scores:
 
 def report(
     run: Place,
-    data: Place,
-    out: Place,
+    data: Place | None = None,
+    out: Place = "report.html",
     *,
     split: str | None = None,
     force: bool = False,
@@ -143,11 +155,9 @@ def report(
     from fairseq_fsic.api.report_page import render_report
 
     outputs.claim(Path(out), force)
-    prepared = PreparedData(Path(data))
+    model, prepared, split = _judged(run, data, split)
     with reporting_to(progress):
-        page = render_report(
-            captioner_of(run, **decoding), Path(run), prepared, split or _usual_split(prepared)
-        )
+        page = render_report(captioner_of(model, **decoding), Path(run), prepared, split)
     outputs.write_output(Path(out), page, force)
     return Path(out)
 
@@ -157,6 +167,7 @@ def compare(
     out: Place,
     *,
     variants: Sequence[str] = USUAL_VARIANTS,
+    recipes: Sequence[str] = (),
     split: str | None = None,
     recipe: str | None = None,
     flags: Mapping[str, Any] | None = None,
@@ -164,19 +175,27 @@ def compare(
     progress: Listener | None = None,
     **options: Any,
 ) -> Comparison:
-    """Train variants over several seeds. `options` are seeds, scale, jobs and branch_after."""
+    """Train variants, or else `recipes`, over several seeds.
+
+    `options` are seeds, scale, jobs and branch_after.
+    """
     from fairseq_fsic.api import plots
 
     require_positive(**options)
-    folder, prepared = Path(out), PreparedData(Path(data))
+    folder, prepared = Path(out), data_of(data)
+    variants = [f"recipe={name}" for name in recipes] or variants
+    if not (split or _usual_split(prepared)) and (count := images_to_hold_out(prepared)):
+        log.info("There are no other images to score on, so %d of the pairs are held out.", count)
+        prepared = PreparedData(prepared.path, count)
     for kind in ("md", "json", "png"):
         outputs.claim(folder / f"comparison.{kind}", force)
     if not (split := split or _usual_split(prepared)):
         raise InputError(f"{data}: has no images to score on. Prepare it with --valid or --test")
-    if split == "valid":
+    if split == "valid" and prepared.hold_out < 0:
         log.warning("This scores the images that chose the checkpoints.")
     study = comparison.Study(prepared, folder, recipe, flags_of(flags), split=split, **options)
     references = evaluation.references_of(prepared.split(split))
+    measure = measure_for(prepared.caption_kind)
     kept, twins = study.distinct(list(variants))
     skipped = [
         f"Skipped {name}: with this recipe and data, it is the same as {twin}."
@@ -185,19 +204,33 @@ def compare(
     for line in skipped:
         log.info(line)
     with reporting_to(progress), locked(folder / ".lock", folder):
-        found = comparison.outcomes(study.captions(kept), references)
+        found = comparison.outcomes(study.captions(kept), references, None, measure)
 
     result = Comparison(
         found, comparison.as_markdown(found, len(references)) + "".join(f"{s}\n" for s in skipped)
     )
     panels: dict[str, Any] = {
-        "CIDEr": {one.name: one.cider for one in found},
+        measure.name: {one.name: one.score for one in found},
         "Gain over the first": {one.name: one.gain for one in found},
     }
     outputs.write_output(folder / "comparison.md", result.table, force)
     outputs.write_output(folder / "comparison.json", format_json(result.records()), force)
     outputs.write_output(folder / "comparison.png", plots.intervals(panels), force)
     return result
+
+
+def _judged(
+    model: Place | Captioner, data: Place | None, split: str | None
+) -> tuple[Place | Captioner, PreparedData, str | None]:
+    """A model that has learned its held-out pairs gives way to its state from before that."""
+    prepared = data_of(data, model)
+    run = model.path if isinstance(model, Captioner) else Path(model)
+    if run and (split or _usual_split(prepared)) != "test" and split != "train":
+        earlier, view = scored_model(find_model(run), prepared)
+        if view is not prepared and not prepared.counts["valid_images"]:
+            log.info("This scores the model as it was before it learned the held-out pairs.")
+            return earlier, view, "valid"
+    return model, prepared, split or _usual_split(prepared)
 
 
 def _usual_split(data: PreparedData) -> str | None:

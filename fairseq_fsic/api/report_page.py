@@ -1,5 +1,6 @@
 """One self-contained HTML page about a run."""
 
+import os
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,9 +23,9 @@ from fairseq_fsic.data.dataset import PreparedData, Split
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.metrics.diagnostics import warnings_about
 from fairseq_fsic.metrics.measures import Measure, measure_for, tag_scores
+from fairseq_fsic.project.project import find_model
 from fairseq_fsic.serving.rendering import inline, render, thumbnail
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.training.runs import cross_validated
 
 PSEUDO, SHUFFLED, UNSCORED, PAGE = 4, 100, 24, 12  # images
 LARGE, SMALL, MOST_LARGE = 480, 224, 300  # pixels, and how many pictures get the first
@@ -34,17 +35,17 @@ def render_report(
     captioner: Captioner, run: Path, data: PreparedData, split_name: str | None
 ) -> str:
     """With no split to score on, it shows captions of unpaired images."""
-    folder = run if run.is_dir() else run.parent
+    files = find_model(captioner.path or run)
+    folder = files if files.is_dir() else files.parent
     body = _scored(captioner, data, split_name) if split_name else _unscored(captioner, data)
     measure = measure_for(data.caption_kind)
     cards = body.pop("cards")
     return render(
         "report.html",
-        run=run.resolve().name,
+        run=Path(os.path.abspath(run)).name,
         counts=data.counts,
         encoder=describe(data.store.encoder),
         measure=measure.name,
-        cross_validated=cross_validated(folder),
         figures=_figures(folder, measure if data.unseen_images else None),
         pages=[cards[start : start + PAGE] for start in range(0, len(cards), PAGE)],
         pseudo=_pseudo_cards(captioner, data),

@@ -1,22 +1,19 @@
 """Which unpaired images to caption next."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_fsic.assembly.building import build_model
 from fairseq_fsic.assembly.model_io import ModelIO
-from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.captioner import Caption, Captioner
 from fairseq_fsic.common.devices import default_device
 from fairseq_fsic.common.entries import Entry
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import read_settings
 from fairseq_fsic.data.covering import covering_images
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.decoders.registry import traits_of
-from fairseq_fsic.vlm.spec import ARCH
-
-log = logging.getLogger(__name__)
+from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings
+from fairseq_fsic.vlm.vocabulary import vocabulary_of
 
 DRAFTS = 4
 
@@ -29,14 +26,12 @@ class Suggestion(NamedTuple):
     context: dict[str, str] | None = None
 
 
-def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> list[Suggestion]:
+def suggestions(captioner: Captioner, data: PreparedData, count: int) -> list[Suggestion]:
     unpaired = data.split("unpaired")
     first: dict[str, int] = {}  # of each picture, as its copies would teach nothing more
     order = covering_images(data, count)
     chosen = [i for i in order if first.setdefault(unpaired.entries[i].picture, i) == i]
-    found = (
-        captioner.stored(data, unpaired.rows[chosen], DRAFTS) if captioner else [[]] * len(chosen)
-    )
+    found = _drafts(captioner, data, chosen)
     entries = [unpaired.entries[i] for i in chosen]
     return [
         Suggestion(
@@ -50,13 +45,22 @@ def suggestions(captioner: Captioner | None, data: PreparedData, count: int) -> 
     ]
 
 
+def _drafts(captioner: Captioner, data: PreparedData, chosen: list[int]) -> list[list[Caption]]:
+    entries, rows = data.parts["unpaired"]
+    if captioner.path:
+        return captioner.stored(data, rows[chosen], DRAFTS)
+    found = captioner.stream([entries[i].path or entries[i].name for i in chosen], DRAFTS)
+    return [
+        own if isinstance(own, list) else [] for own in captioner.with_progress(found, len(chosen))
+    ]
+
+
 def untrained_captioner(
-    data: PreparedData,
     pretrained_model: str | None = None,
     device: str | None = None,
     precision: str = "auto",
-) -> Captioner | None:
-    """The pretrained model as it is published, if it can be had."""
+) -> Captioner:
+    """The pretrained model as it is published."""
     settings: dict[str, Any] = {
         "_name": ARCH,
         "ensemble_size": 1,
@@ -65,15 +69,10 @@ def untrained_captioner(
     }
     settings |= {"decode_lenpen": 1.0, "pretrained_precision": precision}
     settings |= {"pretrained_model": pretrained_model} if pretrained_model else {}
-    try:
-        traits_of(ARCH).fetch(settings, data)
-        vocabulary = traits_of(ARCH).vocabulary(settings, data)
-        interface = ModelIO(vocabulary, data.store.encoder, data.store.size)
-        model = build_model(settings, interface).to(default_device(device))
-    except InputError as error:
-        log.warning("There will be no drafts: %s", error)
-        return None
-    return Captioner(model, interface, precision=precision)
+    spec = read_settings(PretrainedSettings, settings).spec
+    spec.source.with_weights()
+    model = build_model(settings, interface := ModelIO(vocabulary_of(spec), None, 0))
+    return Captioner(model.to(default_device(device)), interface, precision=precision)
 
 
 def name_of(entry: Entry, data: PreparedData) -> str:

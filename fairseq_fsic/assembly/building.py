@@ -38,11 +38,11 @@ def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:
     return model
 
 
-def restore_model(saved: Saved) -> CaptionModel:
+def restore_model(saved: Saved, rerank: bool = True) -> CaptionModel:
     """A trained model, without its students."""
     model = build_model(saved.settings, saved.interface)
     model.students = nn.ModuleList()
-    load_weights(model, saved)
+    load_weights(model, saved._replace(weights=migrations.one_adapter(saved.weights, rerank)))
     return model
 
 

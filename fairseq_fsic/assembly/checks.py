@@ -76,7 +76,7 @@ def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
     )
     yield run.sources & {"text", "adapted"} and not run.has_text, NO_TEXT
     yield (
-        not (run.has_pairs or (run.has_images and run.has_captions)),
+        not (run.has_pairs or run.labels or (run.has_images and run.has_captions)),
         "without pairs, training needs both unpaired images and unpaired captions",
     )
     yield (
@@ -110,6 +110,7 @@ def _idle(run: Run) -> Iterator[tuple[bool, str, str]]:
         f"pseudo_regions {_PSEUDO_FEATURES}",
     )
     yield not run.has_pairs, "there are no pairs", "lambda_pairs"
+    yield not run.labels, "there are no --labels", "lambda_labelled labelled_batch_size"
     yield not run.distils, "--lambda-images is 0", _DISTILLATION
     yield not run.retrieves, "--lambda-retrieved is 0", "retrieved_neighbours"
     yield not run.inverts, "--lambda-captions is 0", _PSEUDO_FEATURES

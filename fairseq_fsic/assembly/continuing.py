@@ -15,7 +15,7 @@ from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.decoders.registry import architecture
 
 Weights = dict[str, Tensor]
-_MEMBER = re.compile(r"^core\.(students|(teachers|start)\.members)\.\d+\.")
+_MEMBER = re.compile(r"^core\.(students|teachers\.members)\.\d+\.")
 
 
 def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weights) -> Weights:
@@ -23,8 +23,7 @@ def continuing(path: Path, settings: dict[str, Any], ours: ModelIO, fresh: Weigh
     _, record, stored, _ = read_stored(path)
     # An export has only the teachers, so the students start from those.
     teachers = {name.replace("teachers.members", "students"): w for name, w in stored.items()}
-    start = {name.replace("teachers.members", "start.members"): w for name, w in stored.items()}
-    earlier = {f"core.{name}": weight for name, weight in (teachers | start | stored).items()}
+    earlier = {f"core.{name}": weight for name, weight in (teachers | stored).items()}
     theirs = ModelIO.parse(with_vocabulary(record, ours.vocabulary))
     other = InputError(
         f"cannot continue from {path}: it has another encoder, --recipe, --arch or sizes"

@@ -16,7 +16,6 @@ from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import Members, MemberSettings
 from fairseq_fsic.core.search import Hypotheses, Search, search
-from fairseq_fsic.core.teachers import MeanTeachers
 from fairseq_fsic.decoders.traits import Traits
 from fairseq_fsic.retrieval.embedders import EMBEDDERS
 from fairseq_fsic.retrieval.familiarity import Familiarity
@@ -72,11 +71,6 @@ class ModelSettings(MemberSettings):
     keep_form: str = setting(
         "off", "captions keep the examples' opening, ending, tags or JSON", choices=("on", "off")
     )
-    keep_start: str = setting(
-        "off",
-        "reranking samples from the model that is continued; only plain decoding learns",
-        choices=("on", "off"),
-    )
     plain_beam: int = setting(
         0, "beam size without reranking; 0 is --decode-beam", least=0, most=MOST_BEAM
     )
@@ -102,7 +96,6 @@ class CaptionModel(Members):
         self.familiarity = Familiarity()
         self.vocabulary_size = 1
         self.second: nn.Module | None = None  # its `model` proposes more candidates
-        self.start = MeanTeachers(students) if settings.keep_start == "on" else None
 
     @property
     def device(self) -> torch.device:
@@ -111,14 +104,6 @@ class CaptionModel(Members):
     @property
     def reranks(self) -> bool:
         return self.settings.rerank != "none"
-
-    def writers(self, chosen: str, rerank: bool) -> list[Decoder]:
-        """The teachers in a list such as "0,2", or the ones that stand in for them in reranking."""
-        members = self.members(chosen)
-        if self.start is None or not (rerank and self.reranks):
-            return members
-        kept = dict(zip(self.teachers, self.start, strict=True))
-        return [kept[member] for member in members]
 
     def needs_features(self, rerank: bool) -> bool:
         """Those of the data set's encoder, in order to caption."""

@@ -4,8 +4,8 @@ from dataclasses import make_dataclass
 from typing import Any
 
 from fairseq_fsic.core.algorithm import WeightedSum
+from fairseq_fsic.core.terms.labelled import LabelledImages
 from fairseq_fsic.core.terms.pairs import Pairs
-from fairseq_fsic.core.terms.taught import Taught
 from fairseq_fsic.core.terms.term import Term, TermSettings
 from fairseq_fsic.core.terms.warmup import Warmup
 from fairseq_fsic.retrieval.retrieved import RetrievedCaptions
@@ -14,8 +14,8 @@ from fairseq_fsic.retrieval.sources import SourcedCaptions
 
 TERM_TYPES: tuple[type[Term], ...] = (
     Warmup,  # the paper's
-    Taught,  # ours
     Pairs,  # the paper's
+    LabelledImages,  # ours
     RewardedImages,  # the paper's `UnpairedImages`, with more options
     RetrievedCaptions,  # ours
     SourcedCaptions,  # the paper's `UnpairedCaptions`, with more options

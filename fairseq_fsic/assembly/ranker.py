@@ -7,6 +7,7 @@ from functools import partial
 from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.common.symbols import UNK
 from fairseq_fsic.common.vocabulary import Vocabulary
+from fairseq_fsic.common.words import words
 from fairseq_fsic.core.decoder import Decoder
 from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
@@ -53,7 +54,7 @@ def ranker_of(
         retrieved = RetrievedWords(*near) if retrieves else None
         expected = ExpectedWords(form, retrieved, check, settings.rerank_check)
         composers: dict[str, Composer] = {
-            "tags": CommonTags(form.separator),
+            "tags": CommonTags(form),
             "paragraph": Paragraphs(form, expected),
         }
         composer = None if model.traits.copies_captions else composers.get(form.kind)
@@ -85,6 +86,8 @@ def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:
         search,
         max_len=search.max_len + len(prefix) * bool(rules.starts_with),
         prefix=prefix if UNK not in prefix else (),
+        joining=vocabulary.joining if prefix and len(words(f"{rules.opening[-1]}a")[0]) > 1 else (),
         required=inside(closing) if closing else (),
+        required_after=inside(rules.form.ending)[-4:] if closing and rules.form.ending else (),
         avoided=tuple(sorted(ids for ids in avoided if ids and UNK not in ids)),
     )

@@ -10,7 +10,7 @@ from fairseq_fsic.common.settings import SIDECARS
 
 
 @click.command()
-@click.argument("model", type=options.EXISTING)
+@click.argument("model", type=options.MODEL)
 @click.argument("images", type=options.EXISTING, nargs=-1, required=True)
 @click.option("--nbest", type=options.POSITIVE, default=1, help="Captions for each image.")
 @click.option("--out", type=options.NEW_FILE, help="Write a .csv, .json or .jsonl file.")
@@ -28,8 +28,8 @@ from fairseq_fsic.common.settings import SIDECARS
 def caption(model: Path, images: tuple[Path, ...], as_json: bool, **given: Any) -> None:
     """Caption image files, folders, and the images that a table lists with their context.
 
-    MODEL is a run, a checkpoint or an export. With --out or --sidecar, the same command continues
-    an interrupted job.
+    MODEL is a project, an export, a run or a checkpoint. With --out or --sidecar, the same
+    command continues an interrupted job.
     """
     prints = not (given["out"] or as_json)
 

@@ -10,13 +10,14 @@ from fairseq_fsic.common.settings import SEEDS
 
 
 @click.command(context_settings=options.PASS_FLAGS)
-@click.argument("data", type=options.FOLDER)
+@click.argument("data", type=options.MODEL)
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="For the runs and the results.")
 @click.option(
     "--variants",
     default=",".join(USUAL_VARIANTS),
     help=f"The first is the yardstick. From {', '.join(VARIANTS)} and FLAG=VALUE; / joins them.",
 )
+@click.option("--recipes", default="", help="Compare these instead, such as pretrained,aligned.")
 @click.option("--seeds", type=options.POSITIVE, default=SEEDS, help="Runs of each variant.")
 @click.option("--split", type=click.Choice(["valid", "test"]), help="By default test, if any.")
 @click.option("--jobs", type=options.POSITIVE, default=1, help="Runs at the same time.")
@@ -29,10 +30,16 @@ from fairseq_fsic.common.settings import SEEDS
 @options.force
 @options.as_json
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-def compare(out: Path, variants: str, as_json: bool, flags: tuple[str, ...], **given: Any) -> None:
-    """Did the unpaired data help? Train variants over several seeds, or continue doing so."""
+def compare(
+    out: Path, variants: str, recipes: str, as_json: bool, flags: tuple[str, ...], **given: Any
+) -> None:
+    """Did the unpaired data help, and which recipe is best? Train variants over several seeds."""
     found = fsic.compare(
-        out=out, variants=variants.split(","), flags=options.parse_flags(flags), **given
+        out=out,
+        variants=variants.split(","),
+        recipes=[*filter(None, recipes.split(","))],
+        flags=options.parse_flags(flags),
+        **given,
     )
     if as_json:
         options.print_json(found.records())

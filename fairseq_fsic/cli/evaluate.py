@@ -8,9 +8,11 @@ from fairseq_fsic.cli import options
 
 
 @click.command()
-@click.argument("run", type=options.EXISTING)
-@click.argument("data", type=options.FOLDER)
-@click.option("--split", type=click.Choice(["train", "valid", "test"]), default="test")
+@click.argument("run", type=options.MODEL)
+@click.argument("data", type=options.MODEL, required=False)
+@click.option(
+    "--split", type=click.Choice(["train", "valid", "test"]), help="By default test, if any."
+)
 @click.option("--out", type=options.NEW_FILE, help="By default RUN/results-SPLIT.json.")
 @click.option("--baselines/--no-baselines", default=True, help="Also score looked-up captions.")
 @click.option("--objects", type=options.FILE, help="Also count wrong objects, by this JSON file.")
@@ -18,10 +20,12 @@ from fairseq_fsic.cli import options
 @options.decoding
 @options.scoring
 @options.as_json
-def evaluate(run: Path, split: str, out: Path | None, as_json: bool, **given: Any) -> None:
-    """Caption a split, write COCO results and score them."""
-    out = out or (run if run.is_dir() else run.parent) / f"results-{split}.json"
-    found = fsic.evaluate(run, split=split, out=out, **given)
+def evaluate(run: Path, split: str | None, out: Path | None, as_json: bool, **given: Any) -> None:
+    """Caption a split, write COCO results and score them.
+
+    RUN may be a project, which needs no DATA.
+    """
+    found = fsic.evaluate(run, split=split, out=out or True, **given)
     if found.score:
         click.echo(
             f"{found.measure} is {found.score}, with its 95% interval over "

@@ -8,7 +8,7 @@ from fairseq_fsic.cli import options
 
 
 @click.command()
-@click.argument("run", type=options.EXISTING)
+@click.argument("run", type=options.MODEL)
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The model folder to write.")
 @click.option("--onnx", is_flag=True, help="Add the encoder and a script that needs no torch.")
 @click.option(

@@ -15,20 +15,21 @@ from fairseq_fsic.cli.prepare import inputs
 @inputs
 @options.training
 @options.force
+@click.option(
+    "--dry-run", is_flag=True, help="Read and encode the images, print the plan, and stop."
+)
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def learn(photos: Path, out: Path, flags: tuple[str, ...], **given: Any) -> None:
     """Learn from the captioned images in PHOTOS, and caption the others into OUT/captions.csv.
 
-    Without --pairs, the captions are those beside or inside the images. The same command
-    continues, or learns anew if you have added captions. FLAGS go to fairseq-train.
+    Without --pairs, the captions are those beside or inside the images. Correct OUT/captions.csv
+    and repeat the command to learn from your corrections. FLAGS go to fairseq-train.
     """
     given |= {"images": photos, "unpaired_images": given["unpaired_images"] or photos}
     pairs = given.pop("pairs") or photos
-    captioner = fsic.learn(
-        pairs, out=out, caption_unpaired=True, flags=options.parse_flags(flags), **given
-    )
-    if (table := out / "captions.csv").exists():
-        options.echo(f"The captions are in {table}.")
-    options.echo(
-        f"For more images: fsic caption {shlex.quote(str(captioner.path))} IMAGE_OR_FOLDER"
-    )
+    if fsic.learn(pairs, out=out, caption_unpaired=True, flags=options.parse_flags(flags), **given):
+        project = shlex.quote(str(out))
+        options.echo(f"The captions are in {out / 'captions.csv'}.")
+        options.echo("Correct them there and repeat this command, or in a browser:")
+        options.echo(f"  fsic review {project}")
+        options.echo(f"For more images:\n  fsic caption {project} IMAGE_OR_FOLDER")

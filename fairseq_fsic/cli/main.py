@@ -1,10 +1,12 @@
 """The `fsic` command."""
 
+import errno
 import logging
 import sys
 from importlib import import_module
 
 import click
+from tqdm import tqdm
 
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.common.errors import InputError, TrainingError, printable
@@ -13,6 +15,7 @@ COMMANDS = (
     "learn",
     "review",
     "serve",
+    "models",
     "demo",
     "prepare",
     "train",
@@ -36,9 +39,9 @@ for _name in COMMANDS:
     fsic.add_command(getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
 
 
-class _Printable(logging.StreamHandler):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+class _Printable(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(printable(self.format(record)), sys.stderr)  # above any bar
 
 
 def main() -> None:
@@ -50,6 +53,10 @@ def main() -> None:
     try:
         fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:
-        click.echo(printable(f"Error: {error}"), err=True)
+        full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        click.echo(
+            printable(f"Error: {error}{'. Free some space, and repeat the command' * full}"),
+            err=True,
+        )
         paths = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
         sys.exit(2 if isinstance(error, InputError | PermissionError | paths) else 1)

@@ -28,6 +28,7 @@ class Range(click.FloatRange):
 
 
 EXISTING = click.Path(exists=True, path_type=Path)
+MODEL = click.Path(path_type=Path)  # in a project, it may be a name and no folder
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -91,7 +92,7 @@ recipe = together(
 training = together(
     recipe,
     click.option(
-        "--time-budget", type=ABOVE_ZERO, metavar="MINUTES", help="Choose and shorten to fit."
+        "--time-budget", type=ABOVE_ZERO, metavar="MINUTES", help="Shorten training to fit."
     ),
     click.option("--gpus", type=POSITIVE, help="Train on so many GPUs.  [default: 1]"),
     click.option("--prompt", help="What the model is asked. By default the captions decide."),
@@ -99,7 +100,7 @@ training = together(
         "--context",
         metavar="COLUMNS",
         help="The columns that the model reads, such as title,place, or '' for none. "
-        "By default those that help.",
+        "By default every short one.",
     ),
 )
 user_dir = click.option(

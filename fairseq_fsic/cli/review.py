@@ -4,7 +4,6 @@ import click
 
 import fairseq_fsic as fsic
 from fairseq_fsic.cli import options
-from fairseq_fsic.common.settings import ROUND_MINUTES
 
 
 @click.command(context_settings=options.PASS_FLAGS)
@@ -22,9 +21,9 @@ from fairseq_fsic.common.settings import ROUND_MINUTES
 @options.device
 @options.precision
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-def review(flags: tuple[str, ...], time_budget: float | None, **given: Any) -> None:
+def review(flags: tuple[str, ...], **given: Any) -> None:
     """Open a page on which you correct drafts, learn from them, and caption the whole folder.
 
     FOLDER holds photographs, or is a project. FLAGS go to fairseq-train.
     """
-    fsic.review(flags=options.parse_flags(flags), time_budget=time_budget or ROUND_MINUTES, **given)
+    fsic.review(flags=options.parse_flags(flags), **given)

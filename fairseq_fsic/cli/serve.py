@@ -8,7 +8,7 @@ from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
 
 
 @click.command()
-@click.argument("model", type=options.EXISTING)
+@click.argument("model", type=options.MODEL)
 @click.option("--host", default=LOOPBACK, help="Any other address needs a token.")
 @click.option("--port", type=options.PORT, default=SERVER_PORT, help="0 is any free one.")
 @click.option(

@@ -10,7 +10,7 @@ from fairseq_fsic.common.settings import SUGGESTED
 
 
 @click.command()
-@click.argument("run", type=options.EXISTING, metavar="[RUN]")
+@click.argument("run", type=options.MODEL, metavar="[RUN]")
 @click.argument("data", type=options.FOLDER, required=False, metavar="DATA")
 @click.option("--count", type=options.POSITIVE, default=SUGGESTED, help="How many images, at most.")
 @click.option("--out", type=options.NEW_FILE, required=True, help="A .html page, or a CSV file.")

@@ -7,12 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from statistics import fmean, pstdev
+from itertools import takewhile
+from statistics import fmean, median, pstdev
 from typing import Any
 
 from fairseq_fsic.common.words import content_words, repeats, sentences, words
 
-LEAST_IMAGES = 3  # that share something, for it to be a rule and not chance or one caption's text
+# Images that must share some words for that to be a rule, and no chance. Few are enough for words
+# that stand apart, as a trigger word or a whole sentence does, and more are needed for any others.
+LEAST_IMAGES, LEAST_FOR_LONG, LEAST_FOR_ANY = 3, 5, 12
 LONG = 25  # words
 UNEVEN = 0.55  # a `spread`; sentences that people write to one brief have 0.3 to 0.4
 # The share of all tags that were seen only once estimates how often the next one will be new.
@@ -27,7 +30,7 @@ class Form:
     length: float = 0.0  # in words, on average
     opening: str = ""
     ending: str = ""
-    last_opening: str = ""  # of the last sentence, where that is not always the same
+    last_opening: str = ""  # of a sentence that all have, usually the last before any ending
     last_phrase: str = ""  # words that all those sentences have further on
     punctuated: bool = False  # a caption ends as a sentence does
     separator: str = ", "  # between tags
@@ -37,6 +40,8 @@ class Form:
     common_tags: tuple[str, ...] = ()  # those of them that an export may hold
     spread: float = 0.0  # the standard deviation of the logarithm of the length
     alike: int = 0  # the most `repeats` of nearly all examples; 0 if they are too few to tell
+    after_last: int = 0  # sentences that usually follow the one with `last_opening`
+    fixed: tuple[tuple[int, str], ...] = ()  # whole sentences further inside, with their places
 
     @classmethod
     def of(cls, images: Sequence[Sequence[str]], kind: str) -> "Form":
@@ -46,28 +51,65 @@ class Form:
         form = cls(kind, fmean(lengths), spread=pstdev(map(math.log1p, lengths)))
         if min(len(images), len(texts)) < LEAST_IMAGES or kind == "json":
             return form
-        opening = _shared_start(texts)
-        ending = _shared_start([text[::-1] for text in texts])[::-1].lstrip("".join(ENDS)).lstrip()
+        count = min(len(images), len(texts))
         if kind == "tags":
-            ending = ending if ending[:1] in SEPARATORS else ""
-            return replace(form, opening=opening, ending=ending)._with_tags(images, texts)
-        lasts = [parts[-1] for parts in map(sentences, texts) if parts[1:]]
-        last_opening = _shared_start(lasts) if len(lasts) == len(texts) else ""
-        last_opening = "" if last_opening in ending else last_opening
-        form = replace(form, opening=opening, ending=ending, last_opening=last_opening)
-        if last_opening:
-            form = replace(form, last_phrase=_shared_words([t[len(last_opening) :] for t in lasts]))
-        return replace(form, punctuated=are_punctuated(texts), alike=usual_repeats(texts))
+            return replace(form, separator=separator_of(texts))._with_tags(images, texts, count)
+        opening, ending = _shared_opening(texts, count), _shared_ending(texts, count)
+        form = replace(form, opening=opening, ending=ending, alike=usual_repeats(texts))
+        whole = bool(ending) and not joins(ending)
+        bodies = [text.removesuffix(ending) if whole else text for text in texts]
+        inner = [[part.strip() for part in sentences(body.strip())] for body in bodies]
+        return replace(form, punctuated=are_punctuated(texts))._with_sentences(inner, count)
 
-    def _with_tags(self, images: Sequence[Sequence[str]], texts: Sequence[str]) -> "Form":
-        counts = Counter(tag for captions in images for tag in {*split_tags(",".join(captions))})
+    def _with_sentences(self, texts: list[list[str]], count: int) -> "Form":
+        """What all have after their first sentence."""
+        shared = [s for s in texts[0][1:] if all(s in other[1:] for other in texts)]
+        shared = [s for s in shared if len(words(s)) > 2 and s not in self.opening]
+        fixed = tuple((round(median(t.index(s) for t in texts)), s) for s in shared)
+        rest = [
+            [s for s in parts[1:] if s not in shared and s not in self.opening] for parts in texts
+        ]
+        for sentence in reversed(rest[0]):
+            places = [
+                max(
+                    range(len(own)),
+                    key=lambda i: (len(_shared_start([sentence, own[i]])), i),
+                    default=None,
+                )
+                for own in rest
+            ]
+            if None in places:
+                break
+            alike = [own[place or 0] for own, place in zip(rest, places, strict=True)]
+            after = round(
+                median(len(own) - 1 - (p or 0) for own, p in zip(rest, places, strict=True))
+            )
+            start = _shared_start(alike)
+            # People begin many a sentence with "There is a", and then it is no part of a form.
+            if content_words(start) and count >= (LEAST_FOR_LONG if after else LEAST_IMAGES):
+                phrase = _shared_words([text[len(start) :] for text in alike])
+                return replace(
+                    self, fixed=fixed, last_opening=start, last_phrase=phrase, after_last=after
+                )
+        return replace(self, fixed=fixed)
+
+    def _with_tags(
+        self, images: Sequence[Sequence[str]], texts: Sequence[str], count: int
+    ) -> "Form":
+        counts = Counter(tag for own in images for tag in {t for c in own for t in self.split(c)})
         new = sum(count == 1 for count in counts.values()) / counts.total()
         known = tuple(sorted(counts)) if new < FEW_NEW_TAGS else ()
-        first, last = len(split_tags(self.opening)), len(split_tags(self.ending))
-        lists = [split_tags(text)[first : -last or None] for text in texts]
+        lists = list(map(self.split, texts))
+        # A few lists may all begin with "dog", and a trigger word is more than a plain word.
+        first, last = (
+            tags if count >= LEAST_FOR_ANY or not "".join(tags).isalpha() else []
+            for tags in (_shared_tags(lists), _shared_tags([own[::-1] for own in lists])[::-1])
+        )
+        lists = [tags[len(first) : -len(last) or None] for tags in lists]
         return replace(
             self,
-            separator=_separator(texts),
+            opening=self.separator.join(first) + self.separator.strip(" ") * bool(first),
+            ending="".join(self.separator + tag for tag in last),
             sorted_tags=all(tags == sorted(tags) for tags in lists),
             tags=known,
             closed=new < NO_NEW_TAGS,
@@ -79,10 +121,35 @@ class Form:
         if record is None:
             return None
         form = cls(**record)
-        return replace(form, tags=tuple(form.tags), common_tags=tuple(form.common_tags))
+        return replace(
+            form,
+            tags=tuple(form.tags),
+            common_tags=tuple(form.common_tags),
+            fixed=tuple((place, text) for place, text in form.fixed),
+        )
 
     def record(self) -> dict[str, Any]:
-        return asdict(self) | {"tags": [*self.tags], "common_tags": [*self.common_tags]}
+        return asdict(self) | {
+            "tags": [*self.tags],
+            "common_tags": [*self.common_tags],
+            "fixed": list(map(list, self.fixed)),
+        }
+
+    def split(self, text: str) -> list[str]:
+        return split_tags(text, self.separator)
+
+    def rules(self) -> list[str]:
+        """What every caption will be made to have, in words."""
+        found = {
+            f"starts with {self.opening!r}": self.opening,
+            f"has a sentence that starts with {self.last_opening!r}": self.last_opening,
+            **{f"has the sentence {text!r}": text for _, text in self.fixed},
+            f"ends with {self.ending!r}": self.ending,
+            "has its tags in alphabetical order": self.sorted_tags,
+            f"has only your {len(self.tags)} tags": self.closed,
+            "is valid JSON": self.kind == "json",
+        }
+        return [rule for rule, holds in found.items() if holds]
 
     def without_rare_tags(self) -> "Form":
         """They may be names. The model can still write them, as it can any new tag."""
@@ -95,6 +162,9 @@ class Form:
         has_phrase = not self.last_phrase or f" {self.last_phrase} " in spelled
         return sentence.startswith(self.last_opening) and has_phrase
 
+    def has_its_sentence(self, text: str) -> bool:
+        return not self.last_opening or any(map(self.can_close, sentences(text)))
+
     def is_repetitive(self, text: str) -> bool:
         return 0 < self.alike < repeats(text)
 
@@ -106,7 +176,7 @@ class Form:
     @property
     def is_plain(self) -> bool:
         """One sentence, as any model writes it."""
-        return self.kind == "sentence" and not (self.opening or self.ending)
+        return self.kind == "sentence" and not (self.opening or self.ending or self.fixed)
 
 
 def kind_of(texts: Sequence[str]) -> str:
@@ -114,7 +184,8 @@ def kind_of(texts: Sequence[str]) -> str:
         return "sentence"
     if all(map(is_json, texts)):
         return "json"
-    lists = [split_tags(text) for text in texts if not text.endswith(ENDS[:-1])]
+    separator = separator_of(texts)
+    lists = [split_tags(text, separator) for text in texts if not text.endswith(ENDS[:-1])]
     tags = [tag for some in lists for tag in some]
     if (
         len(lists) >= 0.9 * len(texts)
@@ -142,24 +213,65 @@ def is_json(text: str) -> bool:
         return False
 
 
-def split_tags(text: str) -> list[str]:
-    return [tag for part in re.split(f"[{SEPARATORS}]", text) if (tag := part.strip())]
+def split_tags(text: str, separator: str = "") -> list[str]:
+    """Where commas separate the tags, a semicolon is part of one, as in the emoticon ";d"."""
+    mark = (separator or separator_of([text]))[0]
+    return [tag for part in re.split(f"[{mark}\n]", text) if (tag := part.strip())]
 
 
-def _separator(texts: Sequence[str]) -> str:
-    return Counter(re.findall(f"[{SEPARATORS}] ?", "".join(texts)) or [", "]).most_common(1)[0][0]
+def separator_of(texts: Sequence[str]) -> str:
+    """The one that most of the texts have, with any space after it."""
+    counts = {mark: sum(bool(re.search(f"{mark}.", t, re.S)) for t in texts) for mark in SEPARATORS}
+    mark = max(counts, key=counts.__getitem__)
+    return Counter(re.findall(f"{mark} ?", "".join(texts)) or [", "]).most_common(1)[0][0]
 
 
 def _shared_start(texts: Sequence[str]) -> str:
-    """Whole words. A lone "A" or "The" is shared by chance."""
+    """Whole words."""
     start = os.path.commonprefix(list(texts))  # noqa: RUF071 (they are no paths)
     if any(text[len(start) : len(start) + 1].isalnum() for text in texts):
         start = re.sub(r"[A-Za-zÀ-ӿ\d]+$", "", start)
-    start = start.rstrip()
-    marked = start.endswith((",", ";", ":")) and bool(words(start))  # as a trigger word is
+    return start.rstrip()
+
+
+def _is_evident(shared: str, count: int) -> bool:
+    """For words that do not stand apart. A lone "A" or "The" is shared by chance, however often."""
+    long = len(words(shared)) > 3 and len(content_words(shared)) > 1
+    telling = len(words(shared)) > 1 or len("".join(content_words(shared))) > 1
+    return telling and count >= (LEAST_FOR_LONG if long else LEAST_FOR_ANY)
+
+
+def _is_marker(shared: str) -> bool:
+    """ "ohwx style" is one, and "In the snow" is how a sentence may begin."""
+    spelled = words(shared)
+    return len(spelled) > 3 or (bool(spelled) and bool(content_words(spelled[0])))
+
+
+def _shared_opening(texts: Sequence[str], count: int) -> str:
+    start = _shared_start(texts)
+    apart = re.match(r"(?s).*[,;:.!?，：。](?=\s|$|[^\x00-\x7f])", start)
     return (
-        start if marked or len(words(start)) > 1 or len("".join(content_words(start))) > 1 else ""
+        start if _is_evident(start, count) else apart[0] if apart and _is_marker(apart[0]) else ""
     )
+
+
+def _shared_ending(texts: Sequence[str], count: int) -> str:
+    end = _shared_start([text[::-1] for text in texts])[::-1]
+    marked = re.search(r"(?s)[,;:，].*|(?<=[.!?。\n]).*\w.*", end)
+    whole, apart = end.lstrip("".join(ENDS)).lstrip(), marked[0].lstrip() if marked else ""
+    if apart and not joins(apart):  # whole sentences, whatever the one before happens to end in
+        return apart
+    return whole if _is_evident(whole, count) else apart if _is_marker(apart) else ""
+
+
+def joins(ending: str) -> bool:
+    """Does it belong to the last sentence?"""
+    return ending[0].islower() or ending[0] in ",;:，"
+
+
+def _shared_tags(lists: list[list[str]]) -> list[str]:
+    same = takewhile(lambda tags: len(set(tags)) == 1, zip(*lists, strict=False))
+    return [tags[0] for tags in same]
 
 
 def _shared_words(texts: Sequence[str]) -> str:

@@ -37,15 +37,12 @@ class Journal:
                 with suppress(ValueError):  # a line that a kill cut short
                     self.done.update([json.loads(line)])
 
-    def get(self, image: Path) -> Record | None:
-        return self.done.get(stamp(image)) if self.done else None
-
-    def add(self, image: Path, record: Record) -> None:
+    def add(self, key: str, record: Record) -> None:
         if self.path:
             with self.path.open("a") as file:
                 if not self._begun:
                     print("\n" * bool(file.tell()) + self.head, file=file)
-                print(json.dumps([stamp(image), record]), file=file)
+                print(json.dumps([key, record]), file=file)
             self._begun = True
 
 

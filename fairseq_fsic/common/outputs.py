@@ -3,13 +3,17 @@
 import hashlib
 import json
 import os
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
-from fairseq_fsic.common.atomic import create_bytes, encoded, is_stream, write_bytes
+from fairseq_fsic.common.atomic import encoded, is_stream, write_bytes
+from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.errors import InputError
 
 LEDGER = ".fsic-written"  # in the outputs' folder: a line with the digest and the name of each
+# The digests of the drafts in sidecars. It is not hidden, so that `cp photos/*` takes it along.
+DRAFTS = "fsic-drafts.log"
 
 
 class Ledger:
@@ -18,9 +22,15 @@ class Ledger:
     def __init__(self) -> None:
         self._lines = cache(_read_ledger)
 
+    def is_draft(self, text: str, sidecar: Path) -> bool:
+        """Did a model write it, here or in a folder that this one is a copy of?"""
+        own, anywhere = _draft_lines(text, sidecar)
+        listed = self._lines(sidecar.parent / DRAFTS)
+        return own in listed or anywhere in self._lines(state_folder() / DRAFTS)
+
     def is_ours(self, path: Path) -> bool:
         path = path.resolve()
-        lines = self._lines(path.parent)
+        lines = self._lines(path.with_name(LEDGER))
         return bool(lines) and _line(path, path.read_bytes()) in lines
 
 
@@ -43,12 +53,24 @@ def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
     write_bytes(path, encoded(content))
 
 
-def create_output(path: Path, content: str) -> bool:
-    """False if the file holds anything, in which case it is left alone."""
-    if path.exists() and path.stat().st_size:
-        return False
-    record(path, encoded(content))
-    return create_bytes(path, encoded(content))
+def record_draft(text: str, sidecar: Path, is_draft: bool = True) -> None:
+    """Before the sidecar is written. A person who accepts a draft takes it off the lists."""
+    places = (sidecar.parent / DRAFTS, state_folder() / DRAFTS)
+    for place, line in zip(places, _draft_lines(text, sidecar), strict=True):
+        with suppress(OSError) if place is places[1] else nullcontext():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with place.open("a", encoding="ascii") as file:
+                print("-" * (not is_draft) + line, file=file)
+
+
+def state_folder() -> Path:
+    """The user's own, for what must not travel with a project."""
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "fairseq-fsic"
+
+
+def _draft_lines(text: str, sidecar: Path) -> tuple[str, str]:
+    """Beside the list, a renamed sidecar is still known. Elsewhere, its name must match too."""
+    return digest_of(text.split()), digest_of([text.split(), sidecar.name])
 
 
 def record(path: Path, content: bytes, ours: bool = True) -> None:
@@ -66,8 +88,8 @@ def _line(path: Path, content: bytes) -> str:
     return f"{hashlib.sha256(content).hexdigest()[:32]} {json.dumps(path.name)}"
 
 
-def _read_ledger(folder: Path) -> set[str]:
-    path, lines = folder / LEDGER, set[str]()
+def _read_ledger(path: Path) -> set[str]:
+    lines = set[str]()
     for line in path.read_text("ascii", "replace").split("\n") if path.is_file() else ():
         (lines.discard if line.startswith("-") else lines.add)(line.removeprefix("-"))
     return lines

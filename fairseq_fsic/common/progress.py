@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Timer
+from threading import Event, Thread
 from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
-DELAY = 2  # seconds; quicker work gets no bar
+DELAY, TICK = 2, 3  # seconds: quicker work gets no bar, and a bar's clock moves so often
 
 
 class Progress(NamedTuple):
@@ -38,12 +38,27 @@ class Bar:
         self.state, self.listener = Progress(job, done, total, unit), _LISTENER.get()
         hidden = self.listener is not None
         self._shown = tqdm(
-            None, job, total, unit=unit, initial=done, delay=DELAY, mininterval=1, disable=hidden
+            desc=job,
+            total=total,
+            unit=unit,
+            initial=done,
+            delay=DELAY,
+            mininterval=1,
+            miniters=0,
+            smoothing=0,
+            disable=hidden,
+            leave=bool(total),
+            bar_format=None if total else "{desc}: {elapsed}",
         )
-        # tqdm draws only when it is told something, and a first step can be long.
-        self._first = Timer(DELAY + 1, self._shown.update, [0])
-        self._first.daemon = True
-        self._first.start()
+        self._closed = Event()
+        Thread(target=self._tick, daemon=True).start()
+        if self.listener:
+            self.listener(self.state)
+
+    def _tick(self) -> None:
+        """tqdm draws only when it is told something, and a step can be long."""
+        while not self._closed.wait(TICK):
+            self._shown.update(0)
 
     def reach(self, done: int) -> None:
         self._shown.update(done - self.state.done)
@@ -52,7 +67,7 @@ class Bar:
             self.listener(self.state)
 
     def close(self) -> None:
-        self._first.cancel()
+        self._closed.set()
         self._shown.close()
 
 
@@ -64,3 +79,9 @@ def tracked(items: Iterable[T], job: str, total: int, unit: str, done: int = 0) 
             yield item
     finally:
         bar.close()
+
+
+def in_words(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{seconds:.0f} seconds"

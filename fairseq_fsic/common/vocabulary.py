@@ -34,6 +34,12 @@ class Vocabulary:
         """Without the end token."""
         raise NotImplementedError
 
+    @cached_property
+    def joining(self) -> tuple[int, ...]:
+        """The tokens that go on with a word. A mark for the space begins each of the others."""
+        pieces = enumerate(self.symbols) if self.kind != "words" else ()
+        return tuple(i for i, piece in pieces if piece[:1].isascii() and piece[:1].isalnum())
+
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return list(map(self.encode, texts))
 

@@ -37,8 +37,13 @@ def tidy(text: str) -> str:
     """As `clean`, but line breaks and indentation stay. This is the form in which we store text."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     indents = (len(line) - len(line.lstrip(" \t")) for line in lines)
-    kept = (line[:indent] + clean(line) for line, indent in zip(lines, indents, strict=True))
-    return "\n".join(map(str.rstrip, kept)).strip()
+    # Full-width and no-break spaces are typed on purpose.
+    bodies = (regex.sub(r"[^\S\p{Zs}]+| |\0", " ", line) for line in lines)
+    kept = (
+        line[:indent] + regex.sub(" +", " ", body).lstrip(" ")
+        for line, indent, body in zip(lines, indents, bodies, strict=True)
+    )
+    return unicodedata.normalize("NFC", "\n".join(map(str.rstrip, kept)).strip())
 
 
 def words(text: str) -> list[str]:

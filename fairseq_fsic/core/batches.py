@@ -95,8 +95,8 @@ def pack_beams(tokens: Tensor) -> Packed:
     return pack(tokens.flatten(0, 1), torch.arange(count * beam, device=tokens.device) // beam)
 
 
-class Tutored(NamedTuple):
-    """Unpaired images with a tutor's captions."""
+class Labelled(NamedTuple):
+    """Unpaired images with a model's captions."""
 
     images: Images
     tokens: Tensor  # [C, T]
@@ -113,4 +113,4 @@ class Batch(NamedTuple):
     images: Images | None = None  # the unpaired images
     tokens: Tensor | None = None  # the unpaired captions
     text: Tensor | None = None  # their embeddings
-    taught: Tutored | None = None
+    labelled: Labelled | None = None

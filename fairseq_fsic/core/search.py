@@ -34,7 +34,9 @@ class Search:
     seed: int | None = None  # every image then uses the same random numbers; one sample is greedy
     banned: tuple[int, ...] = ()  # tokens that are never written, besides the special ones
     prefix: tuple[int, ...] = ()  # every caption starts with these
+    joining: tuple[int, ...] = ()  # tokens that would go on with the prefix's last word
     required: tuple[int, ...] = ()  # a caption ends only once it holds these in a row
+    required_after: tuple[int, ...] = ()  # if it has these and still lacks those, they come next
     avoided: tuple[tuple[int, ...], ...] = ()  # no caption holds one of these in a row
 
 
@@ -210,6 +212,8 @@ def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
         forced = log_probs[:, options.prefix[step]].clamp_min(-100)
         log_probs.fill_(-math.inf)[:, options.prefix[step]] = forced
         return
+    if options.joining and step == len(options.prefix):
+        log_probs.index_fill_(1, _as_tensor(options.joining, device), -math.inf)
     for *start, last in (one for one in options.avoided if len(one) <= step + 1):
         follows = tokens[:, step - len(start) :].eq(_as_tensor(tuple(start), device)).all(1)
         log_probs[:, last].masked_fill_(follows, -math.inf)
@@ -221,6 +225,13 @@ def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
         first, end = log_probs[:, options.required[0]], log_probs[:, EOS]
         first.copy_(torch.where(lacking, first.logaddexp(end), first))
         end.masked_fill_(lacking, -math.inf)
+        for done, token in enumerate(options.required if options.required_after else ()):
+            before = _as_tensor(options.required_after + options.required[:done], device)
+            if len(before) <= step:
+                due = lacking & tokens[:, -len(before) :].eq(before).all(1)
+                forced = log_probs[:, token].clamp_min(-100)
+                log_probs.masked_fill_(due[:, None], -math.inf)
+                log_probs[:, token] = torch.where(due, forced, log_probs[:, token])
 
 
 def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) -> Tensor:

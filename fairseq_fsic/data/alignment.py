@@ -19,16 +19,12 @@ class Alignment(NamedTuple):
     def poor(self) -> bool:
         return self.images >= LEAST_IMAGES and self.score < THRESHOLD
 
-    def verdict(self) -> str:
-        if self.images < LEAST_IMAGES:
-            return f"There are too few pairs to check the encoder's text side ({self.images})."
-        measured = f"a caption prefers its own image {self.score:.0%} of the time; 50% is chance"
-        if self.poor:
-            return (
-                f"The encoder's text side does not understand these captions ({measured}). "
-                "Train with --recipe fast, which does not need it."
-            )
-        return f"The encoder's text side understands these captions ({measured})."
+    def warning(self) -> str:
+        return (
+            "The encoder's text side does not understand these captions: one is nearer to its own "
+            f"image than to another only {self.score:.0%} of the time, and 50% is chance. Of the "
+            "small decoders, --recipe fast does not need it."
+        )
 
 
 def alignment_of(data: PreparedData) -> Alignment | None:

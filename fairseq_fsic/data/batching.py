@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fairseq_fsic.common.settings import DECODE_BATCH
-from fairseq_fsic.core.batches import Batch, Images, Tutored
+from fairseq_fsic.core.batches import Batch, Images, Labelled
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
@@ -28,9 +28,9 @@ def as_batch(sample: dict[str, dict[str, Any]]) -> Batch:
     batch = Batch(None, None, None)
     if pairs is not None:
         batch = Batch(as_images(pairs), pairs["tokens"], pairs["image"])
-    if own := sample.get("taught"):
-        taught = Tutored(as_images(own), own["tokens"], own["image"], own["weights"])
-        batch = batch._replace(taught=taught)
+    if own := sample.get("labelled"):
+        labelled = Labelled(as_images(own), own["tokens"], own["image"], own["weights"])
+        batch = batch._replace(labelled=labelled)
     unpaired = None if images is None else as_images(images)
     return batch._replace(images=unpaired, **sample.get("captions", {}))
 

@@ -1,6 +1,7 @@
 """Reading the inputs and dealing them into the parts of a data set."""
 
 import random
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,13 +9,13 @@ from fairseq_fsic.common.entries import Entry, file_key
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.dataset import PARTS, PreparedData, is_data_set
 from fairseq_fsic.data.request import Request
-from fairseq_fsic.readers.captions import METADATA, as_entries, read_captions
+from fairseq_fsic.readers.captions import METADATA, read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.matching import Finder, find_files
-from fairseq_fsic.readers.memory import Given, InMemory, memory_images
+from fairseq_fsic.readers.memory import Given, InMemory
 from fairseq_fsic.readers.rows import ReadOptions
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
@@ -78,11 +79,8 @@ def collect(request: Request, findings: Findings) -> Collection:
     held_out -= {entry.name for entry in training}
     corpus: list[str] = []
     for path in request.unpaired_captions:
-        if isinstance(path, Path) and is_data_set(path):
-            data = PreparedData(path)
-            corpus += map(data.caption, data.unpaired_caption_rows)
-        else:
-            corpus += read_corpus(path, request.reading, findings, held_out)
+        corpus += corpus_of(path, request.reading, findings, held_out)
+
     if request.paired_fraction is not None:
         everything = parts["train"]
         drawn = draw_paired(len(everything), request.paired_fraction)
@@ -101,6 +99,15 @@ def collect(request: Request, findings: Findings) -> Collection:
     paired = {place(entry) for entry in parts["train"]}
     parts["unpaired"] = [e for e in _merged(parts["unpaired"]) if place(e) not in paired]
     return Collection(parts, corpus)
+
+
+def corpus_of(
+    source: Given, options: ReadOptions, findings: Findings, held_out: Container[str] = ()
+) -> list[str]:
+    if isinstance(source, Path) and is_data_set(source):
+        data = PreparedData(source)
+        return list(map(data.caption, data.unpaired_caption_rows))
+    return read_corpus(source, options, findings, held_out)
 
 
 def place(entry: Entry) -> str:
@@ -145,13 +152,13 @@ def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
 
 
 def _unpaired(path: Given, request: Request, findings: Findings) -> list[Entry]:
-    if isinstance(path, InMemory):
-        options = _options(request, [request.images, Path()])
-        entries = as_entries(memory_images(path, options, findings), options, findings)
-        return _located(entries, [request.images, Path()], findings)
-    if not path.is_dir():
-        folders = [folder for folder in (request.images, path.parent) if folder]
-        return read_listing(path, folders, _options(request, []), findings)
+    if isinstance(path, InMemory) and path.has_entries:
+        return path.items
+    if isinstance(path, InMemory) or not path.is_dir():
+        near = Path() if isinstance(path, InMemory) else path.parent
+        folders = [folder for folder in (request.images, near) if folder]
+        records = read_listing(path, folders, _options(request, []), findings)
+        return [one.entry for one in records if one.entry.name]
     folder, images = path.resolve(), request.images and request.images.resolve()
     root = images if images and folder.is_relative_to(images) else folder
     names = [file.relative_to(root).as_posix() for file in list_images(folder, findings)]
@@ -167,6 +174,6 @@ def _merged(entries: list[Entry]) -> list[Entry]:
     merged: dict[str, Entry] = {}
     for entry in entries:
         if (first := merged.setdefault(place(entry), entry)) is not entry:
-            first.captions += entry.captions
+            first.captions = first.captions + entry.captions
             first.context = entry.context | first.context
     return list(merged.values())

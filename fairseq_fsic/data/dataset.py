@@ -34,7 +34,6 @@ from fairseq_fsic.data.versions import check_version
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
-FOLDS = 3
 EXAMPLES = 5000  # images by whose captions the form is judged
 ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
 
@@ -65,9 +64,9 @@ class Split(NamedTuple):
 class PreparedData:
     has_requests = False  # `images` gives more than the feature store holds
 
-    def __init__(self, path: str | Path, fold: int = 0) -> None:
-        """With a `fold` from 1, that part of the pairs is the validation set."""
-        self.path, self.fold = Path(path), fold
+    def __init__(self, path: str | Path, hold_out: int = -1) -> None:
+        """`hold_out` paired images are the validation set. At -1, their number decides."""
+        self.path, self.hold_out = Path(path), hold_out
         if not is_data_set(self.path):
             raise InputError(f"{path}: not a prepared data set. Make one with `fsic prepare`")
         stored = self._json("dataset.json")
@@ -124,11 +123,10 @@ class PreparedData:
             copies.setdefault(entry.picture, []).append(row)
         groups, generator = list(copies.values()), random.Random(0)
         count = min(round(HELD_OUT_SHARE * len(groups)), HELD_OUT_MOST)
-        if self.fold:
-            chosen = generator.sample(groups, len(groups))[self.fold - 1 :: FOLDS]
-        else:
-            wanted = not self.counts["valid_images"] and count >= ENOUGH_IMAGES
-            chosen = generator.sample(groups, count * wanted)
+        count *= not self.counts["valid_images"] and count >= ENOUGH_IMAGES
+        if self.hold_out >= len(groups) > 0:
+            raise InputError(f"--hold-out is {self.hold_out}, which leaves no pair to learn")
+        chosen = generator.sample(groups, count if self.hold_out < 0 else self.hold_out)
         return sorted(row for group in chosen for row in group)
 
     def split(self, name: str) -> Split:
@@ -149,7 +147,7 @@ class PreparedData:
 
     @cached_property
     def caption_kind(self) -> str:
-        """By all the pairs, so that it is the same for every fold."""
+        """By all the pairs, so that it is the same whichever are held out."""
         return kind_of([text for texts in self._examples(self.parts["train"]) for text in texts])
 
     @cached_property

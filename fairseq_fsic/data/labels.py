@@ -1,7 +1,7 @@
-"""A tutor's captions of unpaired images, as a run keeps them while it learns from them.
+"""A model's captions of unpaired images, which a run then learns beside the pairs.
 
-The file is JSON. `tutor` is a digest of who wrote it. Each item of `images` is a row of the data
-set, and its captions with their weights.
+The file is JSON. `data` is a digest of the data set. Each item of `images` is one of its rows,
+and that image's captions with their weights.
 """
 
 import json
@@ -10,19 +10,20 @@ from pathlib import Path
 from fairseq_fsic.common.atomic import write_json
 from fairseq_fsic.common.errors import InputError
 
-Lessons = dict[int, list[tuple[str, float]]]
+Label = list[tuple[str, float]]  # an image's captions, with weights that sum to 1
+Labels = dict[int, Label]
 
 
-def read_lessons(path: Path) -> tuple[str, Lessons]:
+def read_labels(path: Path) -> tuple[str, Labels]:
     try:
         stored = json.loads(path.read_bytes())
-        return stored["tutor"], {
+        return stored["data"], {
             int(row): [(str(text), float(weight)) for text, weight in own]
             for row, own in stored["images"]
         }
     except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: the lessons are missing or damaged") from error
+        raise InputError(f"{path}: the labels are missing or damaged") from error
 
 
-def write_lessons(path: Path, tutor: str, lessons: Lessons) -> None:
-    write_json(path, {"tutor": tutor, "images": list(lessons.items())})
+def write_labels(path: Path, data: str, labels: Labels) -> None:
+    write_json(path, {"data": data, "images": list(labels.items())})

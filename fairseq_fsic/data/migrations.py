@@ -5,6 +5,7 @@ Version 2 of each format may hold more than version 1, and means the same by wha
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_fsic.data.labels import write_labels
 from fairseq_fsic.encoders.hub import ModelPlace
+
+_START = re.compile(r"(core\.)?start\.members\.")
 
 
 def manifest_of(stored: dict[str, Any]) -> dict[str, Any]:
@@ -74,3 +78,30 @@ def flags_of(checkpoint: dict[str, Any], names: Collection[str]) -> dict[str, An
         for key, value in found.items()
         if value not in (None, "")
     }
+
+
+def one_adapter(stored: Mapping[str, Tensor], rerank: bool) -> dict[str, Tensor]:
+    """Version 3 could hold a second adapter, `start`, which took the teachers' place to rerank."""
+    start = {n.replace("start.", "teachers.", 1): w for n, w in stored.items() if _START.match(n)}
+    return {n: w for n, w in stored.items() if not _START.match(n)} | (start if rerank else {})
+
+
+def recorded_flags_of(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 3 had flags that no longer exist, and kept its labels under other names."""
+    for file in run.glob("stages/lessons*.json"):
+        old, number = json.loads(file.read_bytes()), file.stem.removeprefix("lessons")
+        write_labels(file.with_name(f"labels-{number}.json"), old["tutor"], dict(old["images"]))
+        file.unlink()
+    gone = ("fold", "keep-start", "lesson-preference")
+    return stored | {
+        part: {name: value for name, value in stored[part].items() if name not in gone}
+        for part in ("recipe", "given")
+    }
+
+
+def options_of(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's `recipe.json`. Up to version 3 it had `fit`, and a score by cross-validation."""
+    if "fit" not in stored:
+        return stored
+    own = {"flags": stored.get("flags", {}), "resize": stored["fit"]}
+    return {name: stored[name] for name in ("recipe", "scale")} | own

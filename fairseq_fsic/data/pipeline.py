@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_fsic.common.atomic import replacing, write_text
+from fairseq_fsic.common.atomic import replacing
 from fairseq_fsic.common.digests import sampled_digest
 from fairseq_fsic.common.errors import InputError, OtherInputsError
 from fairseq_fsic.common.identity import describe
@@ -25,6 +25,7 @@ from fairseq_fsic.data.collect import Collection, collect
 from fairseq_fsic.data.dataset import PreparedData, is_data_set
 from fairseq_fsic.data.feature_sources import Features
 from fairseq_fsic.data.feature_store import write_store
+from fairseq_fsic.data.relinking import relink
 from fairseq_fsic.data.request import Request
 from fairseq_fsic.data.token_store import share_tokens
 from fairseq_fsic.data.versions import VERSIONS
@@ -127,7 +128,8 @@ def _embeds_text(
         return False
     measured = _alignment(collection, features)
     manifest["alignment"] = measured._asdict()
-    log.log(logging.WARNING if measured.poor else logging.INFO, measured.verdict())
+    if measured.poor:
+        log.warning(measured.warning())
     return not measured.poor or bool(request.text_features)
 
 
@@ -286,20 +288,7 @@ def _unchanged(
             f"--out; with --features {request.out} it reuses the features"
         )
     log.info("%s is already prepared from these inputs.", request.out)
-    kept = [entry for part in data.parts.values() for entry in part.entries]
-    if [entry.path for entry in kept] != [entry.path for entry in collection.entries()]:
-        _relink(data, collection, manifest)
+    places = {entry.digest: entry.path for entry in collection.entries()}
+    if relink(data, places, request.images):
+        log.info("It now records where the images have moved to.")
     return data.manifest
-
-
-def _relink(data: PreparedData, collection: Collection, manifest: dict[str, Any]) -> None:
-    """The same images lie elsewhere now. Only the recorded places change."""
-    listed = json.loads((data.path / "images.json").read_bytes())
-    for part, records in listed.items():
-        for record, entry in zip(records, collection.parts[part], strict=True):
-            record["path"] = entry.path
-    stored = json.loads((data.path / "dataset.json").read_bytes())
-    stored |= {name: manifest[name] for name in ("images", "made_at")}
-    write_text(data.path / "images.json", json.dumps(listed))
-    write_text(data.path / "dataset.json", json.dumps(stored, indent=1))
-    log.info("It now records where the images have moved to.")

@@ -9,10 +9,9 @@ import numpy as np
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import setting
 from fairseq_fsic.data.dataset import PreparedData, Split, as_batch_of_tokens
-from fairseq_fsic.data.labels import read_lessons
+from fairseq_fsic.data.labels import read_labels
 
 Arrays = dict[str, Any]
-LESSONS_AT_ONCE, LESSON_SIZE = 4, 5  # images, and the captions of each
 
 
 @dataclass
@@ -24,7 +23,8 @@ class StreamSettings:
     max_unpaired_images: int = setting(
         0, "learn from at most this many unpaired images; 0 is all", least=0
     )
-    lessons: str = setting("", "learn only this file of a tutor's captions of unpaired images")
+    labels: str = setting("", "a file with a model's captions of unpaired images, to learn too")
+    labelled_batch_size: int = setting(4, "images of --labels in a batch", least=1)
     max_caption_length: int = setting(
         0, "cut training captions at so many tokens; 0 never", least=0
     )
@@ -84,14 +84,14 @@ class Streams:
         self.captions = Stream(
             data.unpaired_caption_rows, settings.unpaired_caption_batch_size, (seed, 2)
         )
-        self.lessons = read_lessons(Path(settings.lessons))[1] if settings.lessons else {}
-        rows = np.array(sorted(self.lessons), int)
+        self.labels = read_labels(Path(settings.labels))[1] if settings.labels else {}
+        rows = np.array(sorted(self.labels), int)
         if not np.isin(rows, data.unpaired_image_rows).all():
-            raise InputError(f"{settings.lessons}: was written for other data than {data.path}")
-        self.taught = Stream(rows, LESSONS_AT_ONCE, (seed, 3))
+            raise InputError(f"{settings.labels}: was written for other data than {data.path}")
+        self.labelled = Stream(rows, settings.labelled_batch_size, (seed, 3))
 
     def __getitem__(self, batch: int) -> dict[str, Arrays]:
-        parts = {"taught": self._taught(self.taught[batch])} if self.taught else {}
+        parts = {"labelled": self._labelled(self.labelled[batch])} if self.labelled else {}
         if self.pairs:
             images = self.pairs[batch]
             captions, owners = self.data.captions_of(images)
@@ -105,9 +105,9 @@ class Streams:
             parts["captions"] = {"tokens": self.data.tokens(rows, self.limit), "text": text}
         return parts
 
-    def _taught(self, rows: np.ndarray) -> Arrays:
+    def _labelled(self, rows: np.ndarray) -> Arrays:
         owners, texts, weights = zip(
-            *((i, *one) for i, row in enumerate(rows) for one in self.lessons[row]), strict=True
+            *((i, *one) for i, row in enumerate(rows) for one in self.labels[row]), strict=True
         )
         return self.data.images(rows) | {
             "tokens": as_batch_of_tokens(self.data.vocabulary.encode_all(texts)),

@@ -52,4 +52,7 @@ def share_tokens(earlier: Path, data: Path) -> None:
     for file in earlier.glob("tokens-*/*/[!.]*"):
         twin = data / file.relative_to(earlier)
         twin.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, twin)
+        try:
+            os.link(file, twin)
+        except OSError:  # not every file system has links
+            shutil.copyfile(file, twin)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fairseq_fsic.common.errors import InputError
 
-VERSIONS = {"data set": 3, "feature store": 2, "token store": 2, "checkpoint": 3, "export": 3}
-VERSIONS["review"] = 1
+VERSIONS = {"data set": 3, "feature store": 2, "token store": 2, "checkpoint": 4, "export": 4}
+VERSIONS["project"] = 2
 
 
 def check_version(kind: str, found: object, path: Path) -> None:

@@ -33,7 +33,6 @@ class Requester(Protocol):
 
 class Traits:
     recipe: str | None = None  # the one to continue an export with, if not the data's choice
-    shared_flags: frozenset[str] = frozenset()  # a run's stages of this kind get them too
     reads_features = (
         True  # those of the data set's encoder, so pseudo features can be made up for it
     )
@@ -84,13 +83,6 @@ class Traits:
     def idle(self, run: Any) -> Iterator[tuple[bool, str, str]]:
         """As in `assembly/checks.py`."""
         return iter(())
-
-    def fetch(self, settings: Settings, data: "PreparedData") -> None:
-        """Raise now if training would lack something, before any plan rests on it."""
-
-    def advice(self, settings: Settings, data: "PreparedData") -> str | None:
-        """Why another model would suit these captions better, if one would."""
-        return None
 
     def unload(self) -> None:
         """Free any weights that this process keeps for its next decoder."""

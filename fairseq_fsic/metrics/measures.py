@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_fsic.common.form import split_tags
+from fairseq_fsic.common.form import separator_of, split_tags
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.scores import cider_by_image, word_f1_by_image
 
@@ -34,8 +34,12 @@ def measure_for(kind: str) -> Measure:
 
 def tag_scores(captions: Sequence[str], references: References) -> dict[str, float]:
     """Means over the images. An image's true tags are those of all its references."""
+    separator = separator_of([text for own in references for text in own])
     pairs = [
-        ({*split_tags(ours.lower())}, {*split_tags(",".join(theirs).lower())})
+        (
+            {*split_tags(ours.lower(), separator)},
+            {*split_tags("\n".join(theirs).lower(), separator)},
+        )
         for ours, theirs in zip(captions, references, strict=True)
     ]
     return {

@@ -9,7 +9,6 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II, MISSING
 
 from fairseq_fsic.common.settings import setting
-from fairseq_fsic.data.dataset import FOLDS
 from fairseq_fsic.data.sample import SampleSettings
 
 _DEFAULTS = {
@@ -33,10 +32,13 @@ class TaskSettings(SampleSettings):
         0, "a checkpoint of fewer updates does not stay the best", least=0
     )
     max_valid_images: int = setting(0, "validate on at most this many images; 0 is all", least=0)
-    fold: int = setting(
-        0, f"validate on this one of {FOLDS} parts of the pairs; 0 is none", least=0, most=FOLDS
+    hold_out: int = setting(
+        -1,
+        "validate on this many of the paired images; at -1, on 15 in 100 if that makes 100 to "
+        "500 and there is no validation set",
+        least=-1,
     )
-    start_from: str = setting("", "as --finetune-from-model, but for an export")
+    start_from: str = setting("", "as --finetune-from-model, but also takes a run or an export")
     autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting(

@@ -72,10 +72,7 @@ class Generator:
         if not all(self.model.space.same_as(other.space) for other in models[1:]):
             raise InputError("the checkpoints in --path were trained on different feature spaces")
         chosen, students = settings.members, settings.decode_with == "students"
-        each = (
-            m.members(chosen, True) if students else m.writers(chosen, self.rerank) for m in models
-        )
-        self.members = [member for own in each for member in own]
+        self.members = [member for model in models for member in model.members(chosen, students)]
 
     def generate(self, models: Any, sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
         return [list(map(self._hypothesis, image)) for image in self.candidates(sample)]

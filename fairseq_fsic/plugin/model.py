@@ -21,18 +21,20 @@ from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_instal
 
 
 class FewShotCaptionModel(BaseFairseqModel):
-    def __init__(self, core: CaptionModel) -> None:
+    def __init__(self, core: CaptionModel, reranks: bool) -> None:
         super().__init__()
-        self.core = core
+        self.core, self.reranks = core, reranks
         self.adopted: Weights | None = None  # stands in for what --finetune-from-model loads
 
     def load_state_dict(self, state_dict: dict[str, Tensor], *rest: Any, **more: Any) -> Any:
-        weights = self.adopted or migrations.weights_of(state_dict, self.state_dict())
+        stored = migrations.one_adapter(state_dict, self.reranks)
+        weights = self.adopted or migrations.weights_of(stored, self.state_dict())
         return super().load_state_dict(weights, *rest, **more)
 
     @classmethod
     def build_model(cls, cfg: DictConfig, task: Any) -> "FewShotCaptionModel":
-        return cls(build_model({str(key): value for key, value in cfg.items()}, task.interface))
+        core = build_model({str(key): value for key, value in cfg.items()}, task.interface)
+        return cls(core, not (task.trains or task.settings.no_rerank))
 
     @classmethod
     def from_pretrained(

@@ -9,7 +9,7 @@ from pathlib import Path
 from torch import distributed, nn
 
 from fairseq_fsic.assembly.model_io import ModelIO, with_vocabulary
-from fairseq_fsic.common.atomic import write_json
+from fairseq_fsic.common.atomic import write_bytes, write_json
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.locks import locked
 from fairseq_fsic.common.records import record
@@ -31,7 +31,9 @@ def restore_path(cfg: FewShotCaptionConfig) -> Path | None:
     return Path(cfg.restore_file)
 
 
-def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module) -> None:
+def check_resume(
+    cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module, validates: bool
+) -> None:
     if _is_first():
         _HELD.close()
         _HELD.enter_context(locked(Path(cfg.save_dir, ".fairseq.lock"), Path(cfg.save_dir)))
@@ -60,6 +62,8 @@ def check_resume(cfg: FewShotCaptionConfig, data: PreparedData, model: nn.Module
             raise InputError(f"{found}, and has no updates left to make. {_advice(path)}")
         record("note", text=f"{found}. It continues on the new data.")
     if finished:
+        if not validates and _is_first():  # a kill may have come before this copy
+            write_bytes(Path(cfg.save_dir, "checkpoint_best.pt"), path.read_bytes())
         record("note", text=f"{path} already has {updates_done(state)} updates.")
         raise SystemExit(0)  # fairseq would take one more step before it checks --max-update
 

@@ -44,11 +44,13 @@ def _step_and_save(trainer: Trainer, *rest: Any, **more: Any) -> Any:
 @functools.wraps(_save_checkpoint)
 def _save_also_as_best(cfg: Any, trainer: Trainer, *rest: Any) -> None:
     """With no images to validate on, the latest model is the best one."""
+    last, best = (Path(cfg.save_dir, f"checkpoint_{name}.pt") for name in ("last", "best"))
+    unjudged = _is_ours(trainer) and not trainer.task.validates and trainer.is_data_parallel_master
+    if unjudged and last.exists():
+        best.unlink(missing_ok=True)  # or a kill before the copy would leave an older model in use
     _save_checkpoint(cfg, trainer, *rest)
     trainer.fsic_saved_at = time.monotonic()
-    last, best = (Path(cfg.save_dir, f"checkpoint_{name}.pt") for name in ("last", "best"))
-    unjudged = _is_ours(trainer) and not trainer.task.validates
-    if unjudged and trainer.is_data_parallel_master and last.exists():
+    if unjudged and last.exists():
         PathManager.copy(str(last), str(best), overwrite=True)
 
 

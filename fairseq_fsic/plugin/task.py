@@ -67,7 +67,7 @@ class FewShotCaptionTask(FairseqTask):
         keep_freed_memory()
         collect_seldom()
         self.settings = read_settings(TaskSettings, cfg)
-        self.data = PreparedData(cfg.data, self.settings.fold)
+        self.data = PreparedData(cfg.data, self.settings.hold_out)
         self.dictionary = TextDictionary(self.data.vocabulary)
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.validation = Validation()
@@ -97,7 +97,8 @@ class FewShotCaptionTask(FairseqTask):
         return False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"format_version": VERSIONS["checkpoint"], **self.interface.record()}
+        own = {"format_version": VERSIONS["checkpoint"], "validation": self.validation.latest}
+        return own | self.interface.record()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
@@ -114,8 +115,6 @@ class FewShotCaptionTask(FairseqTask):
 
         resumed = restore_path(self.cfg)
         earlier = resumed or self.cfg.finetune_from_model or self.settings.start_from
-        if cfg.get("keep_start") == "on" and not earlier:
-            raise InputError("--keep-start needs --finetune-from-model")
         record_of_earlier = read_stored(Path(earlier)).record if earlier else {}
         vocabulary = self.traits.vocabulary(self.model_config, self.data, record_of_earlier)
         self._use(vocabulary, self.model_config.get("pretrained_precision", "auto"))
@@ -125,7 +124,7 @@ class FewShotCaptionTask(FairseqTask):
         model = self._built(cfg)
         if second:
             load_weights(model.core.get_submodule("second.model"), second)
-        check_resume(self.cfg, self.data, model)
+        check_resume(self.cfg, self.data, model, self.validates)
         model.core.members(self.settings.members)  # a wrong list should not wait for validation
         self._measure(model)
         if earlier and not resumed:
@@ -189,11 +188,7 @@ class FewShotCaptionTask(FairseqTask):
             switched_off = name.endswith("batch_size") and not getattr(run, name)
             if getattr(run, name) != getattr(defaults, name) and not switched_off:
                 record("idle", flag=flag(name), reason=reason)
-        if (
-            self.data.has_requests
-            and run.has_pairs
-            and not (run.distils or run.retrieves or run.inverts)
-        ):
+        if self.data.has_requests and not (run.distils or run.retrieves or run.inverts):
             # No term reads the unpaired images, so they need not go through a tower.
             self.settings = replace(self.settings, unpaired_image_batch_size=0)
         if self.trains:
@@ -242,7 +237,7 @@ class FewShotCaptionTask(FairseqTask):
         batches = self.cfg.max_update * self.cfg.update_freq[0]
         return [
             row
-            for stream in (streams.pairs, streams.images, streams.taught)
+            for stream in (streams.pairs, streams.images, streams.labelled)
             for row in stream.first(batches)
         ]
 
@@ -359,7 +354,8 @@ class FewShotCaptionTask(FairseqTask):
             metrics.log_scalar(name, value, round=3)
 
     def post_validate(self, model: Any, stats: dict[str, Any], aggregator: Any) -> None:
-        stats.update(self.validation.finish())
+        stats.update(scores := self.validation.finish())
+        self.validation.latest = scores | {"num_updates": stats["num_updates"]}
         epoch = self.settings.updates_per_epoch
         early = (stats["num_updates"] - 1) // epoch * epoch < self.settings.best_after_updates
         if early:  # the last epoch cannot compete, and fairseq keeps its record on this function

@@ -12,6 +12,7 @@ class Validation:
     def __init__(self) -> None:
         self.images: dict[int, tuple[str, list[str]]] = {}
         self.gaps: list[float] = []
+        self.latest: dict[str, float] = {}  # the scores, which the next checkpoint keeps
 
     def add(self, split: Split, ids: list[int], captions: list[str], gaps: list[float]) -> None:
         self.images |= {

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.form import ENDS, Form, is_json, split_tags
+from fairseq_fsic.common.form import ENDS, Form, is_json, joins
 from fairseq_fsic.common.words import repeats, sentences, tidy, words
 
 LOOP = 3  # times the same three words in one sentence
@@ -23,8 +23,16 @@ class Rules:
             raise InputError(f"--max-words is {self.max_words}, but must be at least 1")
         if self.max_words and self.form.kind == "json":
             raise InputError("--max-words would break this model's captions, which are JSON")
-        if self._avoided(self.opening) != self.opening:
-            raise InputError(f"captions start with {self.opening!r}, which --avoid forbids")
+        if (
+            self.starts_with
+            and self.form.kind == "json"
+            and self.starts_with.strip()[:1] not in "{["
+        ):
+            raise InputError("--starts-with would break this model's captions, which are JSON")
+        form = self.form
+        for part in (self.opening, form.last_opening, form.ending, *(s for _, s in form.fixed)):
+            if self._avoided(part) != part.strip() and self.avoid:
+                raise InputError(f"every caption has {part!r}, which --avoid forbids")
 
     @property
     def opening(self) -> str:
@@ -34,21 +42,22 @@ class Rules:
 
     def holds(self, text: str) -> bool:
         """Is it right as it stands? Such candidates are preferred to mended ones."""
-        last = "".join(sentences(text)[-1:])
         # Ranking by CIDEr needs no such rule, as it does not reward a repeat.
         looping = not self.form.is_even and self.form.is_repetitive(text)
-        return self.mend(text) == text and self.form.can_close(last) and not looping
+        return self.mend(text) == text and self.form.has_its_sentence(text) and not looping
 
     def mend(self, text: str) -> str:
         form = self.form
+        text = self._avoided(text)
         if form.kind == "json":
             return text if is_json(text) else _closed_json(text)
-        text = self._avoided(text)
-        if not text.startswith(self.opening):
+        if words(text)[: len(words(self.opening))] != words(self.opening) or not text.startswith(
+            self.opening
+        ):
             text = f"{self.opening} {text}"
         if form.kind == "tags":
             return self._tags(text)
-        if form.kind == "paragraph" or form.ending or self.max_words:
+        if form.kind == "paragraph" or form.ending or form.fixed or self.max_words:
             text = self._prose(text)
         return text
 
@@ -60,8 +69,8 @@ class Rules:
         return text
 
     def _tags(self, text: str) -> str:
-        form, found = self.form, [*dict.fromkeys(split_tags(text))]
-        first, last = found[: len(split_tags(self.opening))], split_tags(form.ending)
+        form, found = self.form, [*dict.fromkeys(self.form.split(text))]
+        first, last = found[: len(form.split(self.opening))], form.split(form.ending)
         tags = [tag for tag in found if tag not in first + last]
         tags = [tag for tag in tags if tag in form.tags or not form.closed]
         tags = sorted(tags) if form.sorted_tags else tags
@@ -71,20 +80,33 @@ class Rules:
 
     def _prose(self, text: str) -> str:
         form, ending = self.form, self.form.ending
-        body = text.rpartition(ending)[0] if ending and ending in text else text
-        gap = body[len(body.rstrip()) :] if body != text else " " * (ending[:1] not in ",;:")
+        joined = bool(ending) and joins(ending)
+        body, there, rest = text.partition(ending) if ending else (text, "", "")
+        gap = body[len(body.rstrip()) :] if there else " " * (ending[:1] not in ",;:")
+        if (
+            there and not joined and not form.has_its_sentence(body)
+        ):  # it was made to write that late
+            body += rest.partition(ending)[0].lstrip()
+        fixed = [sentence for _, sentence in form.fixed]
         parts = _without_loops(sentences(body.rstrip()))
-        joined = bool(ending) and (
-            ending[0].islower() or ending[0] in ",;:"
-        )  # to the last sentence
         if parts[1:] and form.punctuated and not joined and not parts[-1].rstrip().endswith(ENDS):
             parts.pop()  # it stops in mid-sentence
-        closes = [i for i, part in enumerate(parts) if i and part.startswith(form.last_opening)]
-        if form.last_opening and closes:
-            parts = parts[: closes[0] + 1]
+        closing = [i for i, part in enumerate(parts) if i and part.startswith(form.last_opening)]
+        kept = {parts[closing[0]]} if form.last_opening and closing else set()
+        if kept and not form.after_last:
+            parts = parts[: closing[0] + 1]
+        elif kept and closing[0] == len(parts) - 1:
+            parts.insert(max(1, len(parts) - 1 - form.after_last), f"{parts.pop().rstrip()} ")
+        for place, sentence in form.fixed:
+            if sentence not in map(str.strip, parts):
+                parts[-1:] = [f"{part.rstrip()} " for part in parts[-1:]]
+                parts.insert(place, f"{sentence} ")
         room = (self.max_words or 10**9) - len(words(ending))
         while parts[1:] and len(words("".join(parts))) > room:
-            parts.pop(-2 if form.last_opening and closes and parts[2:] else -1)
+            free = [
+                i for i, p in enumerate(parts) if i and p not in kept and p.strip() not in fixed
+            ]
+            parts.pop(free[-1] if free else -1)
         body = _first_words("".join(parts).rstrip(), room)
         return tidy((body.rstrip(".!") if joined else body) + (gap + ending if ending else ""))
 

@@ -30,11 +30,15 @@ METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Fac
 
 def read_captions(path: Given, options: ReadOptions, findings: Findings) -> list[Entry]:
     """One entry for each image, in the file's order."""
+    if isinstance(path, InMemory) and path.has_entries:
+        return path.items
+    return as_entries(read_rows(path, options, findings), options, findings)
+
+
+def read_rows(path: Given, options: ReadOptions, findings: Findings) -> Iterable[Row]:
     if isinstance(path, InMemory):
-        rows: Iterable[Row] = memory_rows(path, options, findings)
-    else:
-        rows = (_folder_rows if path.is_dir() else _file_rows)(path, options, findings)
-    return as_entries(rows, options, findings)
+        return memory_rows(path, options, findings)
+    return (_folder_rows if path.is_dir() else _file_rows)(path, options, findings)
 
 
 def as_entries(rows: Iterable[Row], options: ReadOptions, findings: Findings) -> list[Entry]:

@@ -1,12 +1,15 @@
 """Which column of a table holds what."""
 
+import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from fairseq_fsic.common.entries import SPLITS
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.cells import names_a_file, names_in
-from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.readers.rows import Header, ReadOptions, Row
 
 # Headings without case and punctuation. A later pattern counts only if no earlier one is found.
 _IMAGE = (
@@ -20,7 +23,16 @@ _CAPTION = (
     "bodyhtml|shortdescription",
 )
 _FIELDS = {"split": "split|setname", "alias": "(image|img)id", "draft": "draft"}
-_SCORES = ("log_probability", "agreement", "confidence", "unfamiliar")  # of `fsic caption`
+# What our own tables say about a caption. It is no fact about the image.
+OWN_COLUMNS: tuple[str, ...] = (
+    "draft",
+    "accepted",
+    "written_by",
+    "doubtful",
+    "confidence",
+    "unfamiliar",
+)
+OWN_COLUMNS += ("other_version", "remark", "log_probability", "agreement")
 FLAGS = ("is_precanned", "is_rejected")  # VizWiz's
 SAMPLE = 2000  # rows by which the image column is chosen
 Rows = Sequence[Sequence[Any]]
@@ -45,7 +57,7 @@ class Columns(NamedTuple):
     fields: Sequence[tuple[str, int]] = ()  # of `Row`
     flags: Sequence[int] = ()
     accepted: Sequence[int] = ()
-    generated: bool = False  # `fsic caption` wrote the table
+    generated: bool = False  # one of our commands wrote the table
 
     @classmethod
     def at(cls, image: int | None, captions: list[int]) -> "Columns":
@@ -55,12 +67,19 @@ class Columns(NamedTuple):
         captions, fields = [cells[i] for i in self.captions], {f: cells[i] for f, i in self.fields}
         if self.generated and captions:
             fields.setdefault("draft", captions[0])
-        used = {*(self.image or ()), *self.captions, *self.flags, *self.accepted}
-        used |= {i for _, i in self.fields}
+        header = self._header()
+        special = {*(self.image or ()), *self.flags, *self.accepted, *(i for _, i in self.fields)}
+        others = {
+            i: text
+            for i, cell in enumerate(cells[: len(header.columns)])
+            if header.columns[i] not in (header.image, *header.captions) and (text := _text(cell))
+        }
         context = {
-            name: str(cells[i])
-            for i, name in enumerate(self.header)
-            if i not in used and isinstance(cells[i], str | int | float) and cells[i] != ""
+            header.columns[i]: text
+            for i, text in others.items()
+            if i not in special
+            and not isinstance(cells[i], list | dict)
+            and not (self.generated and header.columns[i] in OWN_COLUMNS)
         }
         return Row(
             where,
@@ -69,9 +88,35 @@ class Columns(NamedTuple):
             flagged=any(str(cells[i]).strip().lower() in ("true", "1") for i in self.flags),
             accepted=any(_says_yes(cells[i]) for i in self.accepted),
             literal="draft" in fields,
-            context={k: v for k, v in context.items() if not (self.generated and k in _SCORES)},
+            context=context,
+            cells={header.columns[i]: text for i, text in others.items()},
+            header=header,
             **fields,
         )
+
+    def _header(self) -> Header:
+        image = self.image and self.image.column
+        return _header_of(tuple(self.header), image, tuple(self.captions))
+
+
+@lru_cache(maxsize=64)
+def _header_of(headings: tuple[str, ...], image: int | None, captions: tuple[int, ...]) -> Header:
+    names: list[str] = []
+    for number, heading in enumerate(headings, 1):
+        name = heading.strip() or f"column {number}"
+        names.append(f"{name} ({number})" if name in names else name)
+    named = dict(enumerate(names))
+    return Header(
+        tuple(names),
+        None if image is None else named.get(image),
+        tuple(named[i] for i in captions if i in named),
+    )
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=lambda _: None)
+    return "" if cell is None or isinstance(cell, bytes) else str(cell)
 
 
 def is_header(header: Sequence[str], options: ReadOptions, rows: Rows = ()) -> bool:
@@ -98,14 +143,18 @@ def find_columns(
         images = _likeliest(_image_columns(header, options, rows), header, rows, options)
         if images[1:]:
             raise _unclear(where, "image", [header[names.column] for names in images])
+    fields = [(field, i) for field, pattern in _FIELDS.items() for i in _named(header, pattern)[:1]]
     return Columns(
         next(iter(images), None),
         captions,
         header,
-        [(field, i) for field, pattern in _FIELDS.items() for i in _named(header, pattern)[:1]],
+        [(field, i) for field, i in fields if field != "split" or _splits(i, rows, options)],
         _named(header, "|".join(map(_simple, FLAGS))),
         _named(header, "accepted"),
-        bool(_named(header, "logprobability") and _named(header, "agreement")),
+        any(
+            all(_named(header, name) for name in names)
+            for names in (("logprobability", "agreement"), ("draft", "writtenby"))
+        ),
     )
 
 
@@ -121,6 +170,12 @@ def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
         f"{where}: found no image column and caption column in {first[:120]!r}. Name them "
         "'image' and 'caption' in a header, or give --image-column and --caption-column"
     )
+
+
+def _splits(column: int, rows: Rows, options: ReadOptions) -> bool:
+    """Does it assign splits? A trading card's set has a name too, and a banana can be split."""
+    values = {str(row[column] or "").strip().lower() for row in rows} - {""}
+    return values <= SPLITS.keys() or (not options.images_only and not values.isdisjoint(SPLITS))
 
 
 def _caption_columns(header: Sequence[str], options: ReadOptions) -> list[int]:
@@ -142,6 +197,8 @@ def _image_columns(header: Sequence[str], options: ReadOptions, rows: Rows) -> l
     others = sorted(set(range(len(header))) - set(_caption_columns(header, options)))
     named = _named(header, "|".join(_IMAGE))
     titled = not any(names_a_file(name) for name in header)  # or this is a row, and no header
+    # Below a title stands the real header, and not yet a file's name.
+    titled = titled and not (rows and _named(list(map(str, rows[0])), *_IMAGE[:2]))
     return [i for i in others if i in named or (titled and _holds_files(i, rows))]
 
 

@@ -1,19 +1,22 @@
 """Do two files show the same picture, though one was resized or saved in another format?"""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.images import load_image
 
-COARSE, FINE = 4, 48  # sides of the miniatures that are compared
-# The largest differences, of 255: in a colour's mean, in a coarse pixel, and in the fine pixels on
-# average and at most. Saving a photograph again as a small, poor JPEG stays within them.
-TINT, COARSE_GAP, MEAN_GAP, FINE_GAP = 2.5, 10, 3.0, 24
+COARSE, FINE, CLOSE = 4, 48, 768  # sides of the miniatures that are compared, in turn
+# The largest differences, of 255: in a colour's mean, in a coarse pixel, in the fine pixels on
+# average and at most, and in a close one. Saving a photograph again as a small, poor JPEG stays
+# within them, and another word on a page does not.
+TINT, COARSE_GAP, MEAN_GAP, FINE_GAP, CLOSE_GAP = 2.5, 10, 3.0, 24, 48
+MOST_RIVALS = 4  # of the images that look like one, only the nearest are read again
 
 
 def miniature(image: Image.Image, side: int = COARSE) -> np.ndarray:
@@ -22,7 +25,7 @@ def miniature(image: Image.Image, side: int = COARSE) -> np.ndarray:
 
 def same_picture(first: Path, second: Path) -> bool:
     try:
-        return _alike(_fine(first), _fine(second))
+        return _alike(_fine(first), _fine(second)) and _alike_up_close(first, second)
     except InputError:
         return False
 
@@ -31,17 +34,49 @@ def copies_among(
     paths: Sequence[Path], coarse: np.ndarray, count: int
 ) -> Iterator[tuple[int, int]]:
     """Pairs (original, copy) of positions, where the original is one of the first `count`."""
-    tints = coarse.mean((1, 2))
-    order = tints[:, 1].argsort()
-    greens, fine = tints[order, 1], lru_cache(10_000)(_fine)
+    from scipy.spatial import KDTree
+
+    points, fine = coarse.reshape(len(coarse), -1), lru_cache(1000)(_fine)
     taken = np.zeros(len(paths), bool)
-    for i in (i for i in range(count) if not taken[i]):
-        near = order[slice(*greens.searchsorted([tints[i, 1] - TINT, tints[i, 1] + TINT]))]
-        near = near[(near > i) & ~taken[near] & (abs(tints[near] - tints[i]).max(1) <= TINT)]
-        for j in near[abs(coarse[near] - coarse[i]).max((1, 2, 3), initial=0) <= COARSE_GAP]:
-            if _alike(fine(paths[i]), fine(paths[j])):
+    # Each original costs one search of the tree, and at most a few files.
+    _, nearest = KDTree(points).query(
+        points[:count], MOST_RIVALS + 1, p=np.inf, distance_upper_bound=COARSE_GAP + 0.5
+    )
+    for i, near in enumerate(nearest.tolist()):
+        for j in () if taken[i] else (j for j in near if i < j < len(paths) and not taken[j]):
+            if _alike(fine(paths[i]), fine(paths[j])) and _alike_up_close(paths[i], paths[j]):
                 taken[j] = True
-                yield i, int(j)
+                yield i, j
+
+
+def look_of(path: Path) -> str:
+    """What is kept of a picture, to know it again after its file has changed."""
+    image = load_image(path, CLOSE)
+    pixels, small = hashlib.sha256(image.tobytes()).hexdigest()[:32], miniature(image, 16)
+    return f"{pixels} {_size(path, image)} {small.astype(np.uint8).tobytes().hex()}"
+
+
+def same_look(look: str, path: Path) -> bool:
+    """The same pixels, as after a new rating; or the same picture at a clearly other size."""
+    try:
+        (pixels, size, small), (others, other_size, other) = look.split(), look_of(path).split()
+    except InputError:
+        return False
+    first, second = (
+        np.frombuffer(bytes.fromhex(one), np.uint8).reshape(16, 16, 3).astype(np.int16)
+        for one in (small, other)
+    )
+    resized = not 0.8 < int(size) / int(other_size) < 1.25
+    return pixels == others or (resized and _alike(first, second))
+
+
+def _size(path: Path, loaded: Image.Image) -> int:
+    """In pixels. A large JPEG is loaded smaller than it is."""
+    try:
+        with Image.open(path, formats=["JPEG"]) as image:
+            return image.width * image.height
+    except OSError:
+        return loaded.width * loaded.height
 
 
 def _fine(path: Path) -> np.ndarray:
@@ -53,3 +88,14 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     tint = abs((first - second).mean((0, 1))).max()
     colours = abs(first - second).max() <= 3 * FINE_GAP
     return tint <= TINT and colours and abs(gaps).mean() <= MEAN_GAP and abs(gaps).max() <= FINE_GAP
+
+
+def _alike_up_close(*paths: Path) -> bool:
+    """At the smaller one's size. Two pages of one layout differ only here."""
+    images = [load_image(path, CLOSE).convert("L") for path in paths]
+    size = [min(CLOSE, *(image.size[axis] for image in images)) for axis in range(2)]
+    first, second = (
+        np.asarray(image.resize(size, Image.Resampling.LANCZOS).filter(ImageFilter.GaussianBlur(1)))
+        for image in images
+    )
+    return abs(first.astype(np.int16) - second).max() <= CLOSE_GAP

@@ -1,6 +1,6 @@
 """Captions without images: plain lines, or those of any format with captions."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from fairseq_fsic.common.entries import file_key
@@ -12,7 +12,7 @@ from fairseq_fsic.readers.rows import ReadOptions, Row
 
 
 def read_corpus(
-    path: Given, options: ReadOptions, findings: Findings, held_out: Collection[str] = ()
+    path: Given, options: ReadOptions, findings: Findings, held_out: Container[str] = ()
 ) -> list[str]:
     """Without the captions of validation and test images, whose names are `held_out`."""
     options = replace(options, text_only=True)

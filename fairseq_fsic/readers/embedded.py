@@ -14,6 +14,7 @@ from fairseq_fsic.readers import images  # noqa: F401 (it teaches Pillow HEIC)
 _XMP = (
     "{http://purl.org/dc/elements/1.1/}description",
     "{http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/}AltTextAccessibility",
+    "{http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/}ExtDescrAccessibility",
 )
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _IPTC_CAPTION, _IPTC_CHARSET, _IPTC_UTF8 = (2, 120), (1, 90), b"\x1b%G"

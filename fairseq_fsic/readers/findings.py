@@ -2,8 +2,12 @@
 
 from collections import defaultdict
 
+from fairseq_fsic.common.errors import InputError
+
 SHOWN = 5
 DRAFTS = "drafts that nobody changed or accepted, left out (--accept-drafts)"
+MISFIT = "rows that do not fit the header, left out"
+CUT = "captions that a bare comma may have cut, left out"
 
 
 class Findings:
@@ -18,6 +22,13 @@ class Findings:
     def add(self, kind: str, item: str) -> None:
         """`kind` says what is wrong and what was done about it; `item` says where."""
         self.items[kind].append(item)
+
+    def refuse_lost_rows(self) -> None:
+        """For a table that is written again, which must not lose a row on the way."""
+        for where in (*self.items.get(MISFIT, ()), *self.items.get(CUT, ())):
+            raise InputError(
+                f"{where}: does not fit the header. Put any cell that has a separator in quotes"
+            )
 
     def summary(self) -> list[str]:
         lines = []

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -23,9 +24,11 @@ from fairseq_fsic.readers.folders import ARCHIVES, RAW
 Picture = str | Path | bytes | Image.Image
 MAX_PIXELS = 80_000_000  # as decoded: a JPEG is decoded at down to an eighth of its side
 MAX_JPEG_PIXELS = 400_000_000
+MAX_SIDE = 65_535  # as in a JPEG. Scaling needs memory for each pixel of a side
 LARGE = 8_000_000  # pixels; threads take turns with such images, which keeps memory flat
 MOST_SIDE = 2000  # that a caller can ask a large JPEG to keep
 _ORIENTATION = ExifTags.Base.Orientation
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _TURN = threading.Lock()
 _TO_UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # by EXIF's number
 
@@ -60,7 +63,11 @@ def as_square(image: Image.Image, steps: Preprocessing) -> np.ndarray:
 
 
 def file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+    return bytes_digest(path.read_bytes())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 @contextmanager
@@ -78,6 +85,7 @@ def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError:
         limits = f"{MAX_PIXELS:,} pixels, or {MAX_JPEG_PIXELS:,} in a JPEG"
+        limits += f", or {MAX_SIDE:,} along a side"
         raise InputError(f"{name}: more than {limits}") from None
     except UnidentifiedImageError:
         advice = ". Unpack the archive, and give its folder" * (suffix in ARCHIVES)
@@ -103,7 +111,7 @@ def _open(file: BinaryIO, side: int) -> Image.Image:
         if deep := decode_deep(file.read(), MAX_PIXELS):
             return deep
         raise
-    if image.width * image.height > MAX_JPEG_PIXELS:
+    if image.width * image.height > MAX_JPEG_PIXELS or max(image.size) > MAX_SIDE:
         raise Image.DecompressionBombError
     image.draft(None, (min(side, MOST_SIDE),) * 2)
     if image.width * image.height > MAX_PIXELS:
@@ -126,10 +134,22 @@ def _loaded(image: Image.Image, file: BinaryIO, side: int) -> Image.Image:
             raise
         # Some phones leave out a panorama's end marker. If pixels are missing too, they turn grey.
         file.seek(0)
-        whole = _open(io.BytesIO(file.read() + b"\xff\xd9"), side)
+        whole = _open(io.BytesIO(_without_trailer(file.read()) + b"\xff\xd9"), side)
         if whole.convert("RGB").getpixel((whole.width - 1, whole.height - 1)) == (128,) * 3:
             raise
         return whole
+
+
+def _without_trailer(jpeg: bytes) -> bytes:
+    """Up to the first marker after the pixels that no image could go on with."""
+    at, scanned = 2, False
+    while found := _MARKER.search(jpeg, at):
+        kind = jpeg[found.end() - 1]
+        if scanned and kind not in (0xC4, 0xDA, 0xDD):  # the tables and scans of a progressive one
+            return jpeg[: found.start()]
+        at = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
+        scanned |= kind == 0xDA
+    return jpeg
 
 
 def _plain(image: Image.Image, side: int) -> Image.Image:

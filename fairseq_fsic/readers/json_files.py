@@ -6,6 +6,7 @@ from typing import Any
 
 from fairseq_fsic.common.entries import SPLITS
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.readers.cells import names_a_file
 from fairseq_fsic.readers.columns import FLAGS, SAMPLE, Columns, find_columns, is_header, no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
@@ -34,6 +35,10 @@ def record_rows(
                 alike = [one for _, one in first if isinstance(one, dict) and tuple(one) == keys]
                 rows = [list(one.values()) for one in alike or [record]]
                 known[keys] = find_columns(keys, options, where, rows)
+            if not known[keys] and not options.text_only and (full := _fuller(record, first)):
+                record = dict.fromkeys(full) | record  # such as a task that was skipped
+                if (keys := tuple(record)) not in known:
+                    known[keys] = find_columns(keys, options, where, [list(record.values())])
             if columns := known[keys]:
                 yield columns.row(where, list(record.values()))
                 continue
@@ -44,6 +49,13 @@ def record_rows(
             yield Row(where, None, [record])
             continue
         raise no_columns(where, str(record), options)
+
+
+def _fuller(record: dict[str, Any], others: list[tuple[str, Any]]) -> dict[str, Any] | None:
+    """Another record with the key of this one's image, and with a key for a caption too."""
+    names = [key for key, value in record.items() if isinstance(value, str) and names_a_file(value)]
+    fuller = (one for _, one in others if isinstance(one, dict) and names and names[0] in one)
+    return next((one for one in fuller if is_header(list(one), ReadOptions())), None)
 
 
 def _rows(where: str, value: Any, options: ReadOptions, findings: Findings) -> Iterable[Row]:

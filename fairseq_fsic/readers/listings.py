@@ -1,28 +1,67 @@
-"""A file that lists images: a name on each line, or a table whose other columns are context."""
+"""Tables row by row, for the commands that write them out again with captions."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fairseq_fsic.common.entries import Entry, file_key
+from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.readers.captions import as_entries, structured_rows
+from fairseq_fsic.readers.captions import as_entries, read_rows, structured_rows
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.matching import Finder, find_files
-from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.readers.memory import Given, InMemory, memory_images
+from fairseq_fsic.readers.rows import Header, ReadOptions, Row
+
+
+@dataclass
+class Record:
+    """A row, for one of the images that it names. Its entry has no name if it names none."""
+
+    entry: Entry
+    listed: str = ""  # the image as the table spells it
+    cells: dict[str, str] = field(default_factory=dict)
+    header: Header = field(default_factory=Header)
+    draft: str = ""
+
+
+def read_records(
+    source: Given, folders: list[Path], options: ReadOptions, findings: Findings
+) -> list[Record]:
+    """Each with its image's path, if that is in one of the folders."""
+    options, records = replace(options, find=Finder(folders).file_of), []
+    rows = _listed(source, options, findings) if options.images_only else None
+    for row in read_rows(source, options, findings) if rows is None else rows:
+        entries = as_entries([row], options, Findings() if _is_nameless(row) else findings)
+        if not entries and _is_nameless(row):
+            entries = as_entries([row._replace(image="?")], options, findings)
+            entries[0].name = ""
+        for entry in entries:
+            alone = isinstance(row.image, str) and not entries[1:]
+            listed = str(row.image).strip() if alone else entry.name
+            records.append(Record(entry, listed, row.cells or {}, row.header, str(row.draft or "")))
+    find_files([one.entry for one in records if one.entry.name], folders, findings)
+    return records
 
 
 def read_listing(
-    path: Path, folders: list[Path], options: ReadOptions, findings: Findings
-) -> list[Entry]:
-    """Each with its path, if it is in one of the folders."""
-    options = replace(options, images_only=True, find=Finder(folders).file_of)
-    file = options.open(path)
+    source: Given, folders: list[Path], options: ReadOptions, findings: Findings
+) -> list[Record]:
+    """A name on each line, or a table whose other columns are context."""
+    records = read_records(source, folders, replace(options, images_only=True), findings)
+    if not any(one.entry.name for one in records):
+        raise InputError(f"{source}: lists no images")
+    return records
+
+
+def _listed(source: Given, options: ReadOptions, findings: Findings) -> Iterable[Row]:
+    if isinstance(source, InMemory):
+        return memory_images(source, replace(options, images_only=False), findings)
+    file = options.open(source)
     rows = structured_rows(file, options, findings) if file.content.strip() else ()
     if rows is None:
-        entries = [Entry(file_key(name), name) for line in file.lines if (name := line.strip())]
-    else:
-        entries = as_entries((row._replace(captions=[]) for row in rows), options, findings)
-    if not entries:
-        raise InputError(f"{path}: lists no images")
-    find_files(entries, folders, findings)
-    return entries
+        return [Row(str(source), name, []) for line in file.lines if (name := line.strip())]
+    return (row._replace(captions=[]) for row in rows)
+
+
+def _is_nameless(row: Row) -> bool:
+    return row.image is None or (isinstance(row.image, str) and not row.image.strip())

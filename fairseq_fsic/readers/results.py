@@ -28,11 +28,11 @@ def read_results(
     if rows is None:
         raise no_columns(str(path), file.lines[0], options)
     index, captions = _Index(references), dict[int, str]()
-    ranked = file.content.startswith(b"image,caption,log_probability")  # --nbest: the best is first
     for row in rows:
         texts = [c for cell in row.captions for c in (cell if isinstance(cell, list) else [cell])]
         if not isinstance(row.image, int | str) or [*map(type, texts)] != [str]:
             raise InputError(f'{row.where}: not of the form {{"image_id": ..., "caption": "..."}}')
+        ranked = "log_probability" in row.header.columns  # by --nbest, so the best is first
         if (found := index.find(row)) in captions and not ranked:
             raise InputError(f"{row.where}: a second caption for image {row.image!r}")
         captions.setdefault(found, texts[0])

@@ -32,6 +32,14 @@ class ReadOptions:
         return UserFile(path, self.encoding_of(path))
 
 
+class Header(NamedTuple):
+    """A table's headings, made distinct."""
+
+    columns: tuple[str, ...] = ()
+    image: str | None = None
+    captions: tuple[str, ...] = ()
+
+
 class Row(NamedTuple):
     where: str
     image: Any
@@ -44,3 +52,5 @@ class Row(NamedTuple):
     flagged: bool = False
     literal: bool = False  # each of `captions` is plain text, and never a list or HTML
     context: dict[str, str] | None = None  # the table's other columns
+    cells: dict[str, str] | None = None  # all that are not empty, but for the image and captions
+    header: Header = Header()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.outputs import Ledger
 from fairseq_fsic.readers.columns import find_columns
 from fairseq_fsic.readers.findings import DRAFTS, Findings
+from fairseq_fsic.readers.folders import RAW, is_image_name
 from fairseq_fsic.readers.rows import ReadOptions, Row
 
 TEXT = (".txt", ".caption", ".captions")
@@ -40,6 +42,26 @@ def match_sidecars(
     return owners
 
 
+def sidecar_places(paths: list[Path], suffix: str) -> dict[Path, list[Path]]:
+    """For each image, the sidecars that it has for this purpose, or else where one would go.
+
+    x.jpg and x.png in one folder get x.jpg.txt and x.png.txt. A raw file is no second image.
+    """
+    files = [f for folder in {p.parent for p in paths} for f in folder.glob("*") if f.is_file()]
+    images = [f for f in files if is_image_name(f.name) and f.suffix.lower() not in RAW]
+    stems = Counter(str(file.with_suffix("")).casefold() for file in images)
+    found = defaultdict(list)
+    for file, owners in match_sidecars(paths, files, TEXT if suffix in TEXT else (suffix,)).items():
+        for image in owners:
+            found[image].append(file)
+
+    def place(path: Path) -> Path:
+        shared = stems[str(path.with_suffix("")).casefold()] > 1
+        return Path(f"{path}{suffix}") if shared else path.with_suffix(suffix)
+
+    return {path: found[path] or [place(path)] for path in paths}
+
+
 def sidecar_rows(
     images: list[Path], files: list[Path], options: ReadOptions, findings: Findings
 ) -> Iterator[Row]:
@@ -51,7 +73,8 @@ def sidecar_rows(
         rows[image] = Row(str(found[0]), image, [_json_captions(one, options) for one in found])
     bare = [image for image in images if image not in rows or not any(rows[image].captions)]
     # Where text files hold the captions, those inside other images are in some agency's style.
-    if not texts:
+    ledger = Ledger()
+    if all(_is_draft(file, ledger) for own in texts.values() for file in own):
         rows |= dict(_embedded_rows(bare, files, options, findings))
     else:
         ignored = replace(options, encoding="latin-1", encodings=())
@@ -86,7 +109,7 @@ def _text_rows(
 ) -> Iterator[tuple[Path, Row]]:
     ledger, texts = Ledger(), {}
     for file in dict.fromkeys(file for files in sidecars.values() for file in files):
-        if ledger.is_ours(file) and not options.accept_drafts:
+        if _is_draft(file, ledger) and not options.accept_drafts:
             findings.add(DRAFTS, str(file))
         else:
             texts[file] = options.open(file).text.strip()
@@ -124,7 +147,13 @@ def _layout(text: str) -> str:
         len(line) > 40 and not _SENTENCE_END.match(line[-1]) and after[0].islower()
         for line, after in pairwise(lines)
     )
-    if _STRUCTURE.search(text) or (wrapped and sentences[-1]) or (gaps and max(sentences) > 1):
+    wrapped_list = any(line.endswith((",", "、")) for line in lines[:-1])
+    if (
+        wrapped_list
+        or _STRUCTURE.search(text)
+        or (wrapped and sentences[-1])
+        or (gaps and max(sentences) > 1)
+    ):
         return "whole"
     long = any(n > 1 and len(line) > _LONG_LINE for n, line in zip(sentences, lines, strict=True))
     return "unclear" if long or (gaps and any(sentences)) else "lines"
@@ -139,6 +168,19 @@ def _json_captions(path: Path, options: ReadOptions) -> list[Any]:
     return captions
 
 
+def _is_draft(file: Path, ledger: Ledger) -> bool:
+    return ledger.is_ours(file) or ledger.is_draft(file.read_text("utf-8-sig", "replace"), file)
+
+
+def _holds_draft(packet: Path, ledger: Ledger) -> bool:
+    """By its description alone, as a new rating does not make that a person's."""
+    from fairseq_fsic.readers.embedded import xmp_caption
+
+    with suppress(ParseError):
+        return ledger.is_ours(packet) or ledger.is_draft(xmp_caption(packet.read_bytes()), packet)
+    return False
+
+
 def _embedded_rows(
     images: list[Path], files: list[Path], options: ReadOptions, findings: Findings
 ) -> Iterator[tuple[Path, Row]]:
@@ -146,7 +188,7 @@ def _embedded_rows(
 
     ledger, packets = Ledger(), _sidecars(images, files, (".xmp",), findings)
     for image, own in list(packets.items()) if not options.accept_drafts else ():
-        if all(map(ledger.is_ours, own)):
+        if all(_holds_draft(file, ledger) for file in own):
             findings.add(DRAFTS, str(packets.pop(image)[0]))
     for image in images:
         try:

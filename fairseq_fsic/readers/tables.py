@@ -9,9 +9,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.form import ENDS
 from fairseq_fsic.readers.cells import names_a_file
 from fairseq_fsic.readers.columns import SAMPLE, Columns, find_columns, is_header, no_columns
-from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.findings import CUT, MISFIT, Findings
 from fairseq_fsic.readers.folders import SUFFIXES
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
@@ -48,13 +49,16 @@ def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list
         layouts = [(TableStart(0, ["caption"], Columns.at(None, [0])), ONE_COLUMN)]
     if not layouts:
         return None
-    layout, delimiter = min(layouts, key=lambda one: (one[0].start, -len(one[0].header)))
+    # With a wrong separator, a title or a whole line can pass for a header of one column.
+    layout, delimiter = min(
+        layouts, key=lambda one: (len(one[0].header) < 2, one[0].start, -len(one[0].header))
+    )
     lines = list(_split(file, layout.start, delimiter, findings))
     columns = columns_of(layout, lines, options, f"{file.path}, line {layout.start}")
     if delimiter == "," and layout.start and ", " not in file.lines[layout.start - 1]:
         cut = set(_cut_captions(file, layout, columns))
         for where in (where for where, _ in lines if where in cut):
-            findings.add("captions that a bare comma may have cut, left out", where)
+            findings.add(CUT, where)
         lines = [line for line in lines if line[0] not in cut]
     return list(rows_of(lines, layout.header, columns, findings))
 
@@ -79,7 +83,7 @@ def rows_of(
             continue
         too_long = any(cell.strip() for cell in cells[width:])
         if too_long or (len(cells) <= min(columns.captions, default=-1) and len(filled) > 1):
-            findings.add("rows that do not fit the header, left out", where)
+            findings.add(MISFIT, where)
         else:
             yield columns.row(where, [*map(_from_cell, cells), *[""] * len(header)])
 
@@ -117,11 +121,17 @@ def without_header(top: list[list[str]], options: ReadOptions) -> TableStart | N
 def format_table(rows: Iterable[Sequence[object]]) -> str:
     """CSV in which no text can pass for a formula. `read_table` undoes the quoting."""
     text = io.StringIO()
+    text.write("\ufeff")  # without this mark, Excel takes the file for the local encoding
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
         for row in rows
     )
     return text.getvalue()
+
+
+def file_cell(name: str) -> str:
+    """A name that no spreadsheet takes for a formula, and that any program can still open."""
+    return f"./{name}" if _FORMULA.match(name) else name
 
 
 def _from_cell(cell: str) -> str:
@@ -177,11 +187,19 @@ def _split(file: UserFile, start: int, delimiter: str, findings: Findings) -> It
 
 
 def _cut_captions(file: UserFile, layout: TableStart, columns: Columns) -> Iterator[str]:
-    """A space follows the comma in a sentence, but not the one that a program puts after a cell."""
+    """A space follows the comma in a sentence, but not the one that a program puts after a cell.
+
+    A cut row has a cell too many, unless the table's rows leave out their empty last cells.
+    """
     followed = [i + 1 for i in columns.captions if i + 1 < len(layout.header)]
-    quoted = False  # the line begins inside a quoted cell
+    quoted, plain = False, {}  # whether the line begins inside a quoted cell; the other lines
     for number, line in enumerate(file.lines, 1) if followed else ():
-        cells = [] if quoted or '"' in line else line.split(",")
-        if any(re.match(r" \S", "".join(cells[i : i + 1])) for i in followed):
-            yield f"{file.path}, line {number}"
+        if not quoted and '"' not in line and number > layout.start and line.strip():
+            plain[number] = line.split(",")
         quoted ^= line.count('"') % 2 == 1
+    ragged = any(len(cells) < len(layout.header) for cells in plain.values())
+    for number, cells in plain.items():
+        for i in (i for i in followed if re.match(r" \S", "".join(cells[i : i + 1]))):
+            ended, goes_on = cells[i - 1].endswith(ENDS), cells[i].endswith(ENDS[:-3])
+            if cells[i - 1] and not ended and (ragged or goes_on or len(cells[i].split()) > 2):
+                yield f"{file.path}, line {number}"

@@ -50,7 +50,7 @@ class Batcher:
     def _answers(self, batch: list[_Waiting]) -> list[Answer | InputError]:
         captioner, pictures = self.captioner, [one.image for one in batch]
         ((errors, images),) = captioner.raw_images.batches(
-            pictures, len(batch), [one.context for one in batch]
+            pictures, len(batch), [captioner.context_of(one.image, one.context) for one in batch]
         )
         captions = captioner.decode(images, batch[0].beam, False) if images else []
         found = map(Answer, captions, captioner.model.traits.tokens_read(images) if images else [])

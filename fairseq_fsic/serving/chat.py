@@ -15,11 +15,9 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import BaseModel, Field, ValidationError
 
-from fairseq_fsic.api.arguments import Place, captioner_of, require_positive
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.common.entries import Asked
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
 from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.serving import guard
 from fairseq_fsic.serving.batching import Batcher
@@ -59,29 +57,6 @@ class _Completion(BaseModel):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     context: dict[str, str | int | float | None] | None = None
-
-
-def serve(
-    model: Place | Captioner,
-    *,
-    host: str = LOOPBACK,
-    port: int = SERVER_PORT,
-    token: str | None = None,
-    queue: int = QUEUE,
-    client_prompts: bool = False,
-    **decoding: Any,
-) -> None:
-    """Answer OpenAI's clients until interrupted. Beyond loopback, there is always a token."""
-    require_positive(queue=queue)
-    listener, address = guard.listen(host, port)
-    with listener:
-        captioner = captioner_of(model, **decoding)
-        if not token and not guard.is_loopback(host):
-            token = secrets.token_urlsafe()
-            log.warning("Clients must give this API key: %s", token)
-        app = chat_app(captioner, host, token, queue, client_prompts)
-        log.info("Serving at %s/v1", address)
-        guard.run(app, listener)
 
 
 def chat_app(

@@ -12,9 +12,14 @@ from markupsafe import Markup
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.images import load_image
 
+_SCRIPTS = ("photo.js", "saving.js", "editor.js", "overview.js")
+_LIVE = ("many.js", "jobs.js")
+
 
 def render(template: str, **values: Any) -> str:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True
+    )
     templates.filters["with_code"] = _with_code
     return templates.get_template(template).render(**values)
 
@@ -22,8 +27,8 @@ def render(template: str, **values: Any) -> str:
 def review_page(store: str, title: str, data: dict[str, Any]) -> str:
     """`store` names the script that keeps the edits: "live" or "offline"."""
     style, *scripts = (
-        Path(__file__).with_name(name).read_text("utf-8")
-        for name in ("review.css", f"{store}.js", "photo.js", "review.js")
+        (Path(__file__).with_name("pages") / name).read_text("utf-8")
+        for name in ("review.css", f"{store}.js", *_SCRIPTS, *_LIVE * (store == "live"), "start.js")
     )
     script = "\n".join(scripts)
     return render(

@@ -1,94 +1,93 @@
-"""Starting and stopping the process of the review page's one job. This module is also its main."""
+"""Starting and stopping the process that does the review page's one slow job."""
 
 import json
-import logging
 import os
 import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from fairseq_fsic.common.errors import InputError, TrainingError, printable
-from fairseq_fsic.common.progress import reporting_to
-from fairseq_fsic.serving.desk import Desk
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.project.project import Project
+
+Job = Literal["draft", "learn", "caption", "rewrite", "report"]
+JOBS = "fairseq_fsic.api.jobs"  # the module that does them
+SOON, SOON_FOR_TUTOR = 10, 4  # items that should have a draft by now. A tutor's should be fresh
 
 
 class Worker:
-    def __init__(self, desk: Desk, settings: dict[str, Any]) -> None:
-        self.desk, self.settings, self._turn = desk, settings, threading.RLock()
-        self._job: str | None = None
+    def __init__(self, project: Project, settings: dict[str, Any]) -> None:
+        self.project, self.settings, self._turn = project, settings, threading.RLock()
+        self._job: Job | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self.resting = False  # after a stop or a failure, nothing starts unless it is asked for
-        desk.record("failure", None)
+        self.tutor: str | None = settings.get("tutor")  # its name as an author
+        project.store.record("outcome", None)
 
     @property
-    def job(self) -> str | None:
+    def job(self) -> Job | None:
         with self._turn:
             if self._process and (status := self._process.poll()) is not None:
-                self.stop(rest=bool(status))
-                if status and not self.desk.fact("failure"):
-                    self.desk.record("failure", "It ended unexpectedly. The terminal may say why")
+                self._end(rest=bool(status))
+                if status not in (0, 2):  # with 2, it has said why
+                    self._say("That ended unexpectedly. The terminal may say why.", failed=True)
             return self._job
 
-    def start(self, job: str) -> None:
+    @property
+    def author(self) -> str:
+        return self.tutor or self.project.author()
+
+    def state(self) -> dict[str, Any]:
+        job, store = self.job, self.project.store
+        return {
+            "job": job and {"name": job, **(store.fact("progress") or {})},
+            "outcome": store.fact("outcome"),
+            "resting": self.resting,
+            "tutor": self.tutor,
+        }
+
+    def draft(self, ids: list[int]) -> None:
+        """Have these items drafted, if the first few of them are still waiting."""
+        with self._turn:
+            if ids and not self.job and not self.resting:
+                soon = self.project.store.with_ids(ids[: SOON_FOR_TUTOR if self.tutor else SOON])
+                if any(item.wants_draft(self.author) and not item.problem for item in soon):
+                    self.start("draft", ids)
+
+    def start(self, job: Job, ids: list[int] | None = None) -> None:
         with self._turn:
             if self.job not in (None, "draft"):  # drafts give way
                 raise InputError("another job is running. Wait for it, or stop it")
-            self.stop(rest=False)
-            for fact in ("progress", "failure"):
-                self.desk.record(fact, None)
-            words = [str(self.desk.project), job, json.dumps(self.settings, default=os.fspath)]
-            self._job, self._process = (
-                job,
-                subprocess.Popen(
-                    [sys.executable, "-m", __name__, *words],
-                    stdin=subprocess.PIPE,
-                    start_new_session=True,
-                ),
-            )
+            self._end(rest=False)
+            self.project.store.record("progress", None)
+            if ids is None:
+                self.project.store.record("outcome", None)
+            settings = json.dumps(self.settings | {"ids": ids or []}, default=os.fspath)
+            command = [sys.executable, "-m", JOBS, str(self.project.folder), job, settings]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            self._job = job
 
-    def stop(self, rest: bool = True) -> None:
+    def stop(self) -> None:
         with self._turn:
-            if self._process:
-                if self._process.poll() is None:
-                    _kill(self._process.pid)
-                self._process.communicate()
-            self._job, self._process, self.resting = None, None, rest
+            if self.job:
+                self._say("Stopped. What was finished is kept.")
+            self._end(rest=True)
+
+    def _end(self, rest: bool) -> None:
+        if self._process:
+            if self._process.poll() is None:
+                kill(self._process.pid)
+            self._process.communicate()
+        self._job, self._process, self.resting = None, None, rest
+
+    def _say(self, text: str, failed: bool = False) -> None:
+        self.project.store.record("outcome", {"text": text, "failed": failed})
 
 
-def _kill(process: int) -> None:
+def kill(process: int) -> None:
     """With fairseq's processes. Every step is made to survive this."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process)], check=False)
     else:
         os.killpg(process, signal.SIGKILL)
-
-
-def _end_with_the_server() -> None:
-    os.read(0, 1)  # the pipe closes as the server ends, however that happens
-    _kill(os.getpid())
-
-
-def main(project: str, job: str, settings: str) -> int:
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("fairseq_fsic").setLevel(logging.INFO)
-    from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
-    from fairseq_fsic.serving.rounds import Rounds
-
-    keep_freed_memory()
-    collect_seldom()
-    rounds = Rounds(Desk(Path(project)), json.loads(settings))
-    try:
-        with reporting_to(rounds.report):
-            getattr(rounds, job)()
-    except (InputError, TrainingError, OSError) as error:
-        rounds.desk.record("failure", printable(str(error)))
-        return 2
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""Reading the records in a run's log."""
+"""Reading a run's log, for its progress and its curves."""
 
 import json
 import re
@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.common.records import LOGGER
-from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.metrics.measures import MEASURES, Measure
 
 LOG = "train.log"
 _RECORD = re.compile(rf"\| INFO \| (train_inner|valid|{LOGGER}) \| (\{{.*\}})$")
@@ -37,21 +35,3 @@ def read_history(run: Path) -> dict[str, list[Stats]]:
         if kind in history:
             history[kind][stats["num_updates"]] = stats
     return {kind: [found[update] for update in sorted(found)] for kind, found in history.items()}
-
-
-def kept_validation(run: Path) -> Stats | None:
-    """The validation of the run's best checkpoint."""
-    found = [
-        one
-        for one in read_history(run)["valid"]
-        if all(one.get(m.key, 0) >= one.get(f"best_{m.key}", 0) for m in MEASURES)
-    ]
-    return found[-1] if found else None
-
-
-def score_of(stats: Stats, measure: Measure) -> Interval | None:
-    """An earlier release's log has only CIDEr, and perhaps no interval."""
-    if (key := measure.key) not in stats:
-        return None
-    mean: float = stats[key]
-    return Interval(mean, stats.get(f"{key}_low", mean), stats.get(f"{key}_high", mean))

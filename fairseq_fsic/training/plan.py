@@ -1,130 +1,141 @@
-"""A `fairseq-train` command, from a recipe's flags and the user's."""
+"""A recipe as a flat list of steps."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
 
-from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
+import numpy as np
+
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.host import PACKAGE, fairseq_command
-from fairseq_fsic.common.settings import flag
+from fairseq_fsic.data.alignment import text_is_useful
+from fairseq_fsic.data.covering import covering_images
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings, traits_of
-from fairseq_fsic.decoders.traits import Traits
-from fairseq_fsic.training.recipes import Flags
+from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
+from fairseq_fsic.training import labellers
+from fairseq_fsic.training.command import SCHEDULE
+from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
+from fairseq_fsic.training.sizing import LEAST_VALID
+from fairseq_fsic.training.steps import Label, Train, device_of
+from fairseq_fsic.vlm.spec import PretrainedSettings
 
-SCHEDULE = (
-    *("max-update", "updates-per-epoch", "caption-warmup-updates", "lambda-ramp-updates"),
-    *("distill-after-updates", "warmup-updates", "lr-period-updates", "best-after-updates"),
-)
-# A recipe's flags for a scheduler or an optimiser, and the choices that know each of them.
-_KNOWN_TO = {
-    "lr-period-updates": ("lr-scheduler", "cosine triangular"),
-    "lr-shrink": ("lr-scheduler", "cosine triangular"),
-    "warmup-updates": (
-        "lr-scheduler",
-        "cosine fixed inverse_sqrt polynomial_decay reduce_lr_on_plateau step",
-    ),
-    **dict.fromkeys(("decay-style", "clip-value", "beta2"), ("optimizer", "fsic_adam")),
-}
-# These are for `fsic train` itself, which has a tutor write the file for --lessons.
+STAGES = "stages"  # in a run's folder, for all but the last model
+# The flags that mean the same to every model, and those that only a pretrained one has.
+GENERAL = {"cpu", "seed", "user-dir", "num-workers", "distributed-world-size", "max-valid-images"}
+GENERAL |= {"amp", "fp16", "autocast", "log-interval"}
+PRETRAINED = {one.name.replace("_", "-") for one in fields(PretrainedSettings)}
+PRETRAINED -= {one.name for one in fields(DecoderSettings)}
+# These are for the plan, and never reach fairseq.
 LESSON_IMAGES, LESSON_ROUNDS = "lesson-images", "lesson-rounds"
-_ALWAYS: Flags = {
-    "task": "few_shot_caption",
-    "criterion": "self_distillation",
-    "optimizer": "fsic_adam",
-    "no-epoch-checkpoints": True,
-    "log-format": "json",
-    "log-interval": 10,
-    "distributed-world-size": 1,  # or fairseq takes every GPU, which multiplies the batch
-}
+LESSON_CAPTIONS, RETRIEVED_IMAGES = 3, 300
+UNJUDGED = 30  # validation images for a model whose score decides nothing
+Step = Train | Label
 
 
 @dataclass(frozen=True)
-class Plan:
-    data: Path
-    run: Path
-    recipe: Flags
-    overrides: Flags
+class Options:
+    """All that decides a run's steps. `recipe.json` in its folder keeps them."""
 
-    @property
-    def flags(self) -> Flags:
-        places = {"save-dir": self.run, "tensorboard-logdir": self.run / "tensorboard"}
-        foreign = {
-            flag
-            for flag, (part, choices) in _KNOWN_TO.items()
-            if part in self.overrides and self.overrides[part] not in choices.split()
-        }
-        recipe = {flag: value for flag, value in self.recipe.items() if flag not in foreign}
-        return {"user-dir": PACKAGE} | _ALWAYS | recipe | places | self.overrides
+    recipe: str
+    flags: Flags = field(default_factory=dict)
+    scale: float | None = None
+    resize: bool = False  # fit a small decoder's schedule to the amount of data
+    share: float = 1.0  # of every step, to keep a time budget
+    hold_out: int = 0  # pairs that score the model before it learns them too
+    start: Path | None = None  # a trained model to continue
 
-    @property
-    def traits(self) -> Traits:
-        return traits_of(self.flags.get("arch"))
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The flags that a decoder may have, as its settings."""
-        kind = (
-            ARCHITECTURES[name].settings
-            if (name := self.flags.get("arch")) in ARCHITECTURES
-            else DecoderSettings
+def images_to_hold_out(data: PreparedData) -> int:
+    """A fifth of the pairs, unless there are validation images, or too few pairs to spare any."""
+    count = len({entry.picture for entry in data.parts["train"].entries})
+    if data.counts["valid_images"] or count < LEAST_VALID:
+        return 0
+    return min(max(10, count // 5), 100)
+
+
+def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
+    """The last one trains the model in `run`."""
+    flags, stages = dict(options.flags), recipe_section(options.recipe, "stages")
+    stated = recipe_flags(options.recipe)
+    images, rounds = (
+        _count(name, flags.pop(name, stated.get(name, 0)))
+        for name in (LESSON_IMAGES, LESSON_ROUNDS)
+    )
+    pretrained = not traits_of((stated | flags).get("arch")).reads_features
+    asked = [name for name in flags if name in PRETRAINED and flags[name] != ""]
+    asked = asked * ("teacher" not in stages) + [LESSON_IMAGES] * bool(images)
+    if asked and not pretrained:
+        raise InputError(
+            f"--{asked[0]} is for a pretrained model, and the recipe {options.recipe} trains "
+            "another kind. Leave it out, or give --recipe pretrained"
         )
-        return self.settings_of(kind)
+    whole, folder = data, run / STAGES
+    data = PreparedData(data.path, options.hold_out) if options.hold_out else data
+    main = Train(
+        data,
+        folder / Path(options.recipe).stem,
+        options.recipe,
+        {name: value for name, value in flags.items() if pretrained or name not in PRETRAINED},
+        options.scale,
+        options.resize or "teacher" in stages,
+        options.share,
+    )
+    steps: list[Step] = []
+    if "second-decoder" in stages and "second-decoder" not in flags:
+        steps.append(second := _helper(main, stages["second-decoder"], flags, options.start))
+        main = replace(main, flags=main.flags | {"second-decoder": second.run})
+    if "teacher" in stages:
+        teacher = _helper(main, stages["teacher"], flags, options.start)
+        label = _label(teacher, stages.get("images", 1200), stages.get("samples", 8), 1)
+        steps, main = [*steps, teacher, label], replace(main, labels=label)
+    elif pretrained and not data.counts["paired_images"]:
+        rows = _rows_to_label(main, RETRIEVED_IMAGES)
+        label = Label(data, rows, folder / "labels-0.json", "the corpus", labellers.retrieval)
+        steps, main = [*steps, label], replace(main, labels=label)
+    steps.append(main := _continuing(main, options.start))
+    for number in range(1, max(1, rounds) + 1) if images else ():
+        label, name = _label(main, images, LESSON_CAPTIONS, number), f"labelled-{number}"
+        main = replace(main, run=folder / name, start=main.run, brief=False, labels=label)
+        steps += [label, main]
+    if not options.hold_out:
+        return [*steps[:-1], replace(main, run=run)]
+    own = {name: value for name, value in main.flags.items() if name not in SCHEDULE}
+    last = replace(main, data=PreparedData(whole.path, 0), run=run, flags=own, learns_all=True)
+    last = replace(last, start=main.run, brief=True, labels=None if pretrained else main.labels)
+    return [*steps, last]
 
-    @property
-    def has_tower(self) -> bool:
-        return not self.traits.reads_features
 
-    def settings_of(self, kind: type) -> dict[str, Any]:
-        given = {name.replace("-", "_"): value for name, value in self.flags.items()}
-        found = {}
-        for name, default in vars(kind()).items():
-            try:
-                found[name] = type(default)(given.get(name, default))
-            except ValueError:
-                raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
-        return found
+def _count(name: str, value: object) -> int:
+    if not str(value).isdecimal():
+        raise InputError(f"--{name} is {value!r}, not a whole number")
+    return int(str(value))
 
-    def view(self, data: PreparedData) -> PreparedData:
-        """The data with the tokeniser that this plan trains with."""
-        traits, settings = self.traits, self.settings
-        device, precision = (
-            "cpu" if self.flags.get("cpu") else None,
-            settings.get("pretrained_precision", "auto"),
-        )
-        return traits.view(data, traits.vocabulary(settings, data), device, precision)
 
-    def stretched(self) -> "Plan":
-        """A cosine schedule leads up to its end, so a later --max-update lengthens all of it."""
-        planned, asked = self.recipe.get("max-update", 0), self.number("max-update")
-        later = "lr-period-updates" in self.recipe and asked > planned > 0
-        return self.scaled(asked / planned) if later else self
+def _helper(main: Train, recipe: str, flags: Flags, start: Path | None) -> Train:
+    """A model of another kind, which gets only the flags that mean something to it."""
+    recipe = suited(recipe, text_is_useful(main.data))
+    small = traits_of(recipe_flags(recipe).get("arch")).reads_features
+    own = {k: v for k, v in flags.items() if k in GENERAL or (k in PRETRAINED and not small)}
+    run, own = main.run.with_name(Path(recipe).stem), {"max-valid-images": UNJUDGED} | own
+    earlier = start and (start if start.is_dir() else start.parent) / STAGES / run.name
+    step = replace(main, run=run, recipe=recipe, flags=own, resize=True)
+    return _continuing(step, earlier if earlier and earlier.exists() else None)
 
-    def number(self, flag: str, default: int = 0) -> int:
-        try:
-            return int(self.flags.get(flag, default))
-        except ValueError:
-            raise InputError(f"--{flag} is {self.flags[flag]!r}, not a whole number") from None
 
-    def scaled(self, factor: float) -> "Plan":
-        """The recipe's schedule, longer or shorter in all its parts."""
-        schedule = {
-            key: math.ceil(round(self.recipe[key] * factor, 6))
-            for key in SCHEDULE
-            if key in self.recipe
-        }
-        return replace(self, recipe=self.recipe | schedule)
+def _continuing(step: Train, start: Path | None) -> Train:
+    shortens = step.resize or recipe_section(step.recipe, "continued")
+    brief = start and shortens and not (step.scale or "max-update" in step.flags)
+    return replace(step, start=start, brief=bool(brief))
 
-    def command(self) -> list[str]:
-        words = [*fairseq_command("train"), str(self.data)]
-        for name, value in self.flags.items():
-            if name in (LESSON_IMAGES, LESSON_ROUNDS):
-                continue
-            if value is True:
-                words.append(f"--{name}")
-            elif value is not False:
-                text = str(value)  # a prompt may start as a flag does
-                words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
-        return words
+
+def _label(model: Train, images: int, captions: int, number: int) -> Label:
+    precision = model.flags.get("pretrained-precision", "auto")
+    labeller = labellers.trained_model(model.run, captions, device_of(model.flags), precision)
+    file = model.run.with_name(f"labels-{number}.json")
+    return Label(model.data, _rows_to_label(model, images), file, "that model", labeller, model)
+
+
+def _rows_to_label(step: Train, count: int) -> np.ndarray:
+    """The unpaired images that cover the others best."""
+    if not step.data.counts["unpaired_images"]:
+        raise InputError(f"{step.data.path}: has no unpaired images to label")
+    count = max(1, int(count * (step.scale or 1) * step.share))
+    return step.data.unpaired_image_rows[covering_images(step.data, count)]

@@ -16,19 +16,19 @@ from fairseq_fsic.common.atomic import write_bytes
 from fairseq_fsic.common.errors import InputError, TrainingError, printable
 from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.common.records import TRAINING
+from fairseq_fsic.training.command import Command
 from fairseq_fsic.training.logs import LOG, parse_line
-from fairseq_fsic.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
 _SET_PARENT_DEATH_SIGNAL = 1  # from linux/prctl.h
 
 
-def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
+def run_command(command: Command, quiet: bool = False) -> dict[int, float]:
     """Train, or continue. Return the clock time at which each logged update was done."""
-    command = plan.command()
-    plan.run.mkdir(parents=True, exist_ok=True)
-    best, last = (plan.run / f"checkpoint_{name}.pt" for name in ("best", "last"))
+    words = command.words()
+    command.run.mkdir(parents=True, exist_ok=True)
+    best, last = (command.run / f"checkpoint_{name}.pt" for name in ("best", "last"))
     if (
         best.exists() and not last.exists()
     ):  # fairseq would start afresh, and write over the best checkpoint
@@ -36,9 +36,10 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
     tail: deque[str] = deque(maxlen=200)
     with (
-        (plan.run / LOG).open("a", buffering=1, encoding="utf-8") as file,
+        (command.run / LOG).open("a", buffering=1, encoding="utf-8") as file,
         subprocess.Popen(
-            command,
+            words,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,
@@ -55,8 +56,8 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
                 yield line
 
         try:
-            print(printable(shlex.join(command)), file=file)
-            times = _follow(lines(), plan, quiet)
+            print(printable(shlex.join(words)), file=file)
+            times = _follow(lines(), command, quiet)
         except BaseException:
             child.kill()
             raise
@@ -64,11 +65,13 @@ def run_plan(plan: Plan, quiet: bool = False) -> dict[int, float]:
         ours = [
             found[1]["text"] for found in map(parse_line, tail) if found and found[0] == "error"
         ]
-        raise InputError(ours[-1] if ours else tail[-1].partition("error: ")[2] or tail[-1])
+        cause = ours[-1] if ours else tail[-1].partition("error: ")[2] or tail[-1]
+        unknown = f". The model, {command.flags.get('arch')}, has no such flag"
+        raise InputError(cause + unknown * cause.startswith("unrecognized arguments"))
     if child.returncode:
         cause = f"killed by signal {-child.returncode}" if child.returncode < 0 else tail[-1]
         raise TrainingError(
-            f"fairseq-train failed: {cause}\nIts log is {plan.run / LOG}. "
+            f"fairseq-train failed: {cause}\nIts log is {command.run / LOG}. "
             "The same command continues from the last checkpoint."
         )
     return times
@@ -81,7 +84,7 @@ def _die_with_parent() -> Callable[[], None] | None:
     return partial(ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
-def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
+def _follow(lines: Iterable[str], command: Command, quiet: bool) -> dict[int, float]:
     times: dict[int, float] = {}
     bar: Bar | None = None
     try:
@@ -89,7 +92,7 @@ def _follow(lines: Iterable[str], plan: Plan, quiet: bool) -> dict[int, float]:
             done = fields.get("done", fields.get("num_updates"))
             if event == "note" and not quiet:
                 log.info("%s", fields["text"])
-            elif event == "idle" and fields["flag"][2:] in plan.overrides and not quiet:
+            elif event == "idle" and fields["flag"][2:] in command.overrides and not quiet:
                 log.warning("%s has no effect: %s.", fields["flag"], fields["reason"])
             elif event == "progress" and not quiet and not (bar and bar.state.job == fields["job"]):
                 if bar:

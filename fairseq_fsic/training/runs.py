@@ -1,138 +1,224 @@
-"""What `fsic train` does with a run's folder: lock it, settle its recipe for good, and train."""
+"""A run's folder: settling its options for good, fitting its time, and taking its steps."""
 
 import json
 import logging
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from fairseq_fsic.assembly.saved import read_stored
 from fairseq_fsic.common.atomic import write_json
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.locks import locked
+from fairseq_fsic.common.progress import in_words
+from fairseq_fsic.data import migrations
+from fairseq_fsic.data.checkpoints import find_checkpoint, read_checkpoint, updates_done
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
 from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.metrics.measures import Measure
+from fairseq_fsic.project.project import find_model
 from fairseq_fsic.training.choice import Choice, choose_recipe
-from fairseq_fsic.training.context import USEFUL, verdicts
-from fairseq_fsic.training.jobs import EARLIER, GENERAL, OF_ONE_KIND, Job
-from fairseq_fsic.training.recipes import Flags, recipe_flags
-from fairseq_fsic.training.resuming import has_begun, recorded_flags
-from fairseq_fsic.training.sizing import small_recipe
+from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.training.plan import STAGES, Options, Step, images_to_hold_out, plan_steps
+from fairseq_fsic.training.recipes import Flags, lasting, recipe_flags
+from fairseq_fsic.training.resuming import recorded_flags
+from fairseq_fsic.training.sizing import small_recipe, unread_columns
+from fairseq_fsic.training.steps import Train
+from fairseq_fsic.training.timing import Costs, Timings
 
 log = logging.getLogger(__name__)
 
 RECORD = "recipe.json"
+MARGIN, SHORTER, SHORTEST = 0.85, 0.85, 0.05  # of the budget; from one try to the next; the last
 
 
-def settled(job: Job, recipe: str | None) -> tuple[Job, str | None]:
-    """A run that has begun keeps its recipe, and one that continues another takes that one's."""
-    if kept := _record_in(job.run) if any(job.run.rglob("checkpoint*.pt")) else {}:
-        if has_begun(job.run) and recipe and Path(recipe).name != Path(kept["recipe"]).name:
+@dataclass(frozen=True)
+class Run:
+    data: PreparedData
+    path: Path
+    options: Options
+    reason: str = ""  # for its recipe
+    timings: Timings = field(default_factory=Timings)
+
+    @classmethod
+    def open(
+        cls,
+        data: PreparedData,
+        path: Path,
+        recipe: str | None,
+        flags: Flags,
+        scale: float | None = None,
+        scored: bool = False,
+    ) -> "Run":
+        """One that has begun keeps its options. The default recipe is always `scored`."""
+        if not data.counts["paired_images"] and not data.counts["unpaired_captions"]:
             raise InputError(
-                f"{job.run}: holds another model, of the recipe {kept['recipe']}. "
-                "Use a new --save-dir"
+                f"{data.path}: has no captions to learn from. Get drafts to correct with "
+                "`fsic suggest DATA --out review.html`"
             )
-        shared = {
-            name: value for name, value in recorded_flags(job.run).items() if name in OF_ONE_KIND
-        }
-        job = replace(job, overrides=kept.get("flags", {}) | shared | job.overrides)
-    elif EARLIER in job.overrides:
-        job, kept = _from_earlier(job, recipe)
-    if kept and (not recipe or Path(recipe).name == Path(kept["recipe"]).name):
-        return replace(job, scale=job.scale or kept["scale"], resize=kept["fit"]), recipe or kept[
-            "recipe"
-        ]
-    return job, recipe
+        flags = dict(flags)
+        start = (
+            find_model(Path(flags.pop("finetune-from-model")))
+            if "finetune-from-model" in flags
+            else None
+        )
+        if _has_begun(path):
+            return cls(data, path, _resumed(data, path, recipe, flags, scale, start))
+        choice = Choice(recipe) if recipe else None
+        if start:
+            choice, flags = _from_earlier(data, start, recipe, flags)
+        choice = choice or choose_recipe(data, flags)
+        holds = (scored or not recipe) and not start and "hold-out" not in flags
+        options = Options(
+            choice.recipe, flags, scale, not recipe, 1.0, holds * images_to_hold_out(data), start
+        )
+        return cls(data, path, options, choice.reason)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Those that are left. A step that has begun needs none of those before it."""
+        steps = plan_steps(self.data, self.path, self.options)
+        return steps[max([i for i, step in enumerate(steps) if step.has_begun], default=0) :]
+
+    @property
+    def last(self) -> Train:
+        assert isinstance(self.steps[-1], Train)
+        return self.steps[-1]
+
+    def costs(self) -> Costs:
+        """Of the finished model."""
+        return self.timings.of(self.last.command(), self.last.data)
+
+    def seconds(self) -> float:
+        return sum(step.seconds(self.timings) for step in self.steps)
+
+    def within(self, minutes: float | None) -> "Run":
+        """A new run, with all its steps shortened if they would take longer."""
+        if not minutes or _has_begun(self.path):
+            return self
+        run = self
+        while run.seconds() > MARGIN * 60 * minutes and run.options.share > SHORTEST:
+            flags = {"max-valid-images": 30} | run.options.flags
+            share = run.options.share * (SHORTER if flags == run.options.flags else 1)
+            run = replace(run, options=replace(run.options, share=share, flags=flags))
+        if run.seconds() > 60 * minutes:
+            log.warning("Even the shortest schedule takes about %s.", in_words(run.seconds()))
+        if run.options.share < 1:
+            percent = 100 * run.options.share
+            log.info("To fit %.3g minutes, the schedule is cut to %.0f%%.", minutes, percent)
+        return run
+
+    def describe(self, seconds: float | None = None, *later: str) -> list[str]:
+        """The lines that tell the user what will happen."""
+        command = self.last.command()
+        lines = [f"The recipe is {self.options.recipe}, as {self.reason}."] * bool(self.reason)
+        used = [column for column in str(command.flags.get("context", "")).split(",") if column]
+        lines += [f"The model reads the columns {', '.join(used)}."] * bool(used)
+        for column, why in unread_columns(self.data).items():
+            if column not in used:
+                reason = why or "as asked" if command.has_tower else "this model reads no context"
+                lines.append(f"The column {column!r} is ignored: {reason}.")
+        if command.flags.get("keep-form") == "on" and (rules := self.last.data.form.rules()):
+            lines.append(
+                f"Like yours, every caption {'; '.join(rules)}. --keep-form off drops that."
+            )
+        lines.append(f"The plan, about {in_words(seconds)}:" if seconds else "The plan:")
+        return lines + [f"  {n}. {step}." for n, step in enumerate([*self.steps, *later], 1)]
+
+    def execute(self) -> None:
+        new = not self.path.exists()
+        try:
+            with locked(self.path / ".lock", self.path):
+                if not _has_begun(self.path):
+                    flags = lasting(self.options.flags)
+                    flags.pop("max-update", None)  # it may be only a pause
+                    own = {"flags": flags, "start": None}
+                    write_json(self.path / RECORD, asdict(self.options) | own)
+                for step in self.steps:
+                    step.execute()
+        except InputError:
+            if new and not _has_begun(self.path):
+                shutil.rmtree(self.path, ignore_errors=True)
+            raise
 
 
-def compares(job: Job) -> bool:
-    """Flags for one kind of model, or a run of an earlier release, leave nothing to choose."""
-    begun = has_begun(job.run) and not job.stages.exists()
-    return job.overrides.keys() <= GENERAL | OF_ONE_KIND and not begun
+class Validated(NamedTuple):
+    score: Interval
+    images: int
+    update: int
 
 
-def train_run(job: Job, recipe: str | None) -> str:
-    """Returns the recipe."""
-    counts = job.data.counts
-    if not counts["paired_images"] and not counts["unpaired_captions"]:
+def scored_model(run: Path, data: PreparedData) -> tuple[Path, PreparedData]:
+    """The run itself, or if it went on to learn its held-out pairs, the model from before that."""
+    options = _record_in(run)
+    if not options or not options.hold_out:
+        return run, data
+    start = Path(read_checkpoint(find_checkpoint(run))["cfg"]["task"]["start_from"])
+    return run / STAGES / start.name, PreparedData(data.path, options.hold_out)
+
+
+def validation_of(run: Path, measure: Measure) -> Validated | None:
+    """The score that the run's best checkpoint had."""
+    state = read_checkpoint(find_checkpoint(run))
+    update, key = updates_done(state), measure.key
+    # Up to version 3, only the log had the scores.
+    kept = state["task_state"].get("validation")
+    for stats in read_history(run)["valid"] if kept is None else [kept]:
+        if stats.get("num_updates") == update and key in stats:
+            mean = stats[key]
+            ends = (float(stats.get(f"{key}_{end}", mean)) for end in ("low", "high"))
+            return Validated(Interval(mean, *ends), int(stats.get("images", 0)), update)
+    return None
+
+
+def _has_begun(run: Path) -> bool:
+    return any(run.rglob("checkpoint*.pt"))
+
+
+def _record_in(run: Path) -> Options | None:
+    if not (run / RECORD).exists():
+        return None
+    return Options(**migrations.options_of(json.loads((run / RECORD).read_bytes())))
+
+
+def _resumed(
+    data: PreparedData,
+    run: Path,
+    recipe: str | None,
+    flags: Flags,
+    scale: float | None,
+    start: Path | None,
+) -> Options:
+    kept = _record_in(run) or Options(recipe or small_recipe(data), resize=not recipe)
+    if recipe and Path(recipe).name != Path(kept.recipe).name:
         raise InputError(
-            f"{job.data.path}: has no captions to learn from. Get drafts to correct with "
-            "`fsic suggest DATA --out review.html`"
+            f"{run}: holds another model, of the recipe {kept.recipe}. Use a new --save-dir"
         )
-    new = not job.run.exists()
-    try:
-        with locked(job.run / ".lock", job.run):
-            job, recipe = settled(job, recipe)
-            chosen = _record_in(job.run).get("flags", {}) if recipe else {}
-            choice = Choice(
-                recipe or small_recipe(job.data)[0], False, cross_validated(job.run), chosen
-            )
-            if not recipe and compares(job):
-                job = replace(job, resize=True)
-                recipe = (choice := choose_recipe(job)).recipe
-                job = replace(job, overrides=job.overrides | choice.flags)
-            record: dict[str, Any] = {
-                "recipe": choice.recipe,
-                "scale": job.scale,
-                "fit": job.resize or not recipe,
-                "cross_validated": choice.score,
-                "flags": choice.flags,
-            }
-            if not has_begun(job.run):  # or the command may yet be refused, and must change nothing
-                write_json(job.run / RECORD, record)
-            _name_context(job, recipe)
-            if not choice.trained:
-                job.train(recipe)
-            write_json(job.run / RECORD, record)
-    except InputError:
-        if new and not any(job.run.rglob("*.pt")):
-            shutil.rmtree(job.run, ignore_errors=True)
-        raise
-    return choice.recipe
+    flags = kept.flags | recorded_flags(run) | flags
+    if kept.hold_out:  # each step sets its own
+        flags.pop("hold-out", None)
+    return replace(
+        kept, recipe=recipe or kept.recipe, flags=flags, scale=scale or kept.scale, start=start
+    )
 
 
-def _name_context(job: Job, recipe: str | None) -> None:
-    if not (judged := verdicts(job.data)):
-        return
-    plan = job.plan(recipe)
-    used = [column for column in str(plan.flags.get("context", "")).split(",") if column]
-    if used:
-        log.info("Context: %s.", ", ".join(used))
-    for column in (column for column in judged if column not in used):
-        reason = "this model reads no context" if "context" not in plan.settings else judged[column]
-        log.info(
-            "The column %r is ignored: %s.", column, "as asked" if reason == USEFUL else reason
-        )
-
-
-def cross_validated(run: Path) -> Interval | None:
-    """The score of the run's recipe on the pairs, each from a model that had not learned it."""
-    found = _record_in(run).get("cross_validated") if has_begun(run) else None
-    return Interval(*found) if found else None
-
-
-def _from_earlier(job: Job, recipe: str | None) -> tuple[Job, dict[str, Any]]:
+def _from_earlier(
+    data: PreparedData, start: Path, recipe: str | None, flags: Flags
+) -> tuple[Choice, Flags]:
     """The earlier model's recipe, unless another is named, and the flags that give its shape."""
-    start = Path(job.overrides[EARLIER])
     settings = read_stored(start).settings
     arch, kept = settings["_name"], _record_in(start if start.is_dir() else start.parent)
-    name = None if recipe else kept.get("recipe") or traits_of(arch).recipe
-    asked = job.overrides.get("arch") or (recipe and recipe_flags(recipe).get("arch")) or arch
-    shape: Flags = {}
-    if asked == arch and arch in ARCHITECTURES:
-        usual = vars(ARCHITECTURES[arch].settings())
-        names = [
-            n for n in (*usual, "ensemble_size") if n not in ("dropout", "pretrained_precision")
-        ]
-        shape = {n.replace("_", "-"): settings[n] for n in names if settings.get(n, "") != ""}
-        shape["arch"] = arch
-        stated = recipe_flags(recipe or name or small_recipe(job.data)[0], arch)
-        stated = {n.replace("_", "-"): value for n, value in usual.items()} | stated
-        shape = {flag: value for flag, value in shape.items() if value != stated.get(flag)}
-    job = replace(job, overrides=shape | job.overrides)
-    return job, {"recipe": name, "scale": None, "fit": True} if name else {}
-
-
-def _record_in(run: Path) -> dict[str, Any]:
-    return json.loads((run / RECORD).read_bytes()) if (run / RECORD).exists() else {}
+    named = recipe is not None
+    recipe = recipe or (kept and kept.recipe) or traits_of(arch).recipe or small_recipe(data)
+    asked = flags.get("arch") or recipe_flags(recipe).get("arch")
+    if arch not in ARCHITECTURES or (asked != arch and (named or "arch" in flags)):
+        return Choice(recipe), flags
+    usual = vars(ARCHITECTURES[arch].settings())
+    names = [n for n in (*usual, "ensemble_size") if n not in ("dropout", "pretrained_precision")]
+    shape = {n.replace("_", "-"): settings[n] for n in names if settings.get(n, "") != ""}
+    stated = {n.replace("_", "-"): value for n, value in usual.items()} | recipe_flags(recipe, arch)
+    shape = {n: value for n, value in (shape | {"arch": arch}).items() if value != stated.get(n)}
+    return Choice(recipe), shape | flags

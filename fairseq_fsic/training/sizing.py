@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_fsic.data.alignment import alignment_of, text_is_useful
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.streams import LESSONS_AT_ONCE, spread
+from fairseq_fsic.data.context import choose_columns
+from fairseq_fsic.data.dataset import PARTS, PreparedData
+from fairseq_fsic.data.streams import spread
 from fairseq_fsic.metrics.measures import CIDER, measure_for
-from fairseq_fsic.training.context import useful_columns
-from fairseq_fsic.training.plan import Plan
+from fairseq_fsic.training.command import Command
 from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
 
 log = logging.getLogger(__name__)
@@ -24,20 +24,22 @@ LEAST_SHARE, LEAST_SHARE_FOR_STYLE = 1 / 9, 1 / 3  # of a schedule, however few 
 MEASURED = 5000  # unpaired captions by which the length of a caption is judged
 LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an unrelated one
 LEAST_VALID = 30  # images, for a decision to rest on them
+TEACHER_SPANS = 9  # times that a schedule is longer than the teachers' memory, at least
+PASSES = 3  # over the pairs, in the recipe of a pretrained model
 CONTINUED_LENGTH, CONTINUED_RATE = 0.25, 0.2
 
 
-def small_recipe(data: PreparedData) -> tuple[str, str]:
-    """The recipe for a small decoder, and the reason for it."""
-    measured, name = alignment_of(data), suited(SMALL, text_is_useful(data))
-    if not measured:
-        return name, "the data has no text embeddings"
-    if measured.poor:
-        return name, "the encoder's text side does not understand these captions"
-    return name, "the data has text embeddings that match its images"
+def small_recipe(data: PreparedData) -> str:
+    return suited(SMALL, text_is_useful(data))
 
 
-def make_plan(
+def unread_columns(data: PreparedData) -> dict[str, str | None]:
+    """For each column of the pairs, why a model that reads context leaves it out, or None."""
+    train, valid, test, unpaired = (data.parts[part].entries for part in PARTS)
+    return choose_columns(train, unpaired or test + valid)
+
+
+def make_command(
     data: PreparedData,
     run: Path,
     recipe: str | None,
@@ -45,15 +47,15 @@ def make_plan(
     scale: float | None = None,
     advise: bool = True,
     resize: bool = False,
-) -> Plan:
+) -> Command:
     """A named recipe for a small decoder keeps its schedule, unless `resize` is set."""
-    name, reason = (recipe, "") if recipe else small_recipe(data)
-    plan, resize = Plan(data.path, run, recipe_flags(name), overrides), resize or not recipe
+    name = recipe or small_recipe(data)
+    command, resize = Command(data.path, run, recipe_flags(name), overrides), resize or not recipe
     pairs, corpus, images = (
         data.counts[kind] for kind in ("paired_images", "unpaired_captions", "unpaired_images")
     )
-    corpus *= plan.number("unpaired-caption-batch-size", 1) > 0
-    images *= plan.number("unpaired-image-batch-size", 1) > 0
+    corpus *= command.number("unpaired-caption-batch-size", 1) > 0
+    images *= command.number("unpaired-image-batch-size", 1) > 0
     lends = images >= (LEAST_LENDERS if resize else 1)
     flags = recipe_flags(
         name,
@@ -68,33 +70,35 @@ def make_plan(
         flags["best-checkpoint-metric"] = measure.key
     if resize and not data.form.is_plain:
         flags["keep-form"] = "on"
-    if recipe_section(name, "data").get("context") and (columns := useful_columns(data)):
+    columns = [column for column, why in unread_columns(data).items() if not why]
+    if columns and recipe_section(name, "data").get("context"):
         flags["context"] = ",".join(columns)
     # What a caption takes from its context, such as a name, cannot be seen in the image.
     if (flags | overrides).get("context") or not (data.embeds_text and text_is_useful(data)):
         flags.pop("rerank-check", None)
     if tuned_on := recipe_section(name, "data").get("pairs"):
         least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
-        scale = _size_to_pairs(flags, max((pairs or tuned_on) / tuned_on, least), scale or 1)
+        share = max((len(data.split("train").rows) or tuned_on) / tuned_on, least)
+        scale = _size_to_pairs(flags, share, scale or 1)
     elif resize and "lr-period-updates" in flags:
         scale = _size_to_captions(flags, data, corpus, scale)
-    _allow_lengths(flags, replace(plan, recipe=flags).view(data), corpus > 0)
-    if advise and not recipe:
-        log.info("Recipe %s, as %s; at %g times its length.", name, reason, scale)
-    plan = replace(plan, recipe=flags).scaled(scale or 1)
-    planned, asked = plan.recipe.get("max-update", 0), plan.number("max-update")
-    if "lr-period-updates" in flags and asked > planned > 0:  # as `Plan.stretched`, rounding once
-        plan = replace(plan, recipe=flags).scaled(asked / flags["max-update"])
-    if data.unseen_images < LEAST_VALID or data.fold:
-        plan.recipe["best-after-updates"] = plan.number("max-update")
+    _allow_lengths(flags, replace(command, recipe=flags).view(data), corpus > 0)
+    command = replace(command, recipe=flags).scaled(scale or 1)
+    planned, asked = command.recipe.get("max-update", 0), command.number("max-update")
+    if (
+        "lr-period-updates" in flags and asked > planned > 0
+    ):  # as `Command.stretched`, rounding once
+        command = replace(command, recipe=flags).scaled(asked / flags["max-update"])
+    if data.unseen_images < LEAST_VALID or data.hold_out > 0:
+        command.recipe["best-after-updates"] = command.number("max-update")
     if advise:
-        _advise(data, name, plan)
-    return plan
+        _advise(data, name, command)
+    return command
 
 
-def continued(plan: Plan, recipe: str | None) -> Plan:
+def continued(command: Command, recipe: str | None) -> Command:
     """For a run that starts from a trained model: short, and validated once."""
-    flags = plan.scaled(CONTINUED_LENGTH).recipe
+    flags = command.scaled(CONTINUED_LENGTH).recipe
     if "max-update" in flags:
         flags["updates-per-epoch"] = flags["max-update"]
     if stated := recipe_section(recipe, "continued"):
@@ -103,21 +107,23 @@ def continued(plan: Plan, recipe: str | None) -> Plan:
         flags["lr"] = CONTINUED_RATE * float(flags["lr"])
         if "lr-shrink" in flags:
             flags["lr-shrink"] = min(1, flags["lr-shrink"] / CONTINUED_RATE)
-    return replace(plan, recipe=flags)
+    return replace(command, recipe=flags)
 
 
-def taught(plan: Plan, recipe: str | None, images: int) -> Plan:
-    """One pass over the lessons of so many images, validated at its end."""
-    updates = math.ceil(images / LESSONS_AT_ONCE)
-    warmup = min(plan.number("warmup-updates"), updates - 1)
+def with_updates(command: Command, updates: int) -> Command:
+    """Its whole schedule at that length, validated only at the end."""
+    command = command.scaled(updates / command.recipe.get("max-update", updates))
     schedule = dict.fromkeys(("max-update", "updates-per-epoch", "best-after-updates"), updates)
-    if "lr-period-updates" in plan.recipe:
-        schedule |= {"warmup-updates": warmup, "lr-period-updates": updates - warmup}
-    # With a corpus, lessons imitate its captions. Its reranker does better with untaught samples.
-    corpus = plan.flags.get("rerank") == "retrieved"
-    imitating = {"lesson-preference": 0, "keep-start": "on"} if corpus else {}
-    own = schedule | imitating | recipe_section(recipe, "taught")
-    return replace(plan, recipe=plan.recipe | own)
+    if "lr-period-updates" in command.recipe:
+        schedule["warmup-updates"] = min(command.number("warmup-updates"), updates - 1)
+    return replace(command, recipe=command.recipe | schedule)
+
+
+def with_teachers_in_step(command: Command) -> Command:
+    """On a short schedule, the teachers must follow quickly or they would stay untrained."""
+    most = round(max(0, 1 - TEACHER_SPANS / command.recipe["max-update"]), 3)
+    alpha = min(command.recipe["teacher-alpha"], most)
+    return replace(command, recipe=command.recipe | {"teacher-alpha": alpha})
 
 
 def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: float | None) -> float:
@@ -131,8 +137,8 @@ def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: floa
 
 
 def _size_to_pairs(flags: Flags, share: float, scale: float) -> float:
-    """As many passes as the recipe makes, within limits. The teachers follow in the same time."""
-    scale *= min(share, 8)
+    """As many passes as the recipe makes, or on many pairs one. The teachers keep the pace."""
+    scale *= max(min(share, 8), share / PASSES)
     flags["teacher-alpha"] = round(max(0, 1 - (1 - flags.get("teacher-alpha", 0.9)) / scale), 3)
     return scale
 
@@ -149,25 +155,25 @@ def _allow_lengths(flags: Flags, data: PreparedData, corpus: bool) -> None:
     flags["decode-max-len"] = usual if longest <= usual else math.ceil(1.1 * longest)
 
 
-def _advise(data: PreparedData, recipe: str, plan: Plan) -> None:
+def _advise(data: PreparedData, recipe: str, command: Command) -> None:
     kind = recipe_section(recipe, "data").get("vocabulary")
     if kind not in (None, data.vocabulary.kind):
         log.warning("For this recipe's published results, prepare with --vocabulary %s.", kind)
     measured = alignment_of(data)
-    if plan.flags.get("retrieve-by") in ("text", "adapted") and measured and measured.poor:
-        log.warning(measured.verdict())
-    if 0 < plan.number("max-update") <= plan.number("caption-warmup-updates"):
+    if command.flags.get("retrieve-by") in ("text", "adapted") and measured and measured.poor:
+        log.warning(measured.warning())
+    if 0 < command.number("max-update") <= command.number("caption-warmup-updates"):
         log.warning("--max-update ends within --caption-warmup-updates, before any image is seen.")
     elif (
-        "lr-period-updates" in plan.flags
-        and 0 < plan.number("max-update") < plan.recipe["max-update"]
+        "lr-period-updates" in command.flags
+        and 0 < command.number("max-update") < command.recipe["max-update"]
     ):
         log.warning(
             "--max-update stops this run before its schedule of %d updates has ended. "
             "For a shorter run that is whole, use --scale.",
-            plan.recipe["max-update"],
+            command.recipe["max-update"],
         )
-    if data.held_out:
+    if data.held_out and data.hold_out < 0:
         log.info(
             "There is no validation set, so %d paired images are held out.", len(data.held_out)
         )

@@ -1,10 +1,9 @@
 """What the steps of a run cost on this machine, from timing a few of them on the user's data."""
 
-import logging
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.common.devices import training_device
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.common.symbols import BOS
 from fairseq_fsic.common.words import content_words
 from fairseq_fsic.core.batches import Images, pack
@@ -25,20 +25,18 @@ from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.lessons import Lesson, cross_entropies
 from fairseq_fsic.data.batching import stored_images
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.streams import LESSON_SIZE, LESSONS_AT_ONCE, spread
-from fairseq_fsic.training.plan import SCHEDULE, Plan
-from fairseq_fsic.training.process import run_plan
-
-log = logging.getLogger(__name__)
+from fairseq_fsic.data.streams import StreamSettings, spread
+from fairseq_fsic.training.command import SCHEDULE, Command
+from fairseq_fsic.training.process import run_command
 
 START_UP = 15  # seconds, for a process to import its libraries
 UPDATES, MOST_JUDGED = 12, 200  # of a miniature run, and its validation images
 IMAGES, TEXTS = 2, 60  # that a pretrained model is timed on, and that give the captions' length
+LABEL = 2  # captions, about
 FORKED = 0.75  # of the samples have a row of their own, on average
 # These flags change how many steps there are, or what is learned, but not what a step costs.
-_FREE = {*SCHEDULE, "lr", "teacher-alpha", "max-valid-images", "fold", "second-decoder"}
-_FREE |= {"lessons", "lesson-images", "lesson-rounds", "start-from", "rerank-consensus"}
-_FREE |= {"save-dir", "tensorboard-logdir", "keep-start", "lesson-preference"}
+_FREE = {*SCHEDULE, "lr", "teacher-alpha", "max-valid-images", "hold-out", "second-decoder"}
+_FREE |= {"start-from", "rerank-consensus", "save-dir", "tensorboard-logdir"}
 
 
 class Costs(NamedTuple):
@@ -49,7 +47,6 @@ class Costs(NamedTuple):
     decoding: float = 0  # an image, with its ranking
     tower: float = 0  # an image
     encoder: float = 0  # an image
-    taught: float = 0  # an update on lessons
 
     @property
     def captioning(self) -> float:
@@ -57,50 +54,68 @@ class Costs(NamedTuple):
 
 
 class Timings:
-    """Remembers them, as a choice among recipes asks again and again."""
+    """Remembers them, as fitting a time budget asks again and again."""
 
     def __init__(self) -> None:
         self._known: dict[object, Costs] = {}
 
-    def of(self, plan: Plan, data: PreparedData) -> Costs:
-        flags = {name: str(value) for name, value in plan.flags.items() if name not in _FREE}
+    def of(self, command: Command, data: PreparedData) -> Costs:
+        flags = {name: str(value) for name, value in command.flags.items() if name not in _FREE}
         if (key := (data.path, *sorted(flags.items()))) not in self._known:
-            self._known[key] = measure(plan, data)
+            with closing(Bar("Timing a few steps", None, "step")):
+                self._known[key] = measure(command, data)
         return self._known[key]
 
 
-def measure(plan: Plan, data: PreparedData) -> Costs:
+class Seconds(NamedTuple):
+    total: float
+    tower: float  # of those, for the images that have not been through it
+
+
+def training_seconds(command: Command, data: PreparedData, costs: Costs) -> Seconds:
+    updates, view = command.number("max-update"), command.view(data)
+    valid = min(data.unseen_images, command.number("max-valid-images") or data.unseen_images)
+    validations = -(-updates // command.number("updates-per-epoch", 100))
+    learned = data.split("train").rows[: updates * command.number("batch-size")]
+    judged = data.split("valid").rows[:valid] if valid else learned[:0]
+    tower = costs.tower * view.prepare_images(np.concatenate([learned, judged]))[0]
+    work = updates * costs.update + validations * valid * costs.decoding
+    return Seconds(costs.start + work + tower, tower)
+
+
+def measure(command: Command, data: PreparedData) -> Costs:
     if not (data.counts["paired_images"] or data.counts["unpaired_images"]):
         return Costs()  # training will say what it lacks
-    if plan.has_tower:
-        log.info("Timing a few steps.")
+    if command.has_tower:
         try:
-            return _of_steps(plan, plan.view(data))
+            return _of_steps(command, command.view(data))
         finally:
-            plan.traits.unload()  # training loads its own copy, in another process
-    costs = _of_miniature(plan, data) if plan.number("max-update") > UPDATES else Costs()
-    return costs._replace(encoder=_of_encoder(_raw_images(plan, data), data))
+            command.traits.unload()  # training loads its own copy, in another process
+    costs = _of_miniature(command, data) if command.number("max-update") > UPDATES else Costs()
+    return costs._replace(encoder=_of_encoder(_raw_images(command, data), data))
 
 
-def _of_miniature(plan: Plan, data: PreparedData) -> Costs:
+def _of_miniature(command: Command, data: PreparedData) -> Costs:
     """A whole run of a small decoder, with its phases in proportion and one validation."""
-    log.info("Timing a few updates.")
-    judged = min(data.unseen_images, plan.number("max-valid-images") or MOST_JUDGED, MOST_JUDGED)
+    judged = min(data.unseen_images, command.number("max-valid-images") or MOST_JUDGED, MOST_JUDGED)
     short = {"max-update": UPDATES, "updates-per-epoch": UPDATES, "log-interval": 1}
     short |= {"max-valid-images": judged}
+    own = {k: v for k, v in command.overrides.items() if k not in ("start-from", "labels")}
     with tempfile.TemporaryDirectory() as folder:
-        small = replace(plan.scaled(UPDATES / plan.number("max-update")), run=Path(folder))
+        small = replace(command.scaled(UPDATES / command.number("max-update")), run=Path(folder))
         started = time.monotonic()
-        times = run_plan(replace(small, overrides=plan.overrides | short), quiet=True)
+        times = run_command(replace(small, overrides=own | short), quiet=True)
         validation = time.monotonic() - times[UPDATES]
     update = (times[UPDATES] - times[1]) / (UPDATES - 1)
     return Costs(times[1] - started, update, judged and validation / judged)
 
 
-def _of_steps(plan: Plan, data: PreparedData) -> Costs:
+def _of_steps(command: Command, data: PreparedData) -> Costs:
     """One of each kind. A miniature would take minutes, and an untrained model rambles."""
-    started, raw = time.monotonic(), _raw_images(plan, data)
-    settings = plan.settings | plan.settings_of(ModelSettings) | {"_name": plan.flags["arch"]}
+    started, raw = time.monotonic(), _raw_images(command, data)
+    settings = (
+        command.settings | command.settings_of(ModelSettings) | {"_name": command.flags["arch"]}
+    )
     model = build_model(settings, raw.io).to(raw.device)
     model.student(0).head()  # loads the frozen model
     loading = time.monotonic() - started
@@ -114,8 +129,6 @@ def _of_steps(plan: Plan, data: PreparedData) -> Costs:
         data.lengths(texts).mean(),
     )
     prompt, token = _of_learning(model, images, data.tokens(texts[: round(len(rows) * each)]))
-    batch = plan.number("batch-size" if paired else "unpaired-image-batch-size")
-    each = each if paired else plan.number("retrieved-neighbours", 1)
     prompt, caption = prompt * len(model.students), token * (length + 1) * len(model.students)
 
     decoding = _of_decoding(model, images, length + 1)
@@ -127,9 +140,11 @@ def _of_steps(plan: Plan, data: PreparedData) -> Costs:
     tower = (
         _seconds(lambda: next(request.each([(request.load(path), {})]))) if request and path else 0
     )
-    update = batch * (prompt + each * caption)
-    taught = LESSONS_AT_ONCE * (prompt + LESSON_SIZE * caption)
-    return Costs(START_UP + loading, update, decoding, tower, _of_encoder(raw, data), taught)
+    update = bool(paired) * command.number("batch-size") * (prompt + each * caption)
+    if "labels" in command.flags:
+        size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
+        update += size * (prompt + LABEL * caption)
+    return Costs(START_UP + loading, update, decoding, tower, _of_encoder(raw, data))
 
 
 def _of_learning(model: CaptionModel, images: Images, texts: np.ndarray) -> tuple[float, float]:
@@ -147,7 +162,10 @@ def _of_learning(model: CaptionModel, images: Images, texts: np.ndarray) -> tupl
 @torch.no_grad()
 def _of_decoding(model: CaptionModel, images: Images, steps: float) -> float:
     ensemble, search, count = model.ensemble(), model.default_search(), len(images.features)
-    state, together = ensemble.begin(images), model.images_at_once(search)
+    together, started = model.images_at_once(search), time.monotonic()
+    first = torch.full((count, 1), BOS, device=model.device)
+    _, state = ensemble(first, ensemble.begin(images))  # some read the prompt only with a token
+    prompts = time.monotonic() - started
 
     def step(rows: int) -> float:
         owners = torch.arange(rows, device=model.device) % count
@@ -156,7 +174,7 @@ def _of_decoding(model: CaptionModel, images: Images, steps: float) -> float:
 
     full = step(max(together, round(together * search.beam * FORKED)))
     # The longest caption of a batch goes on alone for about as many steps again.
-    return _seconds(lambda: ensemble.begin(images), 1) / count + steps * (full + step(1)) / together
+    return prompts / count + steps * (full + step(1)) / together
 
 
 def _of_encoder(raw: RawImages, data: PreparedData) -> float:
@@ -167,10 +185,10 @@ def _of_encoder(raw: RawImages, data: PreparedData) -> float:
     return 0
 
 
-def _raw_images(plan: Plan, data: PreparedData) -> RawImages:
-    device = training_device(bool(plan.flags.get("cpu")))
-    precision = plan.settings.get("pretrained_precision", "auto")
-    return RawImages(ModelIO.of(data), plan.traits, str(device), precision)
+def _raw_images(command: Command, data: PreparedData) -> RawImages:
+    device = training_device(bool(command.flags.get("cpu")))
+    precision = command.settings.get("pretrained_precision", "auto")
+    return RawImages(ModelIO.of(data), command.traits, str(device), precision)
 
 
 def _first_file(data: PreparedData) -> Path | None:

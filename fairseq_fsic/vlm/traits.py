@@ -3,22 +3,21 @@
 import base64
 import gc
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fairseq_fsic.common.digests import sampled_digest
-from fairseq_fsic.common.entries import context_value
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import read_settings
 from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.common.words import words
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.data.context import require_columns
 from fairseq_fsic.decoders.traits import Requester, Settings, Traits
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.retrieval.space import FeatureSpace
@@ -27,36 +26,21 @@ from fairseq_fsic.vlm.frozen import frozen_model
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
 from fairseq_fsic.vlm.space import TowerSpace
-from fairseq_fsic.vlm.spec import ARCH, DEFAULT_MODEL, PretrainedSettings, Spec
+from fairseq_fsic.vlm.spec import ARCH, PretrainedSettings, Spec
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
 
 if TYPE_CHECKING:
     from fairseq_fsic.data.dataset import PreparedData
 
-FOREIGN = 1.7  # tokens a word
-MULTILINGUAL = "Qwen/Qwen3-VL-2B-Instruct"
-
 
 class PretrainedTraits(Traits):
     recipe, reads_features = "pretrained", False
-    shared_flags = frozenset(
-        [
-            f"pretrained-{part}"
-            for part in ("model", "revision", "precision", "resolution", "backend")
-        ]
-    ) | {"prompt", "context", "lora-rank", "lesson-images", "lesson-rounds"}
 
     def vocabulary(
         self, settings: Settings, data: "PreparedData", earlier: Mapping[str, Any] | None = None
     ) -> Vocabulary:
         own = read_settings(PretrainedSettings, settings)
-        pairs = data.parts["train"].entries
-        for column in filter(str.strip, own.context.split(",")):
-            if not any(context_value(entry.context, column) for entry in pairs):
-                known = ", ".join(dict.fromkeys(name for entry in pairs for name in entry.context))
-                raise InputError(
-                    f"--context: the pairs have no column {column!r}, only: {known or 'none'}"
-                )
+        require_columns(own.context, data.parts["train"].entries)
         if not earlier or earlier["vocabulary"] != PretrainedVocabulary.kind:
             return vocabulary_of(own.spec)
         serialized = base64.b64decode(earlier["vocabulary_base64"])
@@ -115,32 +99,11 @@ class PretrainedTraits(Traits):
     def idle(self, run: Any) -> Iterator[tuple[bool, str, str]]:
         yield True, "a pretrained decoder has its own sizes, and no dropout", "width dropout"
 
-    def fetch(self, settings: Settings, data: "PreparedData") -> None:
-        learned = data.parts["train"].entries or data.parts["unpaired"].entries
-        if not all(
-            e.path and Path(e.path).is_file() for e in learned + data.parts["valid"].entries
-        ):
-            raise InputError("it needs the image files")
-        spec = read_settings(PretrainedSettings, settings).spec
-        vocabulary_of(spec)
-        spec.source.with_weights()
-
-    def advice(self, settings: Settings, data: "PreparedData") -> str | None:
+    def tokens_per_word(self, settings: Settings, texts: Sequence[str]) -> float:
         """A model that saw little of a language spells its words in many pieces."""
-        own = read_settings(PretrainedSettings, settings)
-        rows = np.arange(data.counts["paired_captions"] or data.counts["unpaired_captions"])
-        spelled = [
-            word for row in rows[:: 1 + len(rows) // 200] for word in words(data.caption(row))
-        ]
-        spelled = [word for word in spelled if not word[0].isdigit()]
-        pieces = len(vocabulary_of(own.spec).encode(" ".join(spelled))) / max(1, len(spelled))
-        if own.pretrained_model != DEFAULT_MODEL or pieces < FOREIGN:
-            return None
-        return (
-            "The default pretrained model knows little of this language: a word takes "
-            f"{pieces:.1f} of its tokens, and an English one 1.1. With a GPU or much time, try "
-            f"--pretrained-model {MULTILINGUAL}."
-        )
+        spelled = [word for text in texts for word in words(text) if not word[0].isdigit()]
+        vocabulary = vocabulary_of(read_settings(PretrainedSettings, settings).spec)
+        return len(vocabulary.encode(" ".join(spelled))) / max(1, len(spelled))
 
     def unload(self) -> None:
         backend_of.cache_clear()

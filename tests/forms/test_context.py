@@ -10,10 +10,10 @@ from PIL import Image
 
 from fairseq_fsic import Captioner, InputError, prepare
 from fairseq_fsic.common.words import words
+from fairseq_fsic.data.context import USEFUL, verdicts
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.serving.chat import chat_app
-from fairseq_fsic.training.context import USEFUL, verdicts
 from tests.commands import fsic, refused
 from tests.serving.servers import ask, messages, running
 

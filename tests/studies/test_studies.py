@@ -11,7 +11,7 @@ from fairseq_fsic.api.evaluation import verdict_on
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.sizing import make_command
 from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 
@@ -84,7 +84,7 @@ def test_the_report_shows_every_image_with_the_worst_first(run, tmp_path):
 
 def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path):
     def flags(recipe, given, scale=None):
-        return make_plan(
+        return make_command(
             PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale
         ).flags
 

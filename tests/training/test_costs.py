@@ -6,12 +6,12 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
+from fairseq_fsic.training.budget import within_budget
+from fairseq_fsic.training.costs import training_seconds
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training import timing
-from fairseq_fsic.training.budget import within_budget
-from fairseq_fsic.training.costs import training_seconds
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.sizing import make_command
 from fairseq_fsic.training.timing import Costs, Timings
 
 
@@ -24,7 +24,7 @@ def fresh(data, tmp_path):
 @pytest.fixture
 def plan(fresh, tiny_model, tmp_path):
     flags = {"pretrained-model": tiny_model(), "cpu": True, "decode-beam": "4"}
-    return make_plan(fresh, tmp_path / "run", "pretrained", flags)
+    return make_command(fresh, tmp_path / "run", "pretrained", flags)
 
 
 def test_a_run_is_the_sum_of_its_steps_and_stored_tokens_are_free(plan, fresh):
@@ -52,7 +52,7 @@ def test_each_kind_of_step_of_a_pretrained_model_is_run(plan, fresh, stated_cost
 
 
 def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_costs):
-    plan = make_plan(fresh, tmp_path / "run", "fast", {"width": 16, "cpu": True})
+    plan = make_command(fresh, tmp_path / "run", "fast", {"width": 16, "cpu": True})
     costs = stated_costs(plan, fresh)
     assert min(costs.start, costs.update, costs.decoding, costs.encoder) > 0 == costs.tower
     assert not plan.run.exists()
@@ -60,7 +60,7 @@ def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_cos
 
 def test_an_encoder_that_is_gone_costs_nothing(fresh, tmp_path, stated_costs):
     fresh.store.encoder = replace(fresh.store.encoder, name=str(tmp_path / "gone"))
-    assert stated_costs(make_plan(fresh, tmp_path / "run", "lookup", {}), fresh) == Costs()
+    assert stated_costs(make_command(fresh, tmp_path / "run", "lookup", {}), fresh) == Costs()
 
 
 def test_steps_are_timed_again_only_if_they_differ(plan, fresh, monkeypatch):
@@ -68,6 +68,6 @@ def test_steps_are_timed_again_only_if_they_differ(plan, fresh, monkeypatch):
     monkeypatch.setattr(timing, "measure", lambda *_: next(calls))
     timings, other = (
         Timings(),
-        make_plan(fresh, plan.run, "pretrained", {**plan.overrides, "lora-rank": 2}),
+        make_command(fresh, plan.run, "pretrained", {**plan.overrides, "lora-rank": 2}),
     )
     assert [timings.of(one, fresh) for one in (plan, plan.scaled(3), other, plan)] == [0, 0, 1, 0]

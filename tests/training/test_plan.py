@@ -2,14 +2,14 @@ import pytest
 
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.sizing import make_plan
+from fairseq_fsic.training.sizing import make_command
 from tests.commands import TINY, fsic
 
 
 @pytest.fixture
 def flags(data, tmp_path):
     return lambda recipe, given, scale=None: (
-        make_plan(PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale).flags
+        make_command(PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale).flags
     )
 
 
@@ -41,7 +41,7 @@ def test_no_recipe_cuts_a_long_caption(scenes, tiny_model, tmp_path, recipe):
     words = "--vocabulary words --min-count 1".split() * (recipe == "pretrained")
     fsic("prepare", *given, *words, "--out", tmp_path / "data")
     data = PreparedData(tmp_path / "data")
-    plan = make_plan(data, tmp_path, recipe, {"pretrained-model": tiny_model()})
+    plan = make_command(data, tmp_path, recipe, {"pretrained-model": tiny_model()})
     view = plan.view(data)
     (tokens,) = view.tokens(data.parts["train"].rows, plan.number("max-caption-length")).tolist()
     assert view.vocabulary.decode(tokens) == text and plan.number("decode-max-len") >= len(tokens)

@@ -8,11 +8,11 @@ Under `data` it says how it depends on the data:
 
     stand-in      the recipe to take in its place, unless it is named, with no useful embeddings
     pairs         the number of paired images that its schedule is for; it is always fitted to them
-    context       true if it reads the tables' other columns, where they help
+    context       true if it reads the tables' other columns,
     vocabulary    the kind that it was published with
 
-`continued` has the flags for a run that starts from a trained model, and `taught` for one that
-learns from lessons.
+`continued` has the flags for a run that starts from a trained model, and `labelled` for one that
+also learns a model's captions of unpaired images.
 """
 
 from pathlib import Path
@@ -23,6 +23,19 @@ from fairseq_fsic.common.errors import InputError
 Flags = dict[str, Any]
 FOLDER = Path(__file__).parent
 NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
+# These are about one command or one machine, and not about the run.
+PASSING = (
+    *("cpu", "amp", "fp16", "distributed-", "num-workers", "user-dir", "save-dir", "stop-time"),
+    *("restore-file", "finetune-from-model", "start-from", "reset-", "second-decoder", "labels"),
+)
+
+
+def lasting(flags: Flags) -> Flags:
+    """Those that are about the run, with a folder's whole path."""
+    kept = {name: value for name, value in flags.items() if not name.startswith(PASSING)}
+    if (model := kept.get("pretrained-model")) and Path(model).is_dir():
+        kept["pretrained-model"] = str(Path(model).resolve())
+    return kept
 
 
 def recipe_flags(

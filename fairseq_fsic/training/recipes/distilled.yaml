@@ -1,4 +1,4 @@
-about: The pretrained model writes the corpus that a small, quick student learns from.
+about: The pretrained model captions the unpaired images, and a small, quick decoder learns from that.
 extends: aligned
 stages:
   teacher: pretrained
@@ -6,3 +6,5 @@ stages:
   samples: 12
 flags:
   rerank-consensus: 0.25
+  labelled-batch-size: 2
+  lambda-labelled: 0.3

@@ -13,6 +13,9 @@ flags:
   lambda-captions: 0
   lr: 0.001
   max-update: 1  # fairseq saves no checkpoint before it
+without-captions:  # among so few, the nearest is better than any consensus
+  retrieve-by: predicted
+  rerank-neighbours: 1
 without-pairs:
   lambda-retrieved: 1.0
 without-text:

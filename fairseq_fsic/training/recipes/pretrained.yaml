@@ -36,8 +36,9 @@ flags:
   rerank-neighbours: 32
   rerank-consensus: 0.5
   rerank-check: 1.0
-taught:  # one pass over a tutor's lessons, from the tutor's weights
-  lr: 0.0008
+labelled:  # one pass over a model's captions of unpaired images, with a pair in every batch
+  batch-size: 1
+  lr: 0.0005
   teacher-alpha: 0.9
 continued:  # validating on more would take longer than the training
   lr: 0.0005
@@ -54,8 +55,5 @@ for-json:
   decode-beam: 8
 without-captions:
   rerank: candidates
-without-pairs:
-  unpaired-image-batch-size: 4
-  lambda-retrieved: 1.0
 without-text:
   retrieve-by: predicted

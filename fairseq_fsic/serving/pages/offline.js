@@ -8,27 +8,33 @@ function stored(item) {
   catch { return blank; }
 }
 
+const whole = () => given.items.map(item => ({ ...item, ...stored(item) }));
+const VIEWS = {
+  todo: one => !one.caption && !one.skipped,
+  done: one => one.caption,
+  skipped: one => !one.caption && one.skipped,
+  all: () => true,
+};
+
 const store = {
   name: given.file,
   get saved() {
     return unkept.size ? "This browser forgets your work: save it before you leave" : "Kept in this browser";
   },
 
-  async state({ view, current }) {
-    const all = given.items.map(item => ({ ...item, ...stored(item) }));
-    const views = {
-      todo: all.filter(one => !one.caption && !one.skipped),
-      done: all.filter(one => one.caption),
-      skipped: all.filter(one => !one.caption && one.skipped),
-    };
-    const counts = Object.fromEntries(Object.entries(views).map(([name, some]) => [name, some.length]));
-    return { counts, items: views[view], current: all[current - 1] };
+  async state() {
+    const count = name => [name, whole().filter(VIEWS[name]).length];
+    return { counts: Object.fromEntries(Object.keys(VIEWS).map(count)) };
   },
-
-  async save(id, { caption, skipped, version }) {
+  async ids({ view, search }) {
+    const text = one => [one.name, one.caption ?? one.drafts[0]?.text, ...Object.values(one.context ?? {})].join("\n");
+    return whole().filter(one => VIEWS[view](one) && text(one).toLowerCase().includes(search.toLowerCase())).map(one => one.id);
+  },
+  items: async ids => whole().filter(one => ids.includes(one.id)),
+  async save(id, { caption, skipped, version, continues }) {
     const item = given.items[id - 1], old = stored(item);
     caption = caption?.trim() || null;
-    const edits = [...caption ? [{ at: new Date().toISOString(), caption }] : [], ...old.edits].slice(0, 50);
+    const edits = [...caption ? [{ at: new Date().toISOString(), caption }] : [], ...old.edits.slice(+continues)].slice(0, 50);
     const now = { caption, skipped, version: old.version + 1, edits };
     try { localStorage.setItem(`fsic:${item.key}`, JSON.stringify(now)); unkept.delete(item); }
     catch { unkept.set(item, now); }
@@ -43,7 +49,7 @@ const store = {
     const cell = text => `"${text.replace(/^'*[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
     const columns = [...new Set(given.items.flatMap(item => Object.keys(item.context ?? {})))];
     const rows = given.items.filter(item => stored(item).caption).map(item => [
-      item.name, stored(item).caption, item.drafts[0]?.text ?? "", "yes",
+      item.name.replace(/^'*[=+\-@]/, "./$&"), stored(item).caption, item.drafts[0]?.text ?? "", "yes",
       ...columns.map(column => item.context?.[column] ?? ""),
     ]);
     const lines = [["image", "caption", "draft", "accepted", ...columns], ...rows].map(row => `${row.map(cell)}\r\n`);

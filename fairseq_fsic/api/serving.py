@@ -1,0 +1,34 @@
+import logging
+import secrets
+from typing import Any
+
+from fairseq_fsic.api.arguments import Place, captioner_of, require_positive
+from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
+from fairseq_fsic.serving import guard
+from fairseq_fsic.serving.chat import chat_app
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    model: Place | Captioner,
+    *,
+    host: str = LOOPBACK,
+    port: int = SERVER_PORT,
+    token: str | None = None,
+    queue: int = QUEUE,
+    client_prompts: bool = False,
+    **decoding: Any,
+) -> None:
+    """Answer OpenAI's clients until interrupted. Beyond loopback, there is always a token."""
+    require_positive(queue=queue)
+    listener, address = guard.listen(host, port)
+    with listener:
+        captioner = captioner_of(model, **decoding)
+        if not token and not guard.is_loopback(host):
+            token = secrets.token_urlsafe()
+            log.warning("Clients must give this API key: %s", token)
+        app = chat_app(captioner, host, token, queue, client_prompts)
+        log.info("Serving at %s/v1", address)
+        guard.run(app, listener)

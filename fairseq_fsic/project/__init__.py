@@ -1,0 +1,1 @@
+"""A project: its images, their captions with who wrote each, and its models."""
