@@ -1,11 +1,9 @@
 """Captioning with a trained model. It needs neither fairseq nor the training data."""
 
-import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import chain, islice, repeat, tee
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, repeat, tee
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,51 +15,39 @@ from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.assembly.raw_images import RawImages
-from fairseq_fsic.assembly.saved import Saved, read_model
-from fairseq_fsic.common.devices import TURN, default_device, fills_gpu, in_halves
-from fairseq_fsic.common.entries import Asked, context_value
+from fairseq_fsic.assembly.saved import WEIGHTS, Saved, is_export, read_model
+from fairseq_fsic.common.devices import TURN, default_device, dtype_for, fills_gpu, in_halves
+from fairseq_fsic.common.digests import digest_of, sampled_digest
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.common.settings import DECODE_BATCH, MOST_BEAM
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.uncertainty import member_agreement
+from fairseq_fsic.data.checkpoints import find_checkpoint
 from fairseq_fsic.decoders.registry import traits_of
-from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.project.project import Project
+from fairseq_fsic.project.captioning import Answer, BaseCaptioner, Caption, Context
+from fairseq_fsic.project.models import is_project
+from fairseq_fsic.project.project import Project, find_model
 from fairseq_fsic.ranking.cider import as_tokens
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.readers.images import Picture
+from fairseq_fsic.tutor.address import Address
+from fairseq_fsic.tutor.tutor import Tutor
 
 if TYPE_CHECKING:
     from fairseq_fsic.data.dataset import PreparedData
 
-log = logging.getLogger(__name__)
 
 SLOW_BATCH = 8  # images, for a pretrained model on a CPU
 T = TypeVar("T")
-Pictures = Sequence[Picture] | Picture
-Contexts = Sequence[Context] | Context | None
 
 
-@dataclass(frozen=True)
-class Caption:
-    text: str
-    log_probability: float  # natural, under the ensemble, with the end token
-    agreement: float | None  # 1 if the members predict alike along it; None if not asked for
-    confidence: float | None = None  # ranks one model's captions by their likely quality
-    unfamiliar: bool | None = None  # the image is unlike the training images; None if unknown
-    doubtful: tuple[str, ...] = ()  # its words that few of the image's other candidates have
-
-
-class Captioner:
+class Captioner(BaseCaptioner):
     """Several threads may use it, or several of them, at once."""
 
-    path: Path | None = None  # of its export, run or checkpoint
     saved: Saved | None = None
-    project: Project | None = None  # which has the context of its own images
 
     def __init__(
         self,
@@ -87,10 +73,7 @@ class Captioner:
             raise InputError(
                 "--starts-with is for a model that writes, and this one copies captions"
             )
-        avoided = avoid.split(",") if isinstance(avoid, str) else avoid
-        self.rules = Rules(
-            model.form, max_words, starts_with, tuple(filter(None, map(str.strip, avoided)))
-        )
+        self.rules = Rules(model.form, max_words, starts_with, Rules.listed(avoid))
         self.members = model.members(members)
         search = model.default_search(rerank)
         lenpen = search.lenpen if lenpen is None else lenpen
@@ -111,6 +94,24 @@ class Captioner:
 
     @classmethod
     def load(
+        cls, path: str | Path, device: str | None = None, **options: Any
+    ) -> "Captioner | Tutor":
+        """Open a project, an export, a run's folder or a checkpoint.
+
+        A project gives its tutor if that wrote its latest drafts, and otherwise its current model.
+        """
+        named = {
+            name: options.pop(name, None) for name in ("tutor", "tutor_model", "tutor_key_env")
+        }
+        project = Project(Path(path)) if is_project(Path(path)) else None
+        if named["tutor"] and not project:
+            raise InputError(f"{path}: is no project, and a tutor takes its examples from one")
+        if project and (named["tutor"] or project.store.fact("writer") == "tutor"):
+            return Tutor.of(project, Address.named(**named), device, **options)
+        return cls.load_model(path, device, **options)
+
+    @classmethod
+    def load_model(
         cls,
         path: str | Path,
         device: str | None = None,
@@ -119,7 +120,7 @@ class Captioner:
         prompt: str | None = None,
         **decoding: Any,
     ) -> "Captioner":
-        """Open a project, an export, a run's folder or a checkpoint."""
+        """As `load`, but never a tutor."""
         if project := Project.around(Path(path)):
             found = project.model(Path(path))
             path, files = project.path_of(found), project.folder / found.run
@@ -171,19 +172,6 @@ class Captioner:
         """Those of an image's context that the model reads."""
         return self.model.traits.columns(self.interface.vocabulary)
 
-    def caption(self, images: Pictures, context: Contexts = None) -> list[str]:
-        """The best caption for each path, PIL image or file's bytes.
-
-        `context` maps columns to values: one map for all the images, or one for each.
-        """
-        return [found[0].text for found in self._of_pictures(images, context, 1, False)]
-
-    def candidates(
-        self, images: Pictures, n: int = 1, context: Contexts = None
-    ) -> list[list[Caption]]:
-        """The n best captions for each image, with their scores."""
-        return self._of_pictures(images, context, n, True)
-
     def stream(
         self,
         images: Iterable[Picture],
@@ -200,12 +188,33 @@ class Captioner:
             found = iter(self.decode(batch, n, agreement) if batch else ())
             yield from (error or next(found) for error in errors)
 
-    def context_of(self, picture: Picture, given: Context) -> Context:
-        """What is given, and where that is nothing, the image's row in the project."""
-        if given or not (self.project and self.columns):
-            return given
-        found = self.project.context_of(picture)
-        return Asked(found, given.prompt) if isinstance(given, Asked) else found
+    def answers(
+        self, images: list[bytes], contexts: list[Context], n: int
+    ) -> list[Answer | InputError]:
+        contexts = list(map(self.context_of, images, contexts))
+        ((errors, batch),) = self.raw_images.batches(images, len(images), contexts)
+        captions = self.decode(batch, n, False) if batch else []
+        found = map(Answer, captions, self.model.traits.tokens_read(batch) if batch else [])
+        return [error or next(found) for error in errors]
+
+    def first_tokens(self, text: str, limit: int | None) -> tuple[str, int]:
+        ids = self.model.vocabulary.encode(text)
+        cut = limit is not None and len(ids) > limit
+        return (
+            (self.model.vocabulary.decode(ids[:limit]), len(ids[:limit]))
+            if cut
+            else (text, len(ids))
+        )
+
+    def fingerprint(self) -> str:
+        path, raw = self.path and find_model(self.path), self.raw_images
+        weights = path and (path / WEIGHTS if is_export(path) else find_checkpoint(path))
+        model = [weights and sampled_digest([weights]), self.interface.vocabulary.serialized]
+        members = [one in self.members for one in self.model.members()]
+        precision = [raw.precision, dtype_for(raw.precision, self.model.device)]
+        return digest_of(
+            [model, repr(self.search), repr(self.rules), self.rerank, members, precision]
+        )
 
     def stored(
         self, data: "PreparedData", rows: np.ndarray, n: int = 1, agreement: bool = False
@@ -223,25 +232,11 @@ class Captioner:
             yield from self.decode(images, n, agreement)
 
     def with_progress(self, results: Iterator[T], total: int) -> Iterator[T]:
-        """The bar moves a batch at a time, or it would take a batch's time for one image's."""
         if total > self.batch_size:  # or the bar would take loading for part of the first batch
             with TURN:
                 self.raw_images.load_words()
                 self.members[0].head()
-        with closing(Bar("Captioning", total, "image")) as bar:
-            while batch := list(islice(results, self.batch_size)):
-                bar.reach(bar.state.done + len(batch))
-                yield from batch
-
-    def warn_of_unread(self, contexts: Sequence[Context]) -> None:
-        """Context that the model does not read, and any that it misses."""
-        read = {column.casefold() for column in self.columns}
-        given = dict.fromkeys(column for context in contexts for column in context)
-        if unread := [column for column in given if column.strip().casefold() not in read]:
-            log.warning("The model does not read these columns: %s.", ", ".join(unread))
-        lacking = [c for c in self.columns if not any(context_value(one, c) for one in contexts)]
-        if lacking and contexts and not self.project:
-            log.warning("The model would also read these columns: %s.", ", ".join(lacking))
+        return super().with_progress(results, total)
 
     def view_of(self, data: "PreparedData") -> "PreparedData":
         """The data set with the features and the vocabulary that this model takes."""
@@ -257,24 +252,6 @@ class Captioner:
             DECODE_BATCH if self.model.traits.reads_features or on_gpu else SLOW_BATCH,
             self.model.images_at_once(self.search),
         )
-
-    def _of_pictures(
-        self, images: Pictures, context: Contexts, n: int, scores: bool
-    ) -> list[list[Caption]]:
-        pictures, results = [images] if isinstance(images, Picture) else list(images), []
-        each = (
-            [context or {}] * len(pictures) if isinstance(context, Mapping | None) else [*context]
-        )
-        if len(each) != len(pictures):
-            raise InputError(f"there are {len(pictures)} images, but context for {len(each)}")
-        self.warn_of_unread(each)
-        for found in self.with_progress(
-            self.stream(pictures, n, scores, each, scores), len(pictures)
-        ):
-            if isinstance(found, InputError):
-                raise found
-            results.append(found)
-        return results
 
     def decode(self, images: Images, n: int, agreement: bool) -> list[list[Caption]]:
         """As `candidates`, for images that have been encoded."""

@@ -61,7 +61,7 @@ class Lab:
             rank, runs = row.get("rank", 1), []
             for seed in range(1, study.seeds + 1):
                 run = run_folder(study.out, variant, seed)
-                found = Captioner.load(run, members=row.get("members", "")).stored(
+                found = Captioner.load_model(run, members=row.get("members", "")).stored(
                     data, images.rows, rank
                 )
                 runs.append([candidates[-1].text for candidates in found])

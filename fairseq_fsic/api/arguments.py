@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.user_dir import import_user_dir
+from fairseq_fsic.project.models import RUN, is_project
 from fairseq_fsic.readers.rows import SIDECAR_LAYOUTS, ReadOptions
 
 if TYPE_CHECKING:
     from fairseq_fsic.captioner import Captioner
     from fairseq_fsic.data.dataset import PreparedData
+    from fairseq_fsic.project.captioning import BaseCaptioner
 
 Place = str | os.PathLike[str]
 READING = ("encoding", "image_column", "caption_column", "sidecars", "accept_drafts")
@@ -23,16 +25,30 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def captioner_of(
-    model: "Place | Captioner", user_dir: Place | None = None, **decoding: Any
-) -> "Captioner":
+    model: "Place | BaseCaptioner", user_dir: Place | None = None, **decoding: Any
+) -> "BaseCaptioner":
+    """A trained model, or a project's tutor."""
     from fairseq_fsic.captioner import Captioner
 
-    if not isinstance(model, Captioner):
+    if isinstance(model, str | os.PathLike):
         import_user_dir(user_dir)
         return Captioner.load(Path(model), **decoding)
     if decoding:
         raise InputError(f"{min(decoding)} is for loading a model: give it to Captioner.load")
     return model
+
+
+def model_of(
+    model: "Place | Captioner", user_dir: Place | None = None, **decoding: Any
+) -> "Captioner":
+    """A trained model, also of a project that has a tutor."""
+    from fairseq_fsic.captioner import Captioner
+
+    if isinstance(model, str | os.PathLike) and is_project(Path(model)):
+        model = Path(model, RUN)
+    if not isinstance(found := captioner_of(model, user_dir, **decoding), Captioner):
+        raise InputError("this takes a trained model, and not a tutor")
+    return found
 
 
 def data_of(data: Place | None, model: "Place | Captioner | None" = None) -> "PreparedData":

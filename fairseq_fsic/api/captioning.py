@@ -14,19 +14,16 @@ from fairseq_fsic.api.destinations import (
     write_sidecar,
     write_table,
 )
-from fairseq_fsic.assembly.saved import WEIGHTS, is_export
-from fairseq_fsic.captioner import Caption, Captioner
+from fairseq_fsic.captioner import Caption
 from fairseq_fsic.common import outputs
-from fairseq_fsic.common.devices import dtype_for
-from fairseq_fsic.common.digests import digest_of, sampled_digest
+from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.journal import Journal, journal_of, stamp
 from fairseq_fsic.common.progress import Listener, reporting_to
 from fairseq_fsic.common.ranks import ranks
 from fairseq_fsic.common.settings import SIDECARS
-from fairseq_fsic.data.checkpoints import find_checkpoint
-from fairseq_fsic.project.project import find_model
+from fairseq_fsic.project.captioning import BaseCaptioner
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.listings import Record, read_listing
@@ -45,7 +42,7 @@ class _Shown(NamedTuple):
 
 
 def caption(
-    model: Place | Captioner,
+    model: Place | BaseCaptioner,
     images: Place | Iterable[Place],
     *,
     out: Place | None = None,
@@ -85,7 +82,9 @@ def caption(
         captioner, own = captioner_of(model, **decoding), {}
         captioner.warn_of_unread([dict(shown.context) for shown in distinct])
         cells = {shown: own for shown, own in reversed(rows)}
-        with journal_of(table, table and job_of(captioner, nbest), force, rank.own) as journal:
+        with journal_of(
+            table, table and [captioner.fingerprint(), nbest], force, rank.own
+        ) as journal:
             share = rank.share(distinct, captioner.batch_size)
             for shown, one in zip(share, _continued(captioner, share, nbest, journal), strict=True):
                 if sidecar and one.captions and shown.path in sidecars:
@@ -137,28 +136,8 @@ def _as_given(entry: Entry, folders: list[Path]) -> Path:
     return Path(os.path.relpath(entry.path or folders[0] / entry.name))
 
 
-def job_of(captioner: Captioner, nbest: int) -> str:
-    """A digest of all that decides the captions of an image's features."""
-    path, raw = captioner.path and find_model(captioner.path), captioner.raw_images
-    weights = path and (path / WEIGHTS if is_export(path) else find_checkpoint(path))
-    members = [one in captioner.members for one in captioner.model.members()]
-    model = [weights and sampled_digest([weights]), captioner.interface.vocabulary.serialized]
-    return digest_of(
-        [
-            *model,
-            repr(captioner.search),
-            repr(captioner.rules),
-            captioner.rerank,
-            members,
-            raw.precision,
-            dtype_for(raw.precision, captioner.model.device),
-            nbest,
-        ]
-    )
-
-
 def _continued(
-    captioner: Captioner, images: list[_Shown], nbest: int, journal: Journal
+    captioner: BaseCaptioner, images: list[_Shown], nbest: int, journal: Journal
 ) -> Iterator[CaptionedImage]:
     keys = {
         one: stamp(one.path) + f" {digest_of(one.context)}" * bool(one.context) for one in images

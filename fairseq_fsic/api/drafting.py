@@ -6,10 +6,14 @@ from contextlib import closing
 
 import numpy as np
 
+from fairseq_fsic.api.arguments import model_of
+from fairseq_fsic.api.settings import Learning
 from fairseq_fsic.captioner import Caption, Captioner
-from fairseq_fsic.common.errors import InputError, printable
+from fairseq_fsic.common.errors import InputError, one_line, printable
 from fairseq_fsic.common.progress import Bar
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.project.captioning import BaseCaptioner
+from fairseq_fsic.project.models import Model
 from fairseq_fsic.project.photos import identify
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import OPEN, Item
@@ -17,6 +21,7 @@ from fairseq_fsic.project.store import OPEN, Item
 log = logging.getLogger(__name__)
 
 DRAFTS = 4  # for each item; the review page offers them all
+SHOWN = 5  # drafts that a run prints
 Found = list[Caption] | InputError
 
 
@@ -24,10 +29,20 @@ def without_draft(project: Project, author: str) -> list[Item]:
     return [item for item in project.store.items(OPEN, order="name") if item.wants_draft(author)]
 
 
+def draft_the_rest(project: Project, model: Model, settings: Learning) -> Captioner:
+    """With one of the project's models, which it returns."""
+    captioner = model_of(
+        project.path_of(model), settings.flags.get("user-dir"), **settings.hardware
+    )
+    items = without_draft(project, model.author)
+    write_drafts(project, items, captioner, model.author, project.data_of(model), first_few())
+    return captioner
+
+
 def write_drafts(
     project: Project,
     items: list[Item],
-    captioner: Captioner,
+    captioner: BaseCaptioner,
     author: str,
     data: PreparedData | None = None,
     each: Callable[[Item], None] | None = None,
@@ -56,16 +71,27 @@ def keep(project: Project, item: Item, found: Found, author: str) -> None:
 
 
 def _captions(
-    project: Project, items: list[Item], captioner: Captioner, data: PreparedData | None
+    project: Project, items: list[Item], captioner: BaseCaptioner, data: PreparedData | None
 ) -> Iterator[tuple[Item, Found]]:
     known = zip(*data.parts["unpaired"], strict=True) if data else ()
     rows = {(entry.digest, *sorted(entry.context.items())): row for entry, row in known}
     stored = [(i, rows.get((i.digest, *sorted(i.context.items())))) for i in items]
     inside = [(item, row) for item, row in stored if row is not None and item.digest]
-    if data and inside:
+    if data and inside and isinstance(captioner, Captioner):
         found = captioner.stream_stored(data, np.array([row for _, row in inside]), DRAFTS)
         yield from zip((item for item, _ in inside), found, strict=True)
     if rest := [item for item, row in stored if row is None or not item.digest]:
         files = [project.photos / item.name for item in rest]
         contexts = [item.context for item in rest]
         yield from zip(rest, captioner.stream(files, DRAFTS, False, contexts), strict=True)
+
+
+def first_few() -> Callable[[Item], None]:
+    """Prints the first drafts as they come."""
+    left = iter(range(SHOWN))
+
+    def show(item: Item) -> None:
+        if item.draft and next(left, None) is not None:
+            log.info("%s: %s", item.name, one_line(item.draft))
+
+    return show

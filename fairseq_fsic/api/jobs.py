@@ -27,11 +27,13 @@ from fairseq_fsic.common.progress import Bar, Progress, reporting_to, tracked
 from fairseq_fsic.core.uncertainty import most_covering
 from fairseq_fsic.data.alignment import centred
 from fairseq_fsic.encoders.encoder import Encoder
+from fairseq_fsic.project.captioning import BaseCaptioner
 from fairseq_fsic.project.models import RUN
 from fairseq_fsic.project.project import REPORT, Project
 from fairseq_fsic.project.store import OPEN, Item
 from fairseq_fsic.readers.images import load_square
 from fairseq_fsic.serving.worker import kill
+from fairseq_fsic.tutor.tutor import Tutor
 
 POOL = 200  # uncaptioned images among which the most useful are sought at a time
 AHEAD, AHEAD_FOR_TUTOR = 24, 8  # items that get drafts before the person comes to them
@@ -64,6 +66,7 @@ class Jobs:
         corpus = list(map(data.caption, data.unpaired_caption_rows)) if data else []
         self._wait("Starting to learn")
         model = train_project(self.project, replace(self.learning, pool=POOL), corpus, False)
+        self.store.record("writer", "model")
         if before and before.number == model.number:
             return "There is nothing new to learn. Correct or accept more drafts first."
         return f"Model {model.number} has learned from {model.learned} of your images."
@@ -108,9 +111,11 @@ class Jobs:
         return sum(not item.problem for item in items)
 
     @cached_property
-    def _captioner(self) -> Any:
+    def _captioner(self) -> BaseCaptioner:
         self._wait("Loading the model")
         flags, hardware = self.learning.flags, self.learning.hardware
+        if self.tutor:
+            return Tutor.of(self.project, None, **hardware)
         if self.project.current():
             return captioner_of(self.project.folder / RUN, flags.get("user-dir"), **hardware)
         return untrained_captioner(flags.get("pretrained-model"), **hardware)

@@ -8,9 +8,9 @@ from fairseq_fsic.api import comparison, evaluation
 from fairseq_fsic.api.arguments import (
     READING,
     Place,
-    captioner_of,
     data_of,
     flags_of,
+    model_of,
     reading_of,
     require_positive,
     take,
@@ -91,7 +91,7 @@ def evaluate(
             known.of_image(entry.name)
     if out:
         outputs.claim(Path(out), force)
-    captioner = captioner_of(model, **options)
+    captioner = model_of(model, **options)
     if split == "train":
         log.warning("The model has learned these images, so their scores say nothing of new ones.")
     else:
@@ -157,7 +157,7 @@ def report(
     outputs.claim(Path(out), force)
     model, prepared, split = _judged(run, data, split)
     with reporting_to(progress):
-        page = render_report(captioner_of(model, **decoding), Path(run), prepared, split)
+        page = render_report(model_of(model, **decoding), Path(run), prepared, split)
     outputs.write_output(Path(out), page, force)
     return Path(out)
 

@@ -1,10 +1,12 @@
 """Training a project's next model, unless it has one that was trained from the same inputs."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_fsic.api.drafting import without_draft
 from fairseq_fsic.api.evaluation import LEAST_IMAGES
 from fairseq_fsic.api.preparing import prepare
 from fairseq_fsic.api.settings import Learning
@@ -17,7 +19,7 @@ from fairseq_fsic.data.dataset import PreparedData, is_data_set
 from fairseq_fsic.project.models import Model
 from fairseq_fsic.project.photos import identify
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.store import OPEN
+from fairseq_fsic.project.store import Item
 from fairseq_fsic.training.recipes import lasting
 from fairseq_fsic.training.runs import Run
 
@@ -25,9 +27,17 @@ log = logging.getLogger(__name__)
 
 
 def train_project(
-    project: Project, settings: Learning, corpus: list[str], captions: bool, dry_run: bool = False
+    project: Project,
+    settings: Learning,
+    corpus: list[str],
+    captions: bool,
+    dry_run: bool = False,
+    labelled: Sequence[Item] = (),
 ) -> Model:
-    """It becomes the current model. With `captions`, the plan includes captioning the rest."""
+    """It becomes the current model, and also learns the drafts of the `labelled` items.
+
+    With `captions`, the plan includes captioning the rest.
+    """
     pairs = _pairs(project, "features" in settings.preparing)
     learned = [entry for entry in pairs if entry.split in (None, "train")]
     if not learned and not corpus:
@@ -35,13 +45,27 @@ def train_project(
             f"there are no captioned images to learn from. Give a table of them with --pairs, or "
             f"write the first ones with `fsic review {project.folder}`"
         )
-    model = project.model_for(*_keys(pairs, corpus, settings))
+    drafts = {item.name: item.draft for item in labelled}
+    model = project.model_for(*_keys(pairs, corpus, settings, drafts))
     if model.finished:
         log.info("Model %d was trained from the same captions and flags.", model.number)
     else:
-        data = _prepared(project, model, pairs, corpus, settings)
-        path, todo = project.folder / model.run, captions * project.store.count(OPEN)
-        run = Run.open(data, path, settings.recipe, settings.flags, settings.scale, scored=True)
+        data = _prepared(project, model, pairs, corpus, settings, labelled)
+        path, todo = (
+            project.folder / model.run,
+            captions * len(without_draft(project, model.author)),
+        )
+        unpaired = zip(*data.parts["unpaired"], strict=True)
+        labels = {int(row): [(drafts[e.name], 1.0)] for e, row in unpaired if e.name in drafts}
+        run = Run.open(
+            data,
+            path,
+            settings.recipe,
+            settings.flags,
+            settings.scale,
+            settings.least_held_out,
+            labels,
+        )
         run = run.within(settings.time_budget)
         costs = run.costs()
         seconds = run.seconds() + todo * costs.decoding + costs.tower * _unseen(run, todo)
@@ -74,7 +98,9 @@ def _pairs(project: Project, has_features: bool) -> list[Entry]:
     return project.entries(items)
 
 
-def _keys(pairs: list[Entry], corpus: list[str], settings: Learning) -> tuple[str, str]:
+def _keys(
+    pairs: list[Entry], corpus: list[str], settings: Learning, drafts: dict[str, str]
+) -> tuple[str, str]:
     """Of the model and of its data. An image counts by its content, and uncaptioned ones do not."""
 
     def by_content(value: object) -> object:
@@ -83,15 +109,26 @@ def _keys(pairs: list[Entry], corpus: list[str], settings: Learning) -> tuple[st
 
     listed = sorted(digest_of([e.digest or e.name, e.captions, e.context, e.split]) for e in pairs)
     data = digest_of(
-        [listed, corpus, sorted((k, by_content(v)) for k, v in settings.preparing.items())]
+        [
+            listed,
+            corpus,
+            sorted(drafts.items()),
+            sorted((k, by_content(v)) for k, v in settings.preparing.items()),
+        ]
     )
     flags = lasting(settings.flags) | {"start": settings.flags.get("finetune-from-model")}
     asked = [by_content(settings.recipe), settings.scale, settings.time_budget]
+    asked += [settings.least_held_out] * (len({e.name for e in pairs}) < 30)
     return digest_of([data, asked, sorted((k, str(v)) for k, v in flags.items())]), data
 
 
 def _prepared(
-    project: Project, model: Model, pairs: list[Entry], corpus: list[str], settings: Learning
+    project: Project,
+    model: Model,
+    pairs: list[Entry],
+    corpus: list[str],
+    settings: Learning,
+    labelled: Sequence[Item],
 ) -> PreparedData:
     if not is_data_set(out := project.folder / model.data):
         captioned = {entry.name for entry in pairs}
@@ -103,7 +140,9 @@ def _prepared(
             order=f"place LIMIT {settings.pool}",
         )
         unpaired = [
-            replace(e, split=None) for e in project.entries(rest) if e.name not in captioned
+            replace(e, split=None)
+            for e in project.entries([*labelled, *rest])
+            if e.name not in captioned
         ]
         options = settings.preparing | settings.hardware | _earlier(project, settings.preparing)
         prepare(

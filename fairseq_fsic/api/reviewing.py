@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.api.arguments import Place, flags_of, require_positive
+from fairseq_fsic.api.arguments import Place, flags_of, require_positive, take
 from fairseq_fsic.api.inputs import opened, read_inputs
 from fairseq_fsic.api.settings import Learning
 from fairseq_fsic.common.errors import InputError
@@ -22,6 +22,8 @@ from fairseq_fsic.serving import guard
 from fairseq_fsic.serving.review_app import review_app
 from fairseq_fsic.serving.watching import Watcher
 from fairseq_fsic.serving.worker import Worker
+from fairseq_fsic.tutor.address import Address, UnnamedTutorError
+from fairseq_fsic.tutor.asking import Asking
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +51,15 @@ def review(
     require_positive(time_budget=time_budget, scale=scale)
     place = project_of(Path(folder), Path(out) if out else None)
     with opened(place) as project:
+        named = Address.named(**take(options, "tutor", "tutor_model", "tutor_key_env"))
         take_in(project, Path(folder), pairs, unpaired_images, options)
         asked = Learning.of(
             options, recipe, scale, time_budget, flags_of(flags, prompt, context, gpus)
         )
-        settings = {"learning": asdict(asked.after(project.store.fact("learning"), ROUND_MINUTES))}
+        settings: dict[str, Any] = {
+            "learning": asdict(asked.after(project.store.fact("learning"), ROUND_MINUTES))
+        }
+        settings["tutor"] = _tutor_of(project, named, asked)
         # With the same address as last time, an open tab saves what it still holds.
         token, (listener, address) = _token(place), _listen(port, project.store.fact("port", 0))
         project.store.record("port", listener.getsockname()[1])
@@ -94,6 +100,21 @@ def take_in(
     new = not project.store.count()
     options |= {"images": photos, "unpaired_images": listings + [photos] * (photos == folder)}
     read_inputs(project, pairs or (photos if new else None), options)
+
+
+def _tutor_of(project: Project, named: Address | None, asked: Learning) -> str | None:
+    """Its name as an author, if the project has one that this user has named."""
+    if named:
+        (Asking(named, None).address if named.is_url else named).remember(project)
+        own = {name: asked.flags[name] for name in ("prompt", "context") if name in asked.flags}
+        project.store.record("asked", project.store.fact("asked", {}) | own)
+        project.store.record("writer", "tutor")
+    try:
+        address = Address.of(project)
+    except UnnamedTutorError as error:
+        log.warning("%s", error)
+        return None
+    return address.author if address else None
 
 
 def _was_renamed(project: Project, folder: Path) -> bool:

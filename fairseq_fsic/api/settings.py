@@ -18,6 +18,7 @@ class Learning:
     preparing: dict[str, Any] = field(default_factory=dict)  # the options of `prepare`
     hardware: dict[str, Any] = field(default_factory=dict)  # `device` and `precision`
     pool: int = POOL
+    least_held_out: int = 10  # pairs; with too few to spare so many, the model has no score
 
     @classmethod
     def of(

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.api.arguments import Place, captioner_of, data_of, require_positive, take
+from fairseq_fsic.api.arguments import Place, data_of, model_of, require_positive, take
 from fairseq_fsic.api.review_file import is_page, render_review
 from fairseq_fsic.api.suggestions import Suggestion, suggestions, untrained_captioner
 from fairseq_fsic.captioner import Captioner
@@ -31,7 +31,7 @@ def suggest(
     if model is None:
         captioner = untrained_captioner(**take(decoding, "pretrained_model", "device", "precision"))
     else:
-        captioner = captioner_of(model, **decoding)
+        captioner = model_of(model, **decoding)
     with reporting_to(progress):
         found = suggestions(captioner, prepared, count)
     if out:

@@ -53,7 +53,7 @@ def run_trial(steps: list[Step], split_name: str, quiet: bool = False) -> list[s
         for step in steps:
             step.execute(quiet)
         import_user_dir(last.flags.get("user-dir"))
-        captioner = Captioner.load(last.run, device_of(last.flags))
+        captioner = Captioner.load_model(last.run, device_of(last.flags))
         write_json(results, as_results(split.entries, caption_split(captioner, last.data, split)))
     return read_results(results, split.entries)[0]
 

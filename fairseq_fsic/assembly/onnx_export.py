@@ -103,6 +103,8 @@ def onnx_files(saved: Saved) -> dict[str, bytes]:
 
 
 def _graph(module: nn.Module, example: tuple[Any, ...], **options: Any) -> bytes:
+    import onnx_ir
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
@@ -112,4 +114,6 @@ def _graph(module: nn.Module, example: tuple[Any, ...], **options: Any) -> bytes
         cause = str(error.__cause__ or error).strip().split("\n")[0]
         raise InputError(f"torch cannot write this model as ONNX: {cause}") from error
     assert program
+    for node in onnx_ir.traversal.RecursiveGraphIterator(program.model.graph):
+        node.metadata_props.clear()  # stack traces, with the paths of this installation
     return program.model_proto.SerializeToString()

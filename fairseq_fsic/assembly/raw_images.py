@@ -13,9 +13,10 @@ from torch import Tensor
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.common.devices import TURN
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.decoders.traits import Context, Requester, Traits
-from fairseq_fsic.encoders.encoder import Encoder, ahead
+from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.readers.images import Picture, load_square
 from fairseq_fsic.retrieval.space import unit
 

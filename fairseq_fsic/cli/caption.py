@@ -24,6 +24,7 @@ from fairseq_fsic.common.settings import SIDECARS
 @options.listing
 @options.force
 @options.decoding
+@options.tutor
 @options.as_json
 def caption(model: Path, images: tuple[Path, ...], as_json: bool, **given: Any) -> None:
     """Caption image files, folders, and the images that a table lists with their context.

@@ -1,4 +1,5 @@
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,20 @@ from fairseq_fsic.cli.prepare import inputs
 @click.argument("photos", type=options.FOLDER)
 @click.option("--out", type=options.NEW_FOLDER, required=True, help="The project's folder.")
 @inputs
+@options.tutor
+@click.option(
+    "--tutor-images",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The tutor captions at most so many, and a student the rest. 0 only tries it.",
+)
+@click.option(
+    "--tutor-requests", type=click.IntRange(1, 256), metavar="N", help="At a time.  [default: 8]"
+)
+@click.option("--student", is_flag=True, help="Also train a small model on the tutor's captions.")
+@click.option(
+    "--rewrite", is_flag=True, help="Have the tutor write its drafts again, with your corrections."
+)
 @options.training
 @options.force
 @click.option(
@@ -27,6 +42,8 @@ def learn(photos: Path, out: Path, flags: tuple[str, ...], **given: Any) -> None
     """
     given |= {"images": photos, "unpaired_images": given["unpaired_images"] or photos}
     pairs = given.pop("pairs") or photos
+    if given["tutor"] and sys.stdin.isatty():
+        given["confirm"] = lambda: click.confirm("Go on?", default=True, err=True)
     if fsic.learn(pairs, out=out, caption_unpaired=True, flags=options.parse_flags(flags), **given):
         project = shlex.quote(str(out))
         options.echo(f"The captions are in {out / 'captions.csv'}.")

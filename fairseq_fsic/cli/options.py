@@ -103,6 +103,18 @@ training = together(
         "By default every short one.",
     ),
 )
+tutor = together(
+    click.option(
+        "--tutor",
+        metavar="URL_OR_MODEL",
+        help="A large model that writes the captions: an OpenAI-compatible URL, to which your "
+        "images then go, or a model of transformers that runs here.",
+    ),
+    click.option("--tutor-model", metavar="NAME", help="The model on that server."),
+    click.option(
+        "--tutor-key-env", metavar="VARIABLE", help="The environment variable that holds its key."
+    ),
+)
 user_dir = click.option(
     "--user-dir", type=FOLDER, help="A package that registers the model's decoder."
 )

@@ -16,6 +16,7 @@ from fairseq_fsic.cli import options
 )
 @click.option("--browser/--no-browser", default=True, help="Open the page.")
 @click.option("--encoder", help="A model's name or folder, as for `fsic prepare`.")
+@options.tutor
 @options.reading
 @options.training
 @options.device

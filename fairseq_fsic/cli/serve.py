@@ -21,7 +21,14 @@ from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
 @click.option(
     "--client-prompts", is_flag=True, help="Ask what the client asks, not what the model learned."
 )
+@click.option(
+    "--allow-origin",
+    multiple=True,
+    metavar="ORIGIN",
+    help="A site or a browser extension that may call it; may be repeated.",
+)
 @options.decoding
+@options.tutor
 def serve(**given: Any) -> None:
     """Caption for any program that takes an OpenAI-compatible URL."""
     fsic.serve(**given)

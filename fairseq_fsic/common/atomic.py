@@ -26,6 +26,11 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         draft.replace(path)
+    except OSError as error:
+        error.filename = error.filename or (
+            str(path) if error.errno else None
+        )  # a write names none
+        raise
     finally:
         _remove(draft)
 

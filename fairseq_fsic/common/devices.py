@@ -3,17 +3,14 @@
 import logging
 import shutil
 import threading
-import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from fairseq_fsic.common import int8
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.products import linear
 from fairseq_fsic.common.settings import PRECISIONS
 
 log = logging.getLogger(__name__)
@@ -22,7 +19,6 @@ T = TypeVar("T")
 # Threads take turns to load and to run models: loading changes torch's default precision, and a
 # search lays out the weights. One turn uses all the cores anyway.
 TURN = threading.RLock()
-BF16_GAIN, INT8_GAIN = 1.3, 2  # for less, exact float32 is the better deal
 
 
 def default_device(asked: str | None) -> torch.device:
@@ -62,11 +58,12 @@ def warn_of_idle_card() -> None:
 
 @cache
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where it is measured to be clearly faster. GPUs stay in float32."""
-    if device.type != "cpu":
-        return torch.float32
-    gain = product_rate(torch.bfloat16) / product_rate(torch.float32)
-    return torch.bfloat16 if gain > BF16_GAIN else torch.float32
+    """bfloat16 where there are instructions for it. A timing could differ between processes."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
 
 
 def fills_gpu(precision: str, device: torch.device) -> bool:
@@ -78,16 +75,7 @@ def int8_pays(precision: str, device: torch.device) -> bool:
     """On a CPU that has instructions for it and none for bf16, unless a precision was named."""
     if (precision, device.type) != ("auto", "cpu") or fastest_dtype(device) != torch.float32:
         return False
-    return int8.SUPPORTED and product_rate(torch.int8) > INT8_GAIN * product_rate(torch.float32)
-
-
-@cache
-def product_rate(dtype: torch.dtype) -> float:
-    """Operations a second in a matrix product on the CPU."""
-    x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
-    if dtype == torch.int8:
-        return 2 * x.numel() * len(weight) / _seconds(lambda: torch._int_mm(x, weight.T))
-    return 2 * x.numel() * len(weight) / _seconds(lambda: linear(x, weight))
+    return int8.SUPPORTED
 
 
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:
@@ -118,12 +106,3 @@ def describe(device: torch.device, dtype: torch.dtype) -> str:
     name = {"cpu": "the CPU", "mps": "Apple's GPU"}.get(device.type)
     name = name or torch.cuda.get_device_properties(device).name
     return f"{name} in {str(dtype).removeprefix('torch.')}"
-
-
-def _seconds(work: Callable[[], Tensor]) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(8))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from fairseq_fsic.common.errors import InputError
 LEDGER = ".fsic-written"  # in the outputs' folder: a line with the digest and the name of each
 # The digests of the drafts in sidecars. It is not hidden, so that `cp photos/*` takes it along.
 DRAFTS = "fsic-drafts.log"
+LONG = 6  # words
 
 
 class Ledger:
@@ -24,9 +25,12 @@ class Ledger:
 
     def is_draft(self, text: str, sidecar: Path) -> bool:
         """Did a model write it, here or in a folder that this one is a copy of?"""
-        own, anywhere = _draft_lines(text, sidecar)
+        text_alone, named = _draft_lines(text, sidecar)
         listed = self._lines(sidecar.parent / DRAFTS)
-        return own in listed or anywhere in self._lines(state_folder() / DRAFTS)
+        # A person may well write a short draft's words. A long one under a new name was renamed.
+        renamed = text_alone in listed and len(text.split()) >= LONG
+        known = named in listed or renamed or named in self._lines(state_folder() / DRAFTS)
+        return known and f"accepted {named}" not in listed
 
     def is_ours(self, path: Path) -> bool:
         path = path.resolve()
@@ -55,12 +59,14 @@ def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
 
 def record_draft(text: str, sidecar: Path, is_draft: bool = True) -> None:
     """Before the sidecar is written. A person who accepts a draft takes it off the lists."""
-    places = (sidecar.parent / DRAFTS, state_folder() / DRAFTS)
-    for place, line in zip(places, _draft_lines(text, sidecar), strict=True):
-        with suppress(OSError) if place is places[1] else nullcontext():
-            place.parent.mkdir(parents=True, exist_ok=True)
-            with place.open("a", encoding="ascii") as file:
-                print("-" * (not is_draft) + line, file=file)
+    text_alone, named = _draft_lines(text, sidecar)
+    own = [text_alone, named, f"-accepted {named}"] if is_draft else [f"accepted {named}"]
+    with (sidecar.parent / DRAFTS).open("a", encoding="ascii") as file:
+        print(*own, sep="\n", file=file)
+    with suppress(OSError):
+        state_folder().mkdir(parents=True, exist_ok=True)
+        with (state_folder() / DRAFTS).open("a", encoding="ascii") as file:
+            print("-" * (not is_draft) + named, file=file)
 
 
 def state_folder() -> Path:
@@ -69,7 +75,6 @@ def state_folder() -> Path:
 
 
 def _draft_lines(text: str, sidecar: Path) -> tuple[str, str]:
-    """Beside the list, a renamed sidecar is still known. Elsewhere, its name must match too."""
     return digest_of(text.split()), digest_of([text.split(), sidecar.name])
 
 

@@ -8,12 +8,11 @@ from fairseq_fsic.common.words import content_words
 
 LEAST_SHARE, LEAST_DRAFTS = 0.2, 4  # that have the phrase
 TIMES = 3  # as often as the person's captions have it
-LONGEST, MOST, READ = 6, 3, 1000  # words in a phrase; phrases; texts of each kind
+LONGEST, MOST = 6, 3  # words in a phrase, and phrases
 
 
 def overused_phrases(drafts: Sequence[str], captions: Sequence[str]) -> list[tuple[str, float]]:
     """Each with the fraction of the drafts that have it, the commonest first."""
-    drafts, captions = drafts[:: 1 + len(drafts) // READ], captions[:: 1 + len(captions) // READ]
     ours, theirs = _counts(drafts), _counts(captions)
     shares = {
         phrase: count / len(drafts)

@@ -1,5 +1,6 @@
 """The data check, which runs before any slow work."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.images import file_digest, load_image
 
 FEW_IMAGES = 20  # with fewer, chance could make most of them share a sentence with the corpus
+_GARBLED = re.compile("Ã[\x80-\xbf]|â€")  # UTF-8 that was read as cp1252
 _ORDER = ("test", "valid", "train", "unpaired")  # an image belongs to the first part that has it
 
 
@@ -91,6 +93,10 @@ def check_overlap(collection: Collection, findings: Findings) -> None:
     for split in ("valid", "test", "train"):  # the pairs judge too, in cross-validation
         _drop_answers(collection, split, findings)
     for entry in parts["train"]:
+        if any(map(_GARBLED.search, entry.captions)):
+            findings.add(
+                "captions that look garbled, as if read in a wrong encoding, kept", entry.name
+            )
         if len(set(entry.captions)) < len(entry.captions):
             findings.add("paired images with the same caption twice, kept", entry.name)
     counts = Counter(collection.corpus)

@@ -14,7 +14,7 @@ REPEATS = 0.9  # the Word F1 from which a column is the caption again
 
 def choose_columns(pairs: Sequence[Entry], others: Sequence[Entry]) -> dict[str, str | None]:
     """For each column of the pairs, why it is not read, or None. `others` are to be captioned."""
-    pairs = pairs[:: 1 + len(pairs) // MOST_IMAGES]
+    pairs = (pairs or others)[:: 1 + len(pairs or others) // MOST_IMAGES]  # a tutor needs no pairs
     columns = dict.fromkeys(column for entry in pairs for column in entry.context)
     return {column: _objection(column, pairs, others) for column in columns}
 
@@ -32,7 +32,7 @@ def require_columns(asked: str, entries: Sequence[Entry]) -> list[str]:
 
 
 def _objection(column: str, pairs: Sequence[Entry], others: Sequence[Entry]) -> str | None:
-    rows = [(v, e.captions[0]) for e in pairs if (v := context_value(e.context, column))]
+    rows = [(v, "".join(e.captions[:1])) for e in pairs if (v := context_value(e.context, column))]
     values = [value for value, _ in rows]
     overlaps = [word_f1(content_words(value), content_words(caption)) for value, caption in rows]
     if not rows:

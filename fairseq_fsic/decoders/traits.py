@@ -64,6 +64,9 @@ class Traits:
         """The data set with the tokens and the requests that this decoder takes."""
         return data
 
+    def require_room(self, data: "PreparedData", limit: int) -> None:
+        """Refuse captions, cut at any `limit`, that are too long for the decoder."""
+
     def requester(self, vocabulary: Vocabulary, device: str, precision: str) -> Requester | None:
         """What makes a new image's request, if the decoder needs any."""
         return None

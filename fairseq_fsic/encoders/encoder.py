@@ -1,12 +1,8 @@
 """Raw images and captions to features."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,12 +11,11 @@ from torch import Tensor
 from fairseq_fsic.common.devices import default_device, dtype_for, in_halves
 from fairseq_fsic.common.identity import Identity
 from fairseq_fsic.common.products import use_fast_products
+from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.encoders.blocks import pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
 from fairseq_fsic.readers.images import Picture, load_square
-
-T = TypeVar("T")
 
 
 class Encoder:
@@ -100,17 +95,6 @@ class Encoder:
         pixels = (pixels - pixels.new_tensor(steps.mean)) / pixels.new_tensor(steps.std)
         pixels = pixels.to(self.dtype).permute(0, 3, 1, 2)  # stays channels-last, the faster layout
         return _stored(self.backbone.regions(pixels, self.identity.grid))
-
-
-def ahead(work: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:
-    """`map`, with threads that stay `count` items ahead: they decode beside the backbone."""
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        begun: deque[Future[T]] = deque()
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) > count:
-                yield begun.popleft().result()
-        yield from (future.result() for future in begun)
 
 
 def _stored(features: Tensor) -> list[np.ndarray]:

@@ -1,18 +1,22 @@
 """Models on the Hugging Face hub, or in folders. What is in the cache needs no network."""
 
 import json
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from fairseq_fsic.common.digests import sampled_digest
+from fairseq_fsic.common.atomic import write_bytes
+from fairseq_fsic.common.digests import digest_of, sampled_digest
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.outputs import state_folder
 
 T = TypeVar("T")
 _CONFIG, _OF_FOLDER = "config.json", "folder-"
 _SMALL = (".json", ".txt", ".model", ".jinja")
 _WEIGHTS = {"model.safetensors": ".safetensors", "pytorch_model.bin": ".bin"}  # and their suffixes
+_UNREADABLE = (OSError, ValueError, TypeError, AttributeError, KeyError)
 _ADVICE = {
     401: "there is no such model, or it needs a login. Check the name, or run `hf auth login`",
     403: "access is denied. If it is gated, accept its terms on its page and run `hf auth login`",
@@ -28,19 +32,39 @@ class ModelPlace(NamedTuple):
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> "ModelPlace":
         """A name stands for the commit that is in the cache, or else for the latest."""
+        if (
+            revision
+            and revision.startswith(_OF_FOLDER)
+            and (known := _place_file(revision)).exists()
+        ):
+            place = Path(os.fsdecode(known.read_bytes()))
+            name = str(place) if place.name == name and place.is_dir() else name
         if Path(name, _CONFIG).is_file():
             files = [f for f in Path(name).iterdir() if f.suffix in (*_SMALL, *_WEIGHTS.values())]
             found = cls(str(Path(name).resolve()), _OF_FOLDER + sampled_digest(files))
             if cls(name, revision).differs_from(found):
                 raise InputError(f"{name}: holds other weights than the model was trained with")
             return found
-        if Path(name).is_absolute() or Path(name).is_dir():
+        exported = (revision or "").startswith(_OF_FOLDER) and "/" not in name
+        if Path(name).is_absolute() or Path(name).is_dir() or exported:
             raise InputError(
                 f"{name}: there is no model in this folder. If it has moved, name its new place "
                 "with --encoder or --pretrained-model"
             )
         commit = None if (revision or "").startswith(_OF_FOLDER) else revision
         return cls(name, cls(name, commit).file(_CONFIG).parent.name)
+
+    @property
+    def shared_name(self) -> str:
+        """For an export, which must not tell where things lie on this machine.
+
+        This user's own state folder then keeps the place, so that the export still opens here.
+        """
+        if not Path(self.name).is_absolute():
+            return self.name
+        with suppress(OSError):
+            write_bytes(_place_file(self.revision or ""), os.fsencode(self.name))
+        return Path(self.name).name
 
     def differs_from(self, other: "ModelPlace") -> bool:
         """False where it cannot be told, as between a name on the hub and a folder."""
@@ -71,11 +95,14 @@ class ModelPlace(NamedTuple):
     def load(self, read: Callable[[Path], T]) -> T:
         """`read(folder)`, which needs the small files. They are fetched only if it fails."""
         if not Path(self.name).is_absolute():
-            with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):
+            with suppress(*_UNREADABLE):
                 if len([file for file in self.folder.iterdir() if file.suffix in _SMALL]) > 1:
                     return read(self.folder)
             self._download(*(f"*{suffix}" for suffix in _SMALL))
-        return read(self.folder)
+        try:
+            return read(self.folder)
+        except _UNREADABLE as error:
+            raise InputError(f"cannot load {self.name}: {cause_of(error)}") from error
 
     def with_weights(self) -> Path:
         """The folder, once the weights are in it."""
@@ -100,6 +127,10 @@ class ModelPlace(NamedTuple):
             yield
         except Exception as error:  # its HTTP library's errors share no class with its own
             raise InputError(f"cannot fetch {self.name}: {cause_of(error)}") from error
+
+
+def _place_file(revision: str) -> Path:
+    return state_folder() / "models" / digest_of(revision)
 
 
 def cause_of(error: BaseException) -> str:

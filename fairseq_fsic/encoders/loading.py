@@ -16,7 +16,7 @@ def find_encoder(name: str, revision: str | None = None) -> ModelPlace:
     """One spelling for each encoder. A bare name is torchvision's if it has one, else timm's."""
     if name == "pixels" or name.startswith(("timm/", "torchvision/")):
         return ModelPlace(name)
-    if "/" in name or Path(name, "config.json").is_file():
+    if "/" in name or revision or Path(name, "config.json").is_file():
         return ModelPlace.find(name, revision)
     from torchvision import models
 

@@ -41,7 +41,7 @@ class FewShotCaptionModel(BaseFairseqModel):
         cls, model_name_or_path: str, checkpoint_file: str = "", *data: Any, **unused: Any
     ) -> Captioner:
         """fairseq's own hub interface takes text, so this gives ours, which takes images."""
-        return Captioner.load(Path(model_name_or_path, checkpoint_file))
+        return Captioner.load_model(Path(model_name_or_path, checkpoint_file))
 
     def forward(
         self, objective: WeightedSum, batch: Batch, update: int

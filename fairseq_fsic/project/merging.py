@@ -70,10 +70,19 @@ class Merge:
                     found[i] = item
                     self._taken.add(item.id)
         for i in changed:
+            name, record = records[i]
+            if (
+                i not in found
+                and self._by_name[name]
+                and not (record.entry.captions or record.cells)
+            ):
+                continue  # it only names an image that has its row
             if i not in found:
                 self.added.append(found.setdefault(i, new_item(records[i][0])))
             self._apply(found[i], records[i][1])
-        self.links = [(found[i], Seen.of(record)) for i, (_, record) in enumerate(records)]
+        self.links = [
+            (found[i], Seen.of(record)) for i, (_, record) in enumerate(records) if i in found
+        ]
 
     def dropped(self) -> Iterator[tuple[Item, Seen]]:
         """The items of which the source no longer speaks."""

@@ -19,7 +19,7 @@ from fairseq_fsic.readers.images import file_digest
 def stamp_of(file: Path) -> str | None:
     with suppress(OSError, ValueError):
         found = file.stat()
-        # A rename keeps a file's date, and two files can have the same size and date.
+        # Two files can have the same size and date.
         return f"{found.st_size} {found.st_mtime_ns} {found.st_ino}" if file.is_file() else None
     return None
 
@@ -81,7 +81,14 @@ def follow(items: list[Item], names: Iterable[str], root: Path) -> list[Item]:
         # A new rating or a new size changes a file, and leaves it the same picture.
         if look and same_look(look, root / group[0].name):
             move(group, group[0].name)
-    for item in (item for item in items if item.name and not item.digest):
+    by_stamp = {stamps[name]: name for name in free if name not in taken}
+    unread = [item for item in items if item.name and not item.digest]
+    renamed = {item.id: by_stamp[item.stamp] for item in unread if item.stamp in by_stamp}
+    taken.update(renamed.values())
+    for item in unread:
+        if item.id in renamed:  # a rename keeps the stamp
+            item.name, item.listed = renamed[item.id], None
+            continue
         stamp = None if item.name in taken and not item.cells else stamps[item.name]
         item.problem = item.problem if stamp == item.stamp else None
         item.stamp, item.missing = stamp, not stamp

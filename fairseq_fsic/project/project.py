@@ -15,7 +15,7 @@ from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.project import store
 from fairseq_fsic.project.models import DATA, RUN, Model, is_project
-from fairseq_fsic.project.store import UNTRAINED, Item, Store
+from fairseq_fsic.project.store import OPEN, UNTRAINED, Item, Store
 from fairseq_fsic.readers.images import Picture, bytes_digest
 from fairseq_fsic.readers.text import UserFile
 
@@ -84,6 +84,14 @@ class Project:
             entry.context, entry.split = item.context | entry.context, entry.split or item.split
             entry.digest = item.digest
         return list(found.values())
+
+    def sample(self, count: int = 1000) -> tuple[list[str], list[str]]:
+        """Some drafts, and some of the person's captions."""
+        drafted, captioned = (
+            self.store.items(where, order=f"place LIMIT {count}")
+            for where in (f"{OPEN} AND drafts != '[]'", "caption NOT NULL")
+        )
+        return [item.draft for item in drafted], [item.caption or "" for item in captioned]
 
     def context_of(self, picture: Picture) -> dict[str, str]:
         """The row of an image that the project has, wherever the file lies."""

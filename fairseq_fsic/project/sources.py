@@ -178,6 +178,10 @@ def _records(project: Project, source: Source, findings: Findings) -> list[Recor
     if role != "pairs":
         records = [one for one in records if one.entry.split == role] or records
     captioned = {one.entry.name for one in records if one.entry.captions}
+    if _name_of(project, source) == SIDECARS and project.store.fact("folders"):
+        captioned = {
+            one.entry.name for one in records
+        }  # its other images are known from the folder
     for record in records if role != "pairs" else ():
         record.entry.split = role
     return [
@@ -201,18 +205,19 @@ def _merge(project: Project, source: str, records: list[Record], removes: bool) 
         return names.get(real(Path(path))) or _name_in(root, path) if path else record.entry.name
 
     merge.take([(name_of(one), one) for one in records], lambda n: photos.new_item(n, root))
-    emptied: list[Item] = []
+    emptied, lingering = list[Item](), {}
     for item, seen in merge.dropped() if removes else ():
         # A photograph that has moved away from its sidecar keeps its caption.
-        stayed = Path(item.name).stem == Path(seen.listed.replace("\\", "/")).stem
-        moved = item.missing or (source == SIDECARS and item.name != seen.listed) or not stayed
-        if item.captions == seen.captions not in elsewhere[item.id] and not moved:
+        moved = item.missing or (source == SIDECARS and item.name != seen.listed)
+        if moved:  # or the next picture under that name would get it
+            lingering[item.id] = seen
+        elif item.captions == seen.captions not in elsewhere[item.id]:
             item.set_captions([])
             emptied.append(item)
     items += merge.added
     photos.identify((item for item in items if item.caption or item.cells), root)
     store.save(items)
-    store.remember(source, {item.id: seen for item, seen in merge.links})
+    store.remember(source, lingering | {item.id: seen for item, seen in merge.links})
     # Of an image's several rows, one that was deleted must not come back with a draft.
     counts = Counter(item.name for item in items if not item.missing)
     for item in (item for item in emptied if counts[item.name] > 1):

@@ -1,6 +1,7 @@
 """What a caption must be like: the form of the examples, and what the user asks for."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairseq_fsic.common.errors import InputError
@@ -33,6 +34,13 @@ class Rules:
         for part in (self.opening, form.last_opening, form.ending, *(s for _, s in form.fixed)):
             if self._avoided(part) != part.strip() and self.avoid:
                 raise InputError(f"every caption has {part!r}, which --avoid forbids")
+
+    @staticmethod
+    def listed(avoid: str | Sequence[str]) -> tuple[str, ...]:
+        """From "man, woman"."""
+        return tuple(
+            filter(None, map(str.strip, avoid.split(",") if isinstance(avoid, str) else avoid))
+        )
 
     @property
     def opening(self) -> str:

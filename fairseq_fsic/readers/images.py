@@ -62,6 +62,14 @@ def as_square(image: Image.Image, steps: Preprocessing) -> np.ndarray:
     )
 
 
+def as_jpeg(source: Picture, side: int) -> bytes:
+    """Upright, no larger than `side`, and without its metadata."""
+    image, file = load_image(source, side), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(file, "jpeg", quality=85)
+    return file.getvalue()
+
+
 def file_digest(path: Path) -> str:
     return bytes_digest(path.read_bytes())
 

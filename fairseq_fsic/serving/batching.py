@@ -1,57 +1,85 @@
 """Requests that wait at the same time go through the model together."""
 
 import asyncio
+import logging
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import IO
 
-from fairseq_fsic.captioner import Caption, Captioner
+from fastapi import HTTPException
+
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.decoders.traits import Context
+from fairseq_fsic.project.captioning import Answer, BaseCaptioner, Context
+
+log = logging.getLogger(__name__)
 
 MOST_TOGETHER = 8  # more would only make the first of them wait longer
 
 
-class Answer(NamedTuple):
-    captions: list[Caption]
-    tokens_read: int
-
-
 @dataclass(eq=False)
-class _Waiting:
-    image: bytes
+class Waiting:
+    image: IO[bytes]  # on the disk, so that a long queue takes no memory
     context: Context
-    beam: int
-    answer: "asyncio.Future[Answer | InputError]"
+    n: int
+    check: Callable[[], Awaitable[None]]  # raises if the answer is no longer wanted
+    answer: Answer | Exception | None = None
 
 
 class Batcher:
-    def __init__(self, captioner: Captioner) -> None:
-        self.captioner, self._waiting = captioner, list[_Waiting]()
+    def __init__(self, captioner: BaseCaptioner) -> None:
+        self.captioner, self._waiting = captioner, list[Waiting]()
         self._turn, self._thread = asyncio.Lock(), ThreadPoolExecutor(1)
 
-    async def caption(self, image: bytes, context: Context, n: int) -> Answer:
-        loop = asyncio.get_running_loop()
-        own = _Waiting(image, context, max(n, self.captioner.search.beam), loop.create_future())
+    async def answer(self, own: Waiting) -> Answer:
         self._waiting.append(own)
-        async with self._turn:
-            if not own.answer.done():  # or it went with an earlier request's batch
-                # Only with the same search is an answer the one that it would be alone.
-                batch = [one for one in self._waiting if one.beam == own.beam]
-                batch = [own, *(one for one in batch if one is not own)][:MOST_TOGETHER]
-                self._waiting = [one for one in self._waiting if one not in batch]
-                work = loop.run_in_executor(self._thread, self._answers, batch)
-                for one, answer in zip(batch, await work, strict=True):
-                    one.answer.set_result(answer)
-        if isinstance(answer := own.answer.result(), InputError):
-            raise InputError(f"the image: {str(answer).removeprefix('bytes: ')}")
-        return answer._replace(captions=answer.captions[:n])
+        try:
+            async with self._turn:
+                if own.answer is None:  # or it went with an earlier request's batch
+                    await own.check()
+                    batch = [own, *await self._companions(own)]
+                    await asyncio.get_running_loop().run_in_executor(
+                        self._thread, self._fill, batch
+                    )
+        finally:
+            self._waiting.remove(own)
+        if isinstance(own.answer, Exception):
+            raise own.answer
+        assert own.answer
+        return own.answer
 
-    def _answers(self, batch: list[_Waiting]) -> list[Answer | InputError]:
-        captioner, pictures = self.captioner, [one.image for one in batch]
-        ((errors, images),) = captioner.raw_images.batches(
-            pictures, len(batch), [captioner.context_of(one.image, one.context) for one in batch]
-        )
-        captions = captioner.decode(images, batch[0].beam, False) if images else []
-        found = map(Answer, captions, captioner.model.traits.tokens_read(images) if images else [])
-        return [error or next(found) for error in errors]
+    async def _companions(self, own: Waiting) -> list[Waiting]:
+        """Only with the same search is an answer the one that it would be alone."""
+        found: list[Waiting] = []
+        for one in [one for one in self._waiting if one is not own and one.answer is None]:
+            if one.n == own.n and len(found) < MOST_TOGETHER - 1:
+                try:
+                    await one.check()
+                    found.append(one)
+                except HTTPException as error:
+                    one.answer = error
+        return found
+
+    def _fill(self, batch: list[Waiting]) -> None:
+        try:
+            images = [one.image.read() for one in batch if not one.image.seek(0)]
+            found = self.captioner.answers(images, [one.context for one in batch], batch[0].n)
+        except Exception as error:  # one request's failure must stay its own
+            for one in batch if batch[1:] else ():
+                self._fill([one])
+            if not batch[1:]:
+                log.error("A request failed: %r", error)
+                cause = (
+                    str(error) if isinstance(error, InputError) else "Its terminal has the cause"
+                )
+                batch[0].answer = HTTPException(
+                    500, f"the server could not caption this image. {cause}"
+                )
+            return
+        for one, answer in zip(batch, found, strict=True):
+            failed = isinstance(answer, InputError)
+            one.answer = (
+                InputError(f"the image: {str(answer).removeprefix('bytes: ')}")
+                if failed
+                else answer
+            )

@@ -1,30 +1,34 @@
 """A captioner behind OpenAI's protocol for chat completions."""
 
+import asyncio
 import base64
 import binascii
 import json
-import logging
+import os
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from fastapi import FastAPI, HTTPException, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import BaseModel, Field, ValidationError
 
-from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.common.entries import Asked
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.vocabulary import Vocabulary
+from fairseq_fsic.project.captioning import Answer, BaseCaptioner, Caption
 from fairseq_fsic.serving import guard
-from fairseq_fsic.serving.batching import Batcher
-
-log = logging.getLogger(__name__)
+from fairseq_fsic.serving.batching import Batcher, Waiting
 
 MOST_BYTES, MOST_CHOICES, MOST_PROMPT = 32 * 2**20, 32, 4000
+MOST_CONTEXT = 100_000  # characters
+MOST_ON_DISK = 2**31  # bytes, of all the bodies that are arriving or waiting
+SILENCE, UPLOAD = 10, 120  # seconds that a body may pause, and may take
+NO_IMAGE = "This model writes captions. Send it an image."  # for health checks and chats' titles
 Json = dict[str, Any]
 
 
@@ -34,7 +38,7 @@ class _Url(BaseModel):
 
 class _Part(BaseModel):
     type: str
-    text: str = ""
+    text: str | None = None
     image_url: _Url | str | None = None
 
 
@@ -44,7 +48,7 @@ class _Message(BaseModel):
 
 
 class _StreamOptions(BaseModel):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class _Completion(BaseModel):
@@ -52,25 +56,67 @@ class _Completion(BaseModel):
 
     messages: list[_Message]
     n: int | None = Field(None, ge=1, le=MOST_CHOICES)
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_tokens: int | None = None  # below 1, there is no limit
+    max_completion_tokens: int | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     context: dict[str, str | int | float | None] | None = None
 
 
 def chat_app(
-    captioner: Captioner, host: str, token: str | None, queue: int, client_prompts: bool
+    captioner: BaseCaptioner,
+    host: str,
+    token: str | None,
+    queue: int,
+    client_prompts: bool,
+    origins: Sequence[str] = (),
 ) -> FastAPI:
     def authorised(request: Request) -> bool:
         given = request.headers.get("authorization", "").partition(" ")[2]
         return not token or request.scope["path"] == "/health" or guard.same_token(given, token)
 
-    app, batcher, busy = guard.guarded_app(host, authorised, MOST_BYTES), Batcher(captioner), 0
-    name = (captioner.path or Path("fsic")).resolve().name
+    # A page of another site cannot know the token, so with one its origin does not matter.
+    app = guard.guarded_app(host, authorised, MOST_BYTES, ["*"] if token else origins)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+        )
+    batcher, parsing, busy, on_disk = Batcher(captioner), asyncio.Lock(), 0, 0
+    name = Path(
+        os.path.abspath(captioner.project.folder if captioner.project else captioner.path or "fsic")
+    ).name
     listed = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "fsic"}
-    if captioner.raw_images.needs_features:
-        captioner.encoder  # noqa: B018 (a model that cannot read images must fail now)
+
+    async def receive(request: Request, file: IO[bytes]) -> None:
+        """Onto the disk, so that a slow client holds neither memory nor a place in the queue."""
+        nonlocal on_disk
+        parts, deadline = request.stream(), time.monotonic() + UPLOAD
+        try:
+            while part := await asyncio.wait_for(
+                anext(parts, b""), min(SILENCE, deadline - time.monotonic())
+            ):
+                on_disk += file.write(part)
+                if on_disk > MOST_ON_DISK:
+                    raise HTTPException(429, "too much is waiting already. Try again soon")
+        except TimeoutError:
+            raise HTTPException(408, "the request's body came too slowly") from None
+
+    async def answer(request: Request, body: IO[bytes]) -> tuple[_Completion, Answer]:
+        async def check() -> None:
+            if app.state.stopping:
+                raise HTTPException(503, "the server is stopping")
+            if await request.is_disconnected():
+                raise HTTPException(400, "the client has gone")
+
+        with TemporaryFile() as image:
+            async with parsing:  # one body at a time is in memory
+                asked, text = await asyncio.to_thread(_parsed, body, image)
+            if text is None:
+                return asked, Answer([Caption(NO_IMAGE, 0.0, None)], 0)
+            context = Asked(asked.context or {}, text if client_prompts else "")
+            if len(context.prompt) > MOST_PROMPT:
+                raise InputError(f"the prompt has more than {MOST_PROMPT} characters")
+            return asked, await batcher.answer(Waiting(image, context, asked.n or 1, check))
 
     @app.get("/health")
     async def health() -> Json:
@@ -86,29 +132,32 @@ def chat_app(
 
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
-        nonlocal busy
-        if busy >= queue:  # before the body is read, so that it bounds the memory too
-            raise HTTPException(429, f"{queue} requests are waiting already. Try again soon")
-        busy += 1
-        try:
-            asked = _parsed(await request.body())
-            image, text = _last_image(asked.messages)
-            context = Asked(asked.context or {}, text if client_prompts else "")
-            if len(context.prompt) > MOST_PROMPT:
-                raise InputError(f"the prompt has more than {MOST_PROMPT} characters")
-            answer = await batcher.caption(image, context, asked.n or 1)
-        finally:
-            busy -= 1
-        limit, vocabulary = (
-            asked.max_completion_tokens or asked.max_tokens,
-            captioner.model.vocabulary,
-        )
+        nonlocal busy, on_disk
+        with TemporaryFile() as body:
+            try:
+                await receive(request, body)
+                if busy >= queue:
+                    raise HTTPException(
+                        429, f"{queue} requests are waiting already. Try again soon"
+                    )
+                busy += 1
+                try:
+                    asked, found = await answer(request, body)
+                finally:
+                    busy -= 1
+            finally:
+                on_disk -= body.seek(0, os.SEEK_END)
+        limit = max(0, asked.max_completion_tokens or asked.max_tokens or 0) or None
         # A sure model may have fewer different captions than were asked for.
-        texts = [answer.captions[i % len(answer.captions)].text for i in range(asked.n or 1)]
-        choices = [_within(text, limit, vocabulary) for text in texts]
+        texts = [found.captions[i % len(found.captions)].text for i in range(asked.n or 1)]
+        cut = [captioner.first_tokens(text, limit) for text in texts]
+        choices = [
+            (kept, "stop" if kept == text else "length", count)
+            for text, (kept, count) in zip(texts, cut, strict=True)
+        ]
         written = sum(tokens for *_, tokens in choices)
-        usage = {"prompt_tokens": answer.tokens_read, "completion_tokens": written}
-        usage["total_tokens"] = answer.tokens_read + written
+        usage = {"prompt_tokens": found.tokens_read, "completion_tokens": written}
+        usage["total_tokens"] = found.tokens_read + written
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -127,41 +176,35 @@ def chat_app(
     return app
 
 
-def _parsed(body: bytes) -> _Completion:
+def _parsed(body: IO[bytes], image: IO[bytes]) -> tuple[_Completion, str | None]:
+    """It writes the last image to a file, and gives its message's text, or None with no image."""
+    body.seek(0)
     try:
-        return _Completion.model_validate_json(body)
+        asked = _Completion.model_validate_json(body.read())
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
-
-
-def _last_image(messages: list[_Message]) -> tuple[bytes, str]:
-    """With the text of its message. Its stated type is ignored, as clients mislabel it."""
+    messages, asked.messages = asked.messages, []
+    if len(json.dumps(asked.context)) > MOST_CONTEXT:
+        raise InputError(f"the context has more than {MOST_CONTEXT:,} characters")
     for parts in (one.content for one in reversed(messages) if isinstance(one.content, list)):
-        if not (images := [part.image_url for part in parts if part.image_url]):
-            continue
-        if images[1:]:
-            raise InputError("a message may have one image, as each gets its own caption")
-        kind, _, content = (images[0] if isinstance(images[0], str) else images[0].url).partition(
-            ","
-        )
-        if not (kind.startswith("data:") and kind.endswith(";base64")):
-            raise InputError(
-                "send the image as data:image/jpeg;base64,... No URL or path is opened"
-            )
-        try:
-            return base64.b64decode(content), "\n".join(part.text for part in parts if part.text)
-        except (binascii.Error, ValueError):
-            raise InputError("the image is not valid base64") from None
-    raise InputError("this model only captions images, and the messages have none")
+        if urls := [part.image_url for part in parts if part.image_url]:
+            if urls[1:]:
+                raise InputError("a message may have one image, as each gets its own caption")
+            image.write(_decoded(urls[0] if isinstance(urls[0], str) else urls[0].url))
+            return asked, "\n".join(part.text for part in parts if part.text)[: MOST_PROMPT + 1]
+    return asked, None
 
 
-def _within(text: str, limit: int | None, vocabulary: Vocabulary) -> tuple[str, str, int]:
-    """The text, why it ends, and its number of tokens."""
-    ids = vocabulary.encode(text)
-    if limit and len(ids) > limit:
-        return vocabulary.decode(ids[:limit]), "length", limit
-    return text, "stop", len(ids)
+def _decoded(url: str) -> bytes:
+    """Its stated type is ignored, as clients mislabel it. They also use either alphabet."""
+    kind, _, content = url.partition(",")
+    if not (kind.startswith("data:") and kind.endswith(";base64")):
+        raise InputError("send the image as data:image/jpeg;base64,... No URL or path is opened")
+    try:
+        return base64.b64decode(f"{content}==", altchars="-_")
+    except (binascii.Error, ValueError):
+        raise InputError("the image is not valid base64") from None
 
 
 async def _events(

@@ -3,7 +3,7 @@
 import ipaddress
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,17 +12,25 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException as Refusal
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from fairseq_fsic.common.errors import InputError, printable
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+HEADERS, LAST_BATCH = 30, 120  # seconds for a request's headers, and for the work at a stop
 Authorised = Callable[[Request], bool]
 
 
-def guarded_app(host: str, authorised: Authorised, most_bytes: int) -> FastAPI:
+def guarded_app(
+    host: str, authorised: Authorised, most_bytes: int, origins: Sequence[str] = ()
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(_Guard, local=is_loopback(host), authorised=authorised, most=most_bytes)
+    app.add_middleware(
+        _Guard, local=is_loopback(host), authorised=authorised, most=most_bytes, origins=origins
+    )
+    app.state.stopping = False
 
     @app.exception_handler(Refusal)
     async def refused(_: Request, error: Refusal) -> JSONResponse:
@@ -31,6 +39,10 @@ def guarded_app(host: str, authorised: Authorised, most_bytes: int) -> FastAPI:
     @app.exception_handler(InputError)
     async def bad_input(_: Request, error: InputError) -> JSONResponse:
         return failure(400, str(error))
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(_: Request, error: ClientDisconnect) -> JSONResponse:
+        return failure(400, "the client has gone")
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -73,13 +85,36 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:
-    """Until it is interrupted. Nothing is logged of requests, whose paths may hold the token."""
-    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([listener])
+    """Until it is interrupted."""
+    server_of(app).run([listener])
+
+
+def server_of(app: FastAPI) -> uvicorn.Server:
+    """Nothing is logged of requests, whose paths may hold the token."""
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, *signal: object) -> None:
+            """The batch at work is finished, and those that wait are told. Twice ends it now."""
+            self.force_exit, self.should_exit = self.should_exit, True
+            app.state.stopping = True
+
+    options: dict[str, Any] = {"access_log": False, "timeout_graceful_shutdown": LAST_BATCH}
+    return Server(uvicorn.Config(app, log_level="warning", http=_Impatient, **options))
+
+
+class _Impatient(H11Protocol):
+    """uvicorn waits for ever for a first request's headers."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.loop.call_later(HEADERS, lambda: self.cycle or transport.close())
 
 
 class _Guard:
-    def __init__(self, app: ASGIApp, local: bool, authorised: Authorised, most: int) -> None:
+    def __init__(
+        self, app: ASGIApp, local: bool, authorised: Authorised, most: int, origins: Sequence[str]
+    ) -> None:
+        self.origins = origins
         self.app, self.local, self.authorised, self.most = app, local, authorised, most
         self.too_large = f"a request may have at most {most // 2**20} MB"
 
@@ -102,8 +137,9 @@ class _Guard:
         # Another site can point its own name at this machine. Elsewhere, the token stops it.
         if self.local and not is_loopback(_part(f"//{host}", "hostname")):
             return 403, "this server answers only under the name localhost. See --host"
-        if origin is not None and _part(origin, "netloc") != host:
-            return 403, "pages of other sites may not call this server"
+        allowed = origin in self.origins or "*" in self.origins
+        if origin is not None and _part(origin, "netloc") != host and not allowed:
+            return 403, "pages of other sites may not call this server. See --allow-origin"
         if not self.authorised(request):
             return 401, "the token is missing or wrong. The server printed it as it started"
         if int(request.headers.get("content-length", 0)) > self.most:

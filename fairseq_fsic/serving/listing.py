@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from fairseq_fsic.common.errors import printable
 from fairseq_fsic.common.form import kind_of
-from fairseq_fsic.common.phrases import READ, overused_phrases
+from fairseq_fsic.common.phrases import overused_phrases
+from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import OPEN, TUTOR, Item, Store
 
 # For each of the page's lists, its items and their order.
@@ -55,15 +56,14 @@ def counts(store: Store, author: str) -> dict[str, int]:
     return store.query(f"SELECT {sums} FROM items", author, f"%{TUTOR}")[0]
 
 
-def overview(store: Store) -> dict[str, Any]:
+def overview(project: Project) -> dict[str, Any]:
     """The choices of the filters, the kind of caption, and the phrases to look into."""
+    store = project.store
     authors = store.query(
         "SELECT DISTINCT author FROM items WHERE author NOT NULL AND caption IS NULL"
     )
     names = store.query("SELECT name FROM items WHERE NOT missing AND instr(name, X'2F')")
-    sample = f"place LIMIT {READ}"
-    own = [item.caption or "" for item in store.items("caption NOT NULL", order=sample)]
-    drafts = [item.draft for item in store.items(f"{OPEN} AND drafts != '[]'", order=sample)]
+    drafts, own = project.sample()
     return {
         "authors": sorted(row["author"] for row in authors),
         "folders": sorted(

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import io
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.readers.images import load_image
+from fairseq_fsic.readers.images import as_jpeg
 
 _SCRIPTS = ("photo.js", "saving.js", "editor.js", "overview.js")
 _LIVE = ("many.js", "jobs.js")
@@ -54,14 +53,6 @@ def thumbnail(path: str | None, side: int) -> str | None:
         return inline(as_jpeg(Path(path or ""), side), "jpeg")
     except InputError:
         return None
-
-
-def as_jpeg(path: Path, side: int) -> bytes:
-    """Upright, and without its metadata. Browsers cannot show all that we can read."""
-    image, file = load_image(path, side), io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(file, "jpeg", quality=85)
-    return file.getvalue()
 
 
 def inline(content: bytes, kind: str) -> str:

@@ -17,8 +17,9 @@ from fairseq_fsic.project.sidecars import write_sidecars
 from fairseq_fsic.project.sources import catalogue_of, follow_photos, read_sources
 from fairseq_fsic.project.store import Item
 from fairseq_fsic.readers.cells import MAX_CAPTION
+from fairseq_fsic.readers.images import as_jpeg
 from fairseq_fsic.serving import guard, listing
-from fairseq_fsic.serving.rendering import as_jpeg, review_page
+from fairseq_fsic.serving.rendering import review_page
 from fairseq_fsic.serving.watching import Watcher
 from fairseq_fsic.serving.worker import Job, Worker
 
@@ -107,7 +108,7 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
 
     @routes.get("/overview")
     def overview() -> Json:
-        return listing.overview(store)
+        return listing.overview(project)
 
     @routes.get("/tags")
     def tags() -> list[tuple[str, int]]:

@@ -37,7 +37,7 @@ def trained_model(run: Path, count: int, device: str | None, precision: str) -> 
     """Its best captions, under Confidence Reweighting by its reranker's scores."""
 
     def label(data: PreparedData, rows: np.ndarray) -> Iterator[Label]:
-        captioner = Captioner.load(run, device, precision=precision, beam=max(count, SAMPLES))
+        captioner = Captioner.load_model(run, device, precision=precision, beam=max(count, SAMPLES))
         for found in captioner.stream_stored(data, rows, count):
             scores = {one.text: one.confidence or 0.0 for one in found if one.text}
             best = max(scores.values(), default=0.0)

@@ -9,11 +9,11 @@ from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.alignment import text_is_useful
 from fairseq_fsic.data.covering import covering_images
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.labels import Labels
 from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
 from fairseq_fsic.training import labellers
 from fairseq_fsic.training.command import SCHEDULE
 from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
-from fairseq_fsic.training.sizing import LEAST_VALID
 from fairseq_fsic.training.steps import Label, Train, device_of
 from fairseq_fsic.vlm.spec import PretrainedSettings
 
@@ -41,14 +41,15 @@ class Options:
     share: float = 1.0  # of every step, to keep a time budget
     hold_out: int = 0  # pairs that score the model before it learns them too
     start: Path | None = None  # a trained model to continue
+    tutored: Labels | None = None  # a tutor's captions of unpaired images
 
 
-def images_to_hold_out(data: PreparedData) -> int:
-    """A fifth of the pairs, unless there are validation images, or too few pairs to spare any."""
+def images_to_hold_out(data: PreparedData, least: int = 10) -> int:
+    """A fifth of the pairs and at least `least`, if that leaves two thirds of them to learn."""
     count = len({entry.picture for entry in data.parts["train"].entries})
-    if data.counts["valid_images"] or count < LEAST_VALID:
+    if data.counts["valid_images"] or count < 3 * least:
         return 0
-    return min(max(10, count // 5), 100)
+    return min(max(least, count // 5, min(10, count // 3)), 100)
 
 
 def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
@@ -86,6 +87,12 @@ def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
         teacher = _helper(main, stages["teacher"], flags, options.start)
         label = _label(teacher, stages.get("images", 1200), stages.get("samples", 8), 1)
         steps, main = [*steps, teacher, label], replace(main, labels=label)
+    elif tutored := options.tutored:
+        rows, file = np.array(list(tutored)), folder / "labels-0.json"
+        label = Label(
+            data, rows, file, "the tutor's drafts", lambda _, some: map(tutored.__getitem__, some)
+        )
+        steps, main = [*steps, label], replace(main, labels=label)
     elif pretrained and not data.counts["paired_images"]:
         rows = _rows_to_label(main, RETRIEVED_IMAGES)
         label = Label(data, rows, folder / "labels-0.json", "the corpus", labellers.retrieval)
@@ -99,7 +106,12 @@ def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
         return [*steps[:-1], replace(main, run=run)]
     own = {name: value for name, value in main.flags.items() if name not in SCHEDULE}
     last = replace(main, data=PreparedData(whole.path, 0), run=run, flags=own, learns_all=True)
-    last = replace(last, start=main.run, brief=True, labels=None if pretrained else main.labels)
+    last = replace(
+        last,
+        start=main.run,
+        brief=True,
+        labels=main.labels if options.tutored or not pretrained else None,
+    )
     return [*steps, last]
 
 

@@ -16,6 +16,7 @@ from fairseq_fsic.common.progress import in_words
 from fairseq_fsic.data import migrations
 from fairseq_fsic.data.checkpoints import find_checkpoint, read_checkpoint, updates_done
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.labels import Labels
 from fairseq_fsic.decoders.registry import ARCHITECTURES, traits_of
 from fairseq_fsic.metrics.intervals import Interval
 from fairseq_fsic.metrics.measures import Measure
@@ -51,9 +52,13 @@ class Run:
         recipe: str | None,
         flags: Flags,
         scale: float | None = None,
-        scored: bool = False,
+        scored: int = 0,
+        tutored: Labels | None = None,
     ) -> "Run":
-        """One that has begun keeps its options. The default recipe is always `scored`."""
+        """One that has begun keeps its options.
+
+        It holds out at least `scored` pairs if it can spare them. The default recipe always does.
+        """
         if not data.counts["paired_images"] and not data.counts["unpaired_captions"]:
             raise InputError(
                 f"{data.path}: has no captions to learn from. Get drafts to correct with "
@@ -66,14 +71,22 @@ class Run:
             else None
         )
         if _has_begun(path):
-            return cls(data, path, _resumed(data, path, recipe, flags, scale, start))
+            options = _resumed(data, path, recipe, flags, scale, start)
+            return cls(data, path, replace(options, tutored=tutored))
         choice = Choice(recipe) if recipe else None
         if start:
             choice, flags = _from_earlier(data, start, recipe, flags)
         choice = choice or choose_recipe(data, flags)
-        holds = (scored or not recipe) and not start and "hold-out" not in flags
+        holds = bool(scored or not recipe) and not start and "hold-out" not in flags
         options = Options(
-            choice.recipe, flags, scale, not recipe, 1.0, holds * images_to_hold_out(data), start
+            choice.recipe,
+            flags,
+            scale,
+            not recipe,
+            1.0,
+            holds * images_to_hold_out(data, scored or 10),
+            start,
+            tutored,
         )
         return cls(data, path, options, choice.reason)
 
@@ -135,7 +148,7 @@ class Run:
                 if not _has_begun(self.path):
                     flags = lasting(self.options.flags)
                     flags.pop("max-update", None)  # it may be only a pause
-                    own = {"flags": flags, "start": None}
+                    own = {"flags": flags, "start": None, "tutored": None}
                     write_json(self.path / RECORD, asdict(self.options) | own)
                 for step in self.steps:
                     step.execute()
@@ -169,7 +182,7 @@ def validation_of(run: Path, measure: Measure) -> Validated | None:
     for stats in read_history(run)["valid"] if kept is None else [kept]:
         if stats.get("num_updates") == update and key in stats:
             mean = stats[key]
-            ends = (float(stats.get(f"{key}_{end}", mean)) for end in ("low", "high"))
+            ends = (stats.get(f"{key}_{end}") or mean for end in ("low", "high"))
             return Validated(Interval(mean, *ends), int(stats.get("images", 0)), update)
     return None
 

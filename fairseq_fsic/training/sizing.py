@@ -36,7 +36,7 @@ def small_recipe(data: PreparedData) -> str:
 def unread_columns(data: PreparedData) -> dict[str, str | None]:
     """For each column of the pairs, why a model that reads context leaves it out, or None."""
     train, valid, test, unpaired = (data.parts[part].entries for part in PARTS)
-    return choose_columns(train, unpaired or test + valid)
+    return choose_columns(train, unpaired or test + valid) if train else {}
 
 
 def make_command(
@@ -82,7 +82,9 @@ def make_command(
         scale = _size_to_pairs(flags, share, scale or 1)
     elif resize and "lr-period-updates" in flags:
         scale = _size_to_captions(flags, data, corpus, scale)
-    _allow_lengths(flags, replace(command, recipe=flags).view(data), corpus > 0)
+    view = replace(command, recipe=flags).view(data)
+    command.traits.require_room(view, command.number("max-caption-length"))
+    _allow_lengths(flags, view, corpus > 0, command.number("max-caption-length"))
     command = replace(command, recipe=flags).scaled(scale or 1)
     planned, asked = command.recipe.get("max-update", 0), command.number("max-update")
     if (
@@ -143,7 +145,7 @@ def _size_to_pairs(flags: Flags, share: float, scale: float) -> float:
     return scale
 
 
-def _allow_lengths(flags: Flags, data: PreparedData, corpus: bool) -> None:
+def _allow_lengths(flags: Flags, data: PreparedData, corpus: bool, limit: int) -> None:
     """Room to write the user's captions whole, unless the recipe itself cuts them."""
     if flags.get("max-caption-length"):
         return
@@ -151,7 +153,7 @@ def _allow_lengths(flags: Flags, data: PreparedData, corpus: bool) -> None:
     if corpus:
         lengths = data.lengths(spread(data.unpaired_caption_rows, MEASURED))
         longest = max(longest, np.quantile(lengths, 0.99))
-    usual = flags.get("decode-max-len", 20)
+    usual, longest = flags.get("decode-max-len", 20), min(longest, limit or longest)
     flags["decode-max-len"] = usual if longest <= usual else math.ceil(1.1 * longest)
 
 

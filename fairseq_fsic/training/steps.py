@@ -53,7 +53,10 @@ class Train:
             own = recipe_section(self.recipe, "labelled")
             command = replace(command, recipe=command.recipe | own)
             size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
-            command = sizing.with_updates(command, math.ceil(len(self.labels.rows) / size))
+            updates = 1 if self.learns_all else math.ceil(len(self.labels.rows) / size)
+            if not self.start:  # it has the pairs to learn too
+                updates = max(updates, command.number("max-update"))
+            command = sizing.with_updates(command, updates)
         command = command.scaled(self.share)
         if self.learns_all and not command.traits.copies_captions:
             one_pass = self.data.counts["paired_images"] / command.number("batch-size", 50)

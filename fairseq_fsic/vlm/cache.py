@@ -33,7 +33,9 @@ class Cache:
                 self.layers[i][:, :count, :, :kept] = layer[:, earlier, :, :kept]
             return rows
         # The first caption from each place stays there, unless that is now past the end.
-        first = rows.new_full((room,), count).scatter_reduce(0, earlier, rows, "amin")
+        # In floats, as Apple's GPUs cannot all take the least of 64-bit integers.
+        places = torch.arange(room, device=earlier.device)[:, None]
+        first = torch.where(places == earlier, rows.float(), count).amin(1).long()
         moving = ((first[earlier] != rows) | (earlier >= count)).nonzero()[:, 0]
         free = first[:count].eq(count).nonzero()[:, 0]
         for layer in self.layers if len(moving) else ():

@@ -11,10 +11,10 @@ import torch
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.data import migrations
 from fairseq_fsic.data.dataset import PreparedData, as_batch_of_tokens
 from fairseq_fsic.data.token_store import TokenStore
-from fairseq_fsic.encoders.encoder import ahead
 from fairseq_fsic.readers.images import file_digest
 from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary

@@ -1,15 +1,16 @@
 """The one frozen model, which every student and teacher runs with its own adapter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from fairseq_fsic.common.devices import TURN
 from fairseq_fsic.common.int8 import Int8Linear, own_the_rest
@@ -20,6 +21,7 @@ from fairseq_fsic.vlm.loading import language_model_path, load_model, skeleton
 
 LORA_SCALE = 2
 _SIGLIP_TOWERS = ("idefics3", "smolvlm")  # their tiles are whole squares, so nothing is masked
+CHECKPOINTED_WIDTH = 1536  # from which activations would outgrow the weights
 INT8_WIDTH = 768  # of the towers of SmolVLM-256M and -500M; larger models have larger outliers
 
 
@@ -94,6 +96,9 @@ class FrozenModel:
             own_the_rest(self.model)
             self.model.to(dtype)
         use_fast_products(self.model)
+        if self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH:
+            for layer in self.body.layers:
+                layer.forward = partial(self._checkpointed, layer.forward)
 
     def __deepcopy__(self, memo: object) -> "FrozenModel":
         return self
@@ -102,11 +107,24 @@ class FrozenModel:
     def adapted(self, adapter: Sequence[Tensor]) -> Iterator[None]:
         """Within the block, the model has this adapter: an A and a B for each adapted layer."""
         with TURN:
+            before = list(self._adapter)
             self._adapter[:] = (weight.to(self.dtype) for weight in adapter)
             try:
                 yield
             finally:
-                self._adapter.clear()
+                self._adapter[:] = before
+
+    def _checkpointed(self, forward: Callable[..., Any], *inputs: Any, **more: Any) -> Any:
+        """A layer keeps only its input for the gradient, and runs again with the same adapter."""
+        if not torch.is_grad_enabled():
+            return forward(*inputs, **more)
+        adapter = list(self._adapter)
+
+        def again(*inputs: Any) -> Any:
+            with self.adapted(adapter):
+                return forward(*inputs, **more)
+
+        return checkpoint(again, *inputs, use_reentrant=False, preserve_rng_state=False)
 
     @cached_property
     def image_features(self) -> Any:

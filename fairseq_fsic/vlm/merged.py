@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from fairseq_fsic.common.symbols import EOS
@@ -18,6 +19,7 @@ from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
 # Before the model's own template. Clients send fixed prompts, and it has learned just one.
 _OWN_PROMPT = """\
+{%- set enable_thinking = false -%}
 {%- set fsic = namespace(context="") -%}
 {%- set fsic_turn = (messages | selectattr("role", "equalto", "user") | list)[-1] -%}
 {%- if READS_CONTEXT and fsic_turn["content"] is not string -%}
@@ -87,12 +89,15 @@ def write_merged(model: Any, vocabulary: PretrainedVocabulary, folder: Path) -> 
     processor.chat_template = start.replace(
         "PROMPT", json.dumps(spec.prompt, ensure_ascii=False)
     ) + (template["default"] if isinstance(template, dict) else template)
-    model.save_pretrained(folder)
+    try:
+        model.save_pretrained(folder)
+    except SafetensorError as error:  # it hides a full disk
+        raise OSError(f"{folder.parent}: cannot write the weights: {error}") from error
     processor.save_pretrained(folder)
     text = "A message's own text is ignored."
     if spec.columns:
         text = f"A message's text is context: a line `COLUMN: VALUE` for each of {spec.context}."
     card = _CARD.format(
-        name=json.dumps(spec.source.name), prompt=json.dumps(spec.prompt), text=text
+        name=json.dumps(spec.source.shared_name), prompt=json.dumps(spec.prompt), text=text
     )
     (folder / "README.md").write_text(card, "utf-8")

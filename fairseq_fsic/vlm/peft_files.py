@@ -42,7 +42,7 @@ processor = AutoProcessor.from_pretrained(name, revision=revision)
 model = AutoModelForImageTextToText.from_pretrained(name, revision=revision)
 model = PeftModel.from_pretrained(model, "THIS_FOLDER")
 content = [{{"type": "image"}}, {{"type": "text", "text": {prompt!r}}}]
-chat = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True)
+chat = processor.apply_chat_template([{{"role": "user", "content": content}}], add_generation_prompt=True, enable_thinking=False)
 image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB"){squash}
 inputs = processor(text=chat, images=[image], return_tensors="pt"{options})
 output = model.generate(**inputs, do_sample=False, repetition_penalty=1.0, eos_token_id={end}, max_new_tokens={length})
@@ -80,7 +80,7 @@ def peft_files(
     revision = None if Path(spec.source.name).is_absolute() else spec.source.revision
     config = {
         "peft_type": "LORA",
-        "base_model_name_or_path": spec.source.name,
+        "base_model_name_or_path": spec.source.shared_name,
         "revision": revision,
         "r": rank,
         "lora_alpha": LORA_SCALE * rank,
@@ -92,7 +92,7 @@ def peft_files(
         vocabulary.blank["pixel_values"].size(-1),
     )
     card = _CARD.format(
-        name=json.dumps(spec.source.name),
+        name=json.dumps(spec.source.shared_name),
         revision=revision,
         options="".join(f", {name}={value!r}" for name, value in options.items()),
         squash=f".resize(({side}, {side}))" * spec.squash,

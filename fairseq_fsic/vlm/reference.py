@@ -1,6 +1,6 @@
 """The backend for any model: its own `forward` and cache, on one image's captions at a time."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +12,14 @@ from fairseq_fsic.vlm.backend import Adapter, Backend
 from fairseq_fsic.vlm.requests import Request
 
 _IMAGES = f"images{SHARED}"
+_REPLACING = ("DynamicLayer", "DynamicSlidingWindowLayer")
 
 
 class _Image(NamedTuple):
     request: Request
     tokens: Tensor  # [R, D]
     cache: Any = None  # with a row for each of its captions
+    rows: int = 0
     offset: Tensor | None = None  # of the text's positions, which Qwen's models keep on themselves
 
 
@@ -53,9 +55,10 @@ class Reference(Backend):
         """The logits of the last steps. With gradients there is no cache, and all is read anew."""
         model, caching = self.frozen.model, not torch.is_grad_enabled()
         if caching and image.cache is not None:
-            cache = deepcopy(image.cache)  # a state is never changed in place
-            cache.reorder_cache(rows)
-            inputs = {"input_ids": ids[:, -steps:], "past_key_values": cache}
+            cache = _forked(image.cache)
+            if rows.tolist() != list(range(image.rows)):
+                cache.reorder_cache(rows)
+            inputs = {"input_ids": ids[:, -steps:], "cache": cache}
             if image.offset is not None:
                 model.base_model.rope_deltas = image.offset
         else:
@@ -63,10 +66,20 @@ class Reference(Backend):
         found = model(**inputs, use_cache=caching, logits_to_keep=steps)
         offset = getattr(model.base_model, "rope_deltas", None)
         after = image._replace(
-            cache=found.past_key_values, offset=offset if offset is None else offset[:1]
+            cache=found.cache, rows=len(ids), offset=offset if offset is None else offset[:1]
         )
         return found.logits[:, -steps:], after
 
     def _made_up(self, tokens: Tensor) -> _Image:
         """A pseudo feature takes the places of a blank image's tokens."""
         return _Image(self.blank, tokens[torch.arange(len(self.blank.tokens)) % len(tokens)])
+
+
+def _forked(cache: Any) -> Any:
+    """A state is never changed in place. Attention layers replace their tensors, and share them."""
+    forked = copy(cache)
+    forked.layers = [
+        copy(layer) if type(layer).__name__ in _REPLACING else deepcopy(layer)
+        for layer in cache.layers
+    ]
+    return forked

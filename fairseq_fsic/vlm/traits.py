@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,7 @@ from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.vlm.choosing import backend_of
 from fairseq_fsic.vlm.frozen import frozen_model
+from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
 from fairseq_fsic.vlm.space import TowerSpace
@@ -31,6 +33,8 @@ from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
 
 if TYPE_CHECKING:
     from fairseq_fsic.data.dataset import PreparedData
+
+MOST_TOKENS = 1500  # of a prompt with its caption. Attention's memory grows with their square
 
 
 class PretrainedTraits(Traits):
@@ -79,6 +83,21 @@ class PretrainedTraits(Traits):
         from fairseq_fsic.vlm.data import PretrainedData
 
         return PretrainedData(data, vocabulary, device, precision)
+
+    def require_room(self, data: Any, limit: int) -> None:
+        longest = data.lengths(np.arange(data.counts["paired_captions"])).max(initial=0)
+        contexts = [e.context for part in data.parts.values() for e in part.entries]
+        asked = max(map(data.vocabulary.question, contexts), key=len)
+        prompt, caption = len(data.vocabulary.encode(asked)), min(longest, limit or longest)
+        config = skeleton(data.vocabulary.spec.source).config.get_text_config()
+        image = data.vocabulary.blank["input_ids"].size(1)
+        room = min(MOST_TOKENS, getattr(config, "max_position_embeddings", 10**9) - image)
+        if prompt + caption > room:
+            raise InputError(
+                f"the longest caption has {caption} tokens and the longest context {prompt}, but "
+                f"there is room for {room} in all. Shorten them, cut the captions with "
+                "--max-caption-length, or read fewer columns with --context"
+            )
 
     def requester(self, vocabulary: Any, device: str, precision: str) -> Requester:
         return Tower(vocabulary, device, precision)

@@ -75,7 +75,9 @@ class PretrainedVocabulary(Vocabulary):
 
     def chat(self, question: str | None = None) -> str:
         """The text up to the answer, with one token for the image."""
-        return self.processor.apply_chat_template(self._turn(question), add_generation_prompt=True)
+        return self.processor.apply_chat_template(
+            self._turn(question), add_generation_prompt=True, enable_thinking=False
+        )
 
     def inputs(self, image: Image.Image, question: str | None = None, **more: Any) -> Any:
         """The model's whole input for the prompt and this image."""
@@ -129,7 +131,7 @@ class PretrainedVocabulary(Vocabulary):
         """The white space that the chat template puts before an answer, and the token after it."""
         answer = {"role": "assistant", "content": [{"type": "text", "text": _ANSWER}]}
         asked = self.chat()
-        whole = self.processor.apply_chat_template([*self._turn(), answer])
+        whole = self.processor.apply_chat_template([*self._turn(), answer], enable_thinking=False)
         before, _, after = whole.rpartition(_ANSWER)
         lead = "" if asked[-1].isspace() else before[len(before.rstrip()) :]
         stated = config.get_text_config().eos_token_id

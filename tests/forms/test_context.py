@@ -9,11 +9,13 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic import Captioner, InputError, prepare
+from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.words import words
-from fairseq_fsic.data.context import USEFUL, verdicts
+from fairseq_fsic.data.context import choose_columns
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.serving.chat import chat_app
+from fairseq_fsic.training.sizing import unread_columns
 from tests.commands import fsic, refused
 from tests.serving.servers import ask, messages, running
 
@@ -53,7 +55,9 @@ def shop(tmp_path_factory):
 def trained(shop, tiny_model):
     given = ["--pretrained-model", tiny_model(width=32), "--prompt", "- the", *FLAGS.split()]
     printed = fsic("train", shop / "data", "--save-dir", shop / "run", *given).err
-    assert "Context: paint." in printed and "'shelf' is ignored: it does not help" in printed
+    assert (
+        "reads the columns paint, shelf." in printed and "'again' is ignored: it repeats" in printed
+    )
     fsic("export", shop / "run", "--out", shop / "model")
     return shop / "model"
 
@@ -64,12 +68,18 @@ def captioner(trained):
 
 
 def test_each_column_gets_its_verdict(shop):
-    assert verdicts(PreparedData(shop / "data")) == {
-        "paint": USEFUL,
-        "shelf": "it does not help",
+    assert unread_columns(PreparedData(shop / "data")) == {
+        "paint": None,
+        "shelf": None,
         "again": "it repeats the caption",
         "gone": "the images to be captioned lack it",
     }
+
+
+def test_ids_and_long_texts_are_not_read_unless_captions_use_them():
+    cells = [{"sku": f"A-{i}", "size": f"{40 + i}", "terms": "word " * 60} for i in range(6)]
+    pairs = [Entry("", 0, [f"A shoe in size {one['size']}"], context=one) for one in cells]
+    assert [name for name, why in choose_columns(pairs, pairs).items() if not why] == ["size"]
 
 
 def test_one_image_gets_the_caption_of_its_context(shop, captioner):

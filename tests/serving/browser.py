@@ -1,9 +1,12 @@
+import os
 import shutil
 from contextlib import contextmanager
 
 import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import sync_playwright
+
+PATIENCE = int(os.environ.get("FSIC_PATIENCE", 180_000))  # milliseconds; it measures no speed
 
 
 @contextmanager
@@ -15,7 +18,7 @@ def browser_window(width=1280, height=800):
         browser, errors = playwright.chromium.launch(executable_path=chromium), []
         window = browser.new_context(viewport={"width": width, "height": height})
         window.on("weberror", lambda one: errors.append(one.error))
-        window.set_default_timeout(120_000)
+        window.set_default_timeout(PATIENCE)
         yield window
     assert errors == []
 

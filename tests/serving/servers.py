@@ -8,15 +8,13 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-import uvicorn
-
 from fairseq_fsic.serving import guard
 
 
 @contextmanager
 def running(app, port=0):
     listener, address = guard.listen("127.0.0.1", port)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    server = guard.server_of(app)
     (thread := threading.Thread(target=server.run, args=([listener],))).start()
     try:
         yield address

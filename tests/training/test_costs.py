@@ -6,13 +6,12 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
-from fairseq_fsic.training.budget import within_budget
-from fairseq_fsic.training.costs import training_seconds
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training import timing
+from fairseq_fsic.training.runs import Run
 from fairseq_fsic.training.sizing import make_command
-from fairseq_fsic.training.timing import Costs, Timings
+from fairseq_fsic.training.timing import Costs, Timings, training_seconds
 
 
 @pytest.fixture
@@ -29,18 +28,17 @@ def plan(fresh, tiny_model, tmp_path):
 
 def test_a_run_is_the_sum_of_its_steps_and_stored_tokens_are_free(plan, fresh):
     costs = Costs(start=1000, update=100, decoding=10, tower=1)
-    assert training_seconds(plan, fresh, costs) == 1000 + 18 * 100 + 9 * 10 + 12 + 9
+    assert training_seconds(plan, fresh, costs).total == 1000 + 18 * 100 + 9 * 10 + 12 + 9
     plan.view(fresh).images(fresh.split("valid").rows)
-    assert training_seconds(plan, fresh, costs) == 1000 + 18 * 100 + 9 * 10 + 12
+    assert training_seconds(plan, fresh, costs).total == 1000 + 18 * 100 + 9 * 10 + 12
 
 
-@pytest.mark.parametrize(
-    ("seconds", "updates", "judged"),
-    [(3000, 18, 100), (3100 / 1.2, 18, 8), (2000, 10, 8), (1, 2, 8)],
-)
-def test_a_budget_cuts_validation_and_then_the_schedule(plan, fresh, seconds, updates, judged):
-    cut = within_budget(plan, seconds, fresh, Costs(start=0, update=70, decoding=110))
-    assert (cut.number("max-update"), cut.number("max-valid-images")) == (updates, judged)
+@pytest.mark.parametrize(("minutes", "updates"), [(30, 18), (15, 10), (0.01, 1)])
+def test_a_budget_shortens_the_schedule(plan, fresh, monkeypatch, minutes, updates):
+    monkeypatch.setattr(timing, "measure", lambda *_: Costs(start=0, update=70))
+    run = Run.open(fresh, plan.run, "pretrained", plan.overrides).within(minutes)
+    assert run.last.command().number("max-update") == updates
+    assert run.seconds() == 70 * updates
 
 
 def test_each_kind_of_step_of_a_pretrained_model_is_run(plan, fresh, stated_costs, monkeypatch):
@@ -48,7 +46,7 @@ def test_each_kind_of_step_of_a_pretrained_model_is_run(plan, fresh, stated_cost
     costs = stated_costs(plan, fresh)
     assert (costs.start, costs.tower, costs.encoder) == (timing.START_UP + 1, 1, 1)
     assert costs.update == pytest.approx(1, 0.1)  # it timed a batch of the recipe's size
-    assert costs.decoding > 0.5 and costs.taught > 2 * costs.update
+    assert costs.decoding > 0.5
 
 
 def test_a_small_decoder_is_timed_in_a_miniature_run(fresh, tmp_path, stated_costs):

@@ -1,30 +1,28 @@
 """From any starting point, with no recipe named."""
 
 import shutil
-import time
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+import fairseq_fsic as api
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.options import parse_flags
+from fairseq_fsic.data.checkpoints import updates_done
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.training import choice, upgrades
-from fairseq_fsic.training.evidence import held_out_views
-from fairseq_fsic.training.jobs import Job
+from fairseq_fsic.training.choice import choose_recipe
 from fairseq_fsic.training.logs import read_history
-from tests.commands import assert_same_weights, checkpoint, fsic, inputs, refused
+from tests.commands import checkpoint, fsic, inputs, refused
 
 
 @pytest.fixture(scope="module")
 def enough(tmp_path_factory):
-    """Enough images to compare recipes on."""
+    """Enough pairs to hold some out."""
     folder = tmp_path_factory.mktemp("enough")
-    write_scenes(folder, pairs=30, unpaired=20, held_out=30)
+    write_scenes(folder, pairs=30, unpaired=20, held_out=3)
     return folder
 
 
@@ -33,62 +31,101 @@ def prepare(scenes, out, *without):
     return PreparedData(out)
 
 
-def test_lookup_beats_an_untrained_decoder_and_is_a_model_like_any(enough, tmp_path):
-    data, run, model = prepare(enough, tmp_path / "data"), tmp_path / "run", tmp_path / "model"
-    command = ["train", data.path, "--save-dir", run, "--cpu", "--scale", 0.005]
-    printed = fsic(*command)
-    assert "Comparing lookup, fast on the validation images" in printed.err
-    assert "Recipe lookup, as it scored best" in printed.err and "] on 30 images" in printed.out
-    assert "Comparing" not in fsic(*command).err
-    fsic("export", run, "--out", model, "--with-captions")
-    known = {data.caption(row) for row in range(30 * 4 + 40)}
-    assert set(Captioner.load(model).caption([e.path for e in data.split("test").entries])) <= known
-    assert "This model is worse than" in fsic("evaluate", run / "stages" / "fast", data.path).err
-    fsic("report", run / "stages" / "fast", data.path, "--out", tmp_path / "report.html")
-    assert "This model is worse than" in (tmp_path / "report.html").read_text()
-
-
-def test_a_winner_is_not_trained_again(enough, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, Interval(-1, -1, -1)))
-    data, run = prepare(enough, tmp_path / "data"), tmp_path / "run"
-    training = ["train", data.path, "--save-dir", run, "--scale", 0.005]
-    assert fsic(*training).err.rstrip().endswith("Recipe fast, as it scored best.")
-    assert "already has 3 updates" in fsic(*training).err
-    assert_same_weights(run, run / "stages" / "fast")
-
-
-def test_without_a_validation_file_each_pair_is_held_out_once(enough, tmp_path):
-    data, run = prepare(enough, tmp_path / "data", "valid"), tmp_path / "run"
-    views = held_out_views(data)
-    assert sorted(row for view in views for row in view.split("valid").rows) == list(range(30))
-    assert all({*v.split("train").rows}.isdisjoint(v.split("valid").rows) for v in views)
-    printed = fsic("train", data.path, "--save-dir", run, "--cpu", "--scale", 0.005)
-    assert "by cross-validation" in printed.err and "has no score" in printed.out
-    assert read_history(run / "stages" / "fold2" / "fast")["valid"][-1]["images"] == 10
-    assert checkpoint(run)["cfg"]["task"]["fold"] == 0
-
-
-def test_rules_decide_on_few_pairs_and_survive_a_missing_model(scenes, tiny_model, tmp_path):
-    data = prepare(scenes, tmp_path / "data", "valid", "unpaired-captions")
-    data.manifest["encoder"] = "one that was downloaded"
-
-    def chosen(model):
-        overrides = {"pretrained-model": str(model)}
-        job = Job(data, tmp_path, tmp_path / "stages", overrides, resize=True)
-        return choice.choose_recipe(job).recipe
-
-    assert (chosen(tiny_model()), chosen(tmp_path / "gone")) == ("pretrained", "lookup")
-
-
-def test_with_no_pairs_the_corpus_tells_the_script(scenes, tiny_model, tmp_path):
-    (corpus := tmp_path / "corpus.txt").write_text(
-        "".join(f"第{i}个红色的圆\n" for i in range(200))
+def test_the_default_is_scored_on_held_out_pairs_and_then_learns_them_all(
+    enough, tiny_model, tmp_path
+):
+    data, run = prepare(enough, tmp_path / "data", "valid", "unpaired-captions"), tmp_path / "run"
+    flags = ["--pretrained-model", tiny_model(), "--cpu", "--decode-beam", 2, "--scale", 0.2]
+    printed = fsic("train", data.path, "--save-dir", run, *flags)
+    assert "on 20 captioned images (recipe pretrained), and score it on 10 others" in printed.err
+    assert "on 10 captioned images that were held out" in printed.out
+    first, last = (Captioner.load(one) for one in (run / "stages" / "pretrained", run))
+    held_out = PreparedData(data.path, 10).split("valid").digests()
+    assert len(held_out) == 10 and held_out.isdisjoint(first.interface.learned)
+    task, updates = (
+        checkpoint(run)["cfg"]["task"],
+        read_history(run)["train_inner"][-1]["num_updates"],
     )
-    given = [*inputs(scenes, "pairs", "valid", "unpaired-captions"), "--unpaired-captions", corpus]
-    fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
-    assert (
-        choice._by_rule(PreparedData(tmp_path / "data"), "fast", "best", "", False).recipe == "fast"
+    assert (task["hold_out"], task["batch_size"] * task["max_update"]) == (0, 30) and updates >= 10
+    assert last.interface.learned == data.split("train").digests()
+    again = fsic("train", data.path, "--save-dir", run, "--cpu")
+    assert "already has 15 updates" in again.err and again.out == printed.out
+    assert "was not trained with --lr 0.1" in refused(
+        "train", data.path, "--save-dir", run, "--lr", 0.1
     )
+
+
+ENGLISH = [
+    f"A {a} {b} runs along the {c}."
+    for a in ("small", "brown", "happy", "young", "wet")
+    for b in ("dog", "horse", "child", "man", "woman", "cat")
+    for c in "beach road river field wall street fence".split()
+]
+GERMAN = [f"Ein Hund läuft über die schneebedeckte Wiese Nummer {i}." for i in range(210)]
+CHINESE = [f"第{i}个红色的圆" for i in range(210)]
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("captions", "corpus", "context", "recipe"),
+    [
+        (ENGLISH[:12], [], False, "pretrained"),
+        (ENGLISH[:12], ENGLISH, False, "best"),
+        (GERMAN[:12], GERMAN, False, "fast"),
+        (CHINESE[:12], CHINESE, False, "fast"),
+        (CHINESE[:12], [], False, "pretrained"),
+        (ENGLISH[:3] * 4, [], False, "lookup"),
+        (ENGLISH[:3] * 4, ENGLISH, False, "fast"),
+        (ENGLISH[:3] * 4, [], True, "pretrained"),  # each caption goes with its own row
+        ([f"{one} It has a lesion." for one in ENGLISH[:3]] * 4, [], False, "pretrained"),
+        (["dog, cat", "dog, tree", "cat, tree"] * 4, [], False, "pretrained"),
+    ],
+)
+def test_facts_choose_the_recipe_and_no_other_flag_does(
+    scenes, tmp_path, captions, corpus, context, recipe
+):
+    pairs = [
+        {"image": scenes / "images" / f"pairs-{i}.png", "caption": text}
+        | ({"age": i} if context else {})
+        for i, text in enumerate(captions)
+    ]
+    api.prepare(pairs, unpaired_captions=corpus or None, encoder="pixels", out=tmp_path / "data")
+    for flags in ({}, {"lr": 0.1}, {"batch-size": 4, "width": 8}):
+        assert choose_recipe(PreparedData(tmp_path / "data"), flags).recipe == recipe
+
+
+def test_a_dry_run_prints_the_model_that_would_be_trained(data, tiny_model, tmp_path):
+    command = ["train", data, "--save-dir", tmp_path, "--pretrained-model", tiny_model()]
+    printed = fsic(*command, "--lr", 0.1, "--batch-size", 4, "--dry-run")
+    assert "--arch fsic_pretrained" in printed.out and "--lr 0.1" in printed.out
+    assert "1. Fine-tune" in printed.err and not any(tmp_path.iterdir())
+
+
+def test_what_cannot_be_done_as_asked_is_an_error(data, tiny_model, tmp_path):
+    command = ["train", data, "--save-dir", tmp_path / "run"]
+    assert "no model in this folder" in refused(*command, "--pretrained-model", tmp_path / "typo")
+    assert "no column 'titel'" in refused(
+        *command, "--pretrained-model", tiny_model(), "--context", "titel"
+    )
+    assert "is for a pretrained model" in refused(*command, "--recipe", "fast", "--prompt", "Say.")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_kill_before_the_last_copy_leaves_no_older_model_in_use(scenes, tmp_path):
+    data, run = prepare(scenes, tmp_path / "data", "valid"), tmp_path / "run"
+    command = [
+        "train",
+        data.path,
+        "--save-dir",
+        run,
+        *"--recipe fast --width 8 --scale 0.01".split(),
+    ]
+    fsic(*command, "--max-update", 3)
+    older = (run / "checkpoint_best.pt").read_bytes()
+    fsic(*command)
+    (run / "checkpoint_best.pt").write_bytes(older)
+    fsic(*command)
+    assert updates_done(checkpoint(run, "best")) == 6
 
 
 @pytest.mark.parametrize("recipe", ["aligned", "lookup", "pretrained"])
@@ -181,28 +218,4 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
     )
     assert [one["unfamiliar"] for one in printed.json] == [True, False] and "odd.png" in printed.err
     merits = [one.confidence for one in Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]]
-    assert merits == sorted(merits, reverse=True) and merits[0] > 0
-
-
-@pytest.mark.parametrize(
-    ("minutes", "gain", "taken"), [(None, 2, 0), (30, 2, 0), (600, 1.01, 0), (600, 2, 1)]
-)
-def test_a_larger_base_needs_time_and_evidence(
-    enough, tiny_model, tmp_path, monkeypatch, minutes, gain, taken
-):
-    data = prepare(enough, tmp_path / "data", "valid", "unpaired-captions")
-    data.manifest["encoder"] = "one that was downloaded"
-    larger = upgrades.LARGER._replace(flags={"lora-rank": 2})
-    monkeypatch.setattr(upgrades, "LARGER", larger)
-    monkeypatch.setattr(choice, "tune_lookup", lambda *_: ({}, None))
-    monkeypatch.setattr(
-        choice,
-        "held_out_score",
-        lambda job, *_: Interval(gain if "lora-rank" in job.overrides else 1, 0, 9),
-    )
-    deadline = minutes and time.monotonic() + 60 * minutes
-    overrides = {"pretrained-model": str(tiny_model()), "cpu": True}
-    found = choice.choose_recipe(
-        Job(data, tmp_path, tmp_path / "s", overrides, None, deadline, True)
-    )
-    assert (found.recipe, found.flags) == ("pretrained", larger.flags if taken else {})
+    assert merits == sorted(merits, reverse=True) and 0 < merits[0] <= 1

@@ -1,0 +1,1 @@
+"""A large model that writes captions as the user does, from their examples."""
