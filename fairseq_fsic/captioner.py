@@ -26,11 +26,13 @@ from fairseq_fsic.core.members import check_search
 from fairseq_fsic.core.uncertainty import member_agreement
 from fairseq_fsic.data.checkpoints import find_checkpoint
 from fairseq_fsic.decoders.registry import traits_of
+from fairseq_fsic.decoders.traits import Kept
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.project.captioning import Answer, BaseCaptioner, Caption, Context
 from fairseq_fsic.project.models import is_project
 from fairseq_fsic.project.project import Project, find_model
 from fairseq_fsic.ranking.cider import as_tokens
+from fairseq_fsic.ranking.ranker import Candidate
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.readers.images import Picture
 from fairseq_fsic.tutor.address import Address
@@ -139,6 +141,8 @@ class Captioner(BaseCaptioner):
                 raise InputError(f"{path}: {error}") from error
             captioner = cls(model.to(default_device(device)), saved.interface, **decoding)
         captioner.path, captioner.saved, captioner.project = Path(path), saved, project
+        if project:
+            captioner.raw_images.kept = Kept(project.photos, project.folder / found.data)
         return captioner
 
     def export(
@@ -268,7 +272,8 @@ class Captioner(BaseCaptioner):
     def _captions(self, images: Images, n: int, agree: bool) -> list[list[Caption]]:
         search = replace(self.search, beam=max(n, self.search.beam))
         ranker = ranker_of(self.model, search, self.members, self.rerank, self.rules)
-        found = [image[:n] for image in replace(ranker, doubts=True)(images)]
+        facts = self.model.traits.facts(self.model.vocabulary, images)
+        found = [image[:n] for image in ranker(images, facts=facts)]
         agreements: list[list[float | None]] = [[1.0 if agree else None] * n] * len(found)
         if agree and len(self.members) > 1:
             tokens = as_tokens(found, self.interface.vocabulary).to(self.model.device)
@@ -281,11 +286,18 @@ class Captioner(BaseCaptioner):
                     one.text,
                     sum(one.log_probs),
                     agreement,
-                    math.exp(fmean(one.log_probs)) if one.merit is None else one.merit,
+                    self._confidence(one),
                     odd,
                     one.doubtful,
+                    one.verdict,
                 )
                 for one, agreement in zip(image, own, strict=False)
             ]
             for image, own, odd in zip(found, agreements, unfamiliar, strict=True)
         ]
+
+    def _confidence(self, one: Candidate) -> float | None:
+        """With too few candidates to compare, it is the geometric mean of the tokens' chances."""
+        if one.confidence is None and not self.model.traits.copies_captions:
+            return math.exp(fmean(one.log_probs))
+        return one.confidence

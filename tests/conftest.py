@@ -20,6 +20,7 @@ REAL_GPU = torch.cuda.is_available()
 if standin.WANTED:
     standin.install()
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="fsic-state-")
 
 

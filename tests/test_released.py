@@ -11,11 +11,14 @@ import torch
 from safetensors.torch import load_file
 
 from fairseq_fsic import Captioner
+from fairseq_fsic.api.reviewing import take_in
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.project.project import Project
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.recipes import NAMES
 from tests.commands import ROOT, checkpoint, fsic, inputs
+from tests.project.folders import rows_of
 
 STORED = ROOT / "tests" / "fixtures" / "version1"
 FLAGS = json.loads((ROOT / "tests" / "fixtures" / "released-flags.json").read_text())
@@ -48,6 +51,7 @@ def test_commands_keep_their_flags_and_defaults():
             assert (
                 default is None
                 or flag in NO_LONGER_CUT
+                or (command, flag) == ("evaluate", "--split")  # test, where there is such a split
                 or options[flag].default in (default, [default])
             ), flag
         assert flags.keys() <= options.keys()
@@ -178,3 +182,73 @@ def test_a_run_goes_on_with_the_settings_that_its_recipe_had(tmp_path):
     )
     now = checkpoint(run)["cfg"]
     assert (now["model"]["width"], now["optimization"]["lr"]) == (16, began["optimization"]["lr"])
+
+
+@pytest.fixture
+def third(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SECOND.with_name("version3"), tmp_path / "moved"))
+    for name in ("scenes", "model"):
+        shutil.copytree(SECOND / name, name)
+
+
+@pytest.mark.parametrize("model", ["run", "export", "exported again"])
+@pytest.mark.parametrize("results", ["fast/results", "taught/results", "taught/plain-results"])
+def test_models_of_version_3_give_the_same_captions(third, results, model):
+    recipe, moved = Path(results).parent, ["--pretrained-model", "model"]
+    if model == "exported again":
+        fsic("export", recipe / "run", "--out", recipe / model, "--with-captions", *moved)
+    flags = [*moved, "--precision", "float32", *["--no-rerank"] * ("plain" in results)]
+    fsic("evaluate", recipe / model, "data", "--out", "found.json", *flags)
+    assert Path("found.json").read_text() == Path(f"{results}.json").read_text()
+
+
+def test_runs_of_version_3_resume(third):
+    wanted = json.loads(Path("fast/resumed.json").read_text())["losses"]
+    fsic("train", "data", "--save-dir", "fast/run", "--cpu", "--max-update", 43)
+    for found, stats in zip(
+        read_history(Path("fast/run"))["train_inner"][-3:], wanted, strict=True
+    ):
+        assert {key: found[key] for key in stats} == pytest.approx(stats, 2e-3)
+    flags = ["--cpu", "--pretrained-model", "model", "--max-update", 7]
+    fsic("train", "data", "--save-dir", "taught/run", *flags)
+    assert "loss_labelled" in read_history(Path("taught/run"))["train_inner"][-1]
+
+
+def test_a_project_of_learn_of_version_1_opens_whole(third):
+    def stored():
+        return {file: file.read_bytes() for file in Path("learned").rglob("*.pt")}
+
+    before, image = stored(), "scenes/images/unpaired-0.png"
+    assert [Captioner.load(f"learned/{name}").interface.learned for name in ("run", ".")] == [
+        frozenset(checkpoint(Path("learned/run-2"))["task_state"]["learned"].split())
+    ] * 2
+    assert len(Captioner.load("learned/run-1").interface.learned) == 8
+    assert (
+        fsic("evaluate", "learned", "--json").json["images"] == 4
+        and fsic("caption", "learned", image).out
+    )
+    command = "learn scenes/images --test scenes/test.csv --pairs scenes/pairs.csv --out learned"
+    fsic(*command.split(), "--encoder", "pixels", "--recipe", "lookup")
+    mine = [row for row in rows_of(Path("learned/captions.csv")) if row["written_by"] == "person"]
+    assert len(mine) == 32 + 16 + 2 and stored().items() > before.items()
+    assert {row["image"]: row["caption"] for row in mine if "unpaired" in row["image"]} == {
+        "unpaired-0.png": "corrected in the first round",
+        "unpaired-1.png": "corrected and not yet learned",
+    }
+
+
+def test_a_review_project_of_version_1_opens_whole(third):
+    Path("scenes/images/pairs-0.png").rename("scenes/images/renamed.png")
+    project = Project(Path("reviewed"))
+    take_in(project, project.folder, [Path("scenes/pairs.csv")], [], {})
+    items = {item.name: item for item in project.store.items("NOT missing")}
+    assert (
+        len(items) == project.store.count("NOT missing") == 40
+        and len(items["renamed.png"].captions) == 4
+    )
+    assert items["test-1.png"].skipped and project.store.count("drafts != '[]'") == 24
+    history = project.store.query(
+        "SELECT caption FROM edits WHERE item = ?", items["test-0.png"].id
+    )
+    assert [row["caption"] for row in history] == ["a first try", "typed on the page"]
+    assert Captioner.load("reviewed").caption("scenes/images/test-2.png")[0]

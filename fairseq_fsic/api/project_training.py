@@ -16,6 +16,7 @@ from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.identity import DEFAULT_ENCODER
 from fairseq_fsic.data.dataset import PreparedData, is_data_set
+from fairseq_fsic.data.token_store import share_tokens
 from fairseq_fsic.project.models import Model
 from fairseq_fsic.project.photos import identify
 from fairseq_fsic.project.project import Project
@@ -153,6 +154,8 @@ def _prepared(
             unpaired_captions=corpus or None,
             **options,
         )
+        if current := project.current():
+            share_tokens(project.folder / current.data, out)
     return project.data_of(model)
 
 

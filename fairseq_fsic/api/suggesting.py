@@ -38,7 +38,7 @@ def suggest(
         rows = [
             (file_cell(one.name), *[one.drafts[0] if one.drafts else ""] * 2, "") for one in found
         ]
-        table = format_table([("image", "caption", "draft", "accepted"), *rows])
+        table = format_table([("image", "caption", "draft", "accepted"), *rows], marked=True)
         outputs.write_output(
             Path(out), render_review(found) if is_page(Path(out)) else table, force
         )

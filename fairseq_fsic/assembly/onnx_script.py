@@ -5,6 +5,7 @@ It needs only `pip install onnxruntime numpy pillow`, and `pi-heif` for HEIC.
 
 import json
 import math
+import os
 import re
 import sys
 from collections import Counter, defaultdict
@@ -13,9 +14,10 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from PIL import Image, ImageOps
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is on by default, and is read at the import
+onnxruntime = import_module("onnxruntime")
 with suppress(ImportError):
     import_module("pi_heif").register_heif_opener()
 

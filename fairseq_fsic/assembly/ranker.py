@@ -89,5 +89,7 @@ def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:
         joining=vocabulary.joining if prefix and len(words(f"{rules.opening[-1]}a")[0]) > 1 else (),
         required=inside(closing) if closing else (),
         required_after=inside(rules.form.ending)[-4:] if closing and rules.form.ending else (),
+        stop=vocabulary.encode("a.")[-1],
+        required_by=rules.form.before_last if vocabulary.kind != "words" else 0,
         avoided=tuple(sorted(ids for ids in avoided if ids and UNK not in ids)),
     )

@@ -15,7 +15,7 @@ from fairseq_fsic.common.devices import TURN
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.decoders.traits import Context, Requester, Traits
+from fairseq_fsic.decoders.traits import Context, Kept, Requester, Traits
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.readers.images import Picture, load_square
 from fairseq_fsic.retrieval.space import unit
@@ -35,6 +35,7 @@ class RawImages:
     moved_encoder: str | None = None
     needs_features: bool = True  # to caption; else they only tell whether an image is familiar
     checks_words: bool = False
+    kept: Kept | None = None
     _words: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
@@ -52,7 +53,7 @@ class RawImages:
 
     @cached_property
     def requester(self) -> Requester | None:
-        return self.traits.requester(self.io.vocabulary, self.device, self.precision)
+        return self.traits.requester(self.io.vocabulary, self.device, self.precision, self.kept)
 
     def word_vectors(self, words: list[str]) -> Tensor:
         """At length 1, in the images' space. One at a time, so that none depends on the others."""

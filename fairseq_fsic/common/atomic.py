@@ -27,9 +27,8 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
                 os.fsync(written.fileno())
         draft.replace(path)
     except OSError as error:
-        error.filename = error.filename or (
-            str(path) if error.errno else None
-        )  # a write names none
+        if error.errno and not error.filename:  # a write names no file
+            error.filename = str(path)
         raise
     finally:
         _remove(draft)

@@ -21,6 +21,10 @@ UNEVEN = 0.55  # a `spread`; sentences that people write to one brief have 0.3 t
 # The share of all tags that were seen only once estimates how often the next one will be new.
 FEW_NEW_TAGS, NO_NEW_TAGS = 0.15, 0.03
 SEPARATORS = ",;、\n"  # between tags
+_COINED = re.compile(
+    r"\b(?!(?i:tv|pc|cd|dvd|dj|mrs?|dr|st|ct|mri)\b)"
+    r"([bcdfghj-np-tvwxz]{2,}|\w*[hjqvwxz]{3}\w*|[A-Z]{3,}|[a-zA-Z]+[\d_]\w*)\b"
+)
 ENDS = tuple(".!?؟।。！？\"')")
 
 
@@ -41,6 +45,7 @@ class Form:
     spread: float = 0.0  # the standard deviation of the logarithm of the length
     alike: int = 0  # the most `repeats` of nearly all examples; 0 if they are too few to tell
     after_last: int = 0  # sentences that usually follow the one with `last_opening`
+    before_last: int = 0  # and those that usually come before it
     fixed: tuple[tuple[int, str], ...] = ()  # whole sentences further inside, with their places
 
     @classmethod
@@ -88,9 +93,9 @@ class Form:
             # People begin many a sentence with "There is a", and then it is no part of a form.
             if content_words(start) and count >= (LEAST_FOR_LONG if after else LEAST_IMAGES):
                 phrase = _shared_words([text[len(start) :] for text in alike])
-                return replace(
-                    self, fixed=fixed, last_opening=start, last_phrase=phrase, after_last=after
-                )
+                before = round(median(t.index(s) for t, s in zip(texts, alike, strict=True)))
+                own = replace(self, fixed=fixed, last_opening=start, last_phrase=phrase)
+                return replace(own, before_last=before, after_last=after)
         return replace(self, fixed=fixed)
 
     def _with_tags(
@@ -100,15 +105,22 @@ class Form:
         new = sum(count == 1 for count in counts.values()) / counts.total()
         known = tuple(sorted(counts)) if new < FEW_NEW_TAGS else ()
         lists = list(map(self.split, texts))
-        # A few lists may all begin with "dog", and a trigger word is more than a plain word.
+        # A few lists may all begin with "dog", by chance.
         first, last = (
-            tags if count >= LEAST_FOR_ANY or not "".join(tags).isalpha() else []
+            tags
+            if count >= LEAST_FOR_ANY
+            or _is_coined(" ".join(tags))
+            or len(words(" ".join(tags))) > 2
+            else []
             for tags in (_shared_tags(lists), _shared_tags([own[::-1] for own in lists])[::-1])
         )
         lists = [tags[len(first) : -len(last) or None] for tags in lists]
+        start = _shared_start(texts)  # a trigger word may also be part of the first tag
         return replace(
             self,
-            opening=self.separator.join(first) + self.separator.strip(" ") * bool(first),
+            opening=self.separator.join(first) + self.separator.strip(" ")
+            if first
+            else start * _is_coined(start),
             ending="".join(self.separator + tag for tag in last),
             sorted_tags=all(tags == sorted(tags) for tags in lists),
             tags=known,
@@ -137,6 +149,11 @@ class Form:
 
     def split(self, text: str) -> list[str]:
         return split_tags(text, self.separator)
+
+    @property
+    def fixed_parts(self) -> list[str]:
+        own = (self.opening, self.last_opening, self.last_phrase, self.ending)
+        return [*own, *(sentence for _, sentence in self.fixed)]
 
     def rules(self) -> list[str]:
         """What every caption will be made to have, in words."""
@@ -238,7 +255,12 @@ def _is_evident(shared: str, count: int) -> bool:
     """For words that do not stand apart. A lone "A" or "The" is shared by chance, however often."""
     long = len(words(shared)) > 3 and len(content_words(shared)) > 1
     telling = len(words(shared)) > 1 or len("".join(content_words(shared))) > 1
-    return telling and count >= (LEAST_FOR_LONG if long else LEAST_FOR_ANY)
+    return telling and (_is_coined(shared) or count >= (LEAST_FOR_LONG if long else LEAST_FOR_ANY))
+
+
+def _is_coined(shared: str) -> bool:
+    """Has it a word that was made up as a trigger, such as "sks", "ohwx", "TOK" or "xq7"?"""
+    return bool(_COINED.search(shared))
 
 
 def _is_marker(shared: str) -> bool:
@@ -250,9 +272,8 @@ def _is_marker(shared: str) -> bool:
 def _shared_opening(texts: Sequence[str], count: int) -> str:
     start = _shared_start(texts)
     apart = re.match(r"(?s).*[,;:.!?，：。](?=\s|$|[^\x00-\x7f])", start)
-    return (
-        start if _is_evident(start, count) else apart[0] if apart and _is_marker(apart[0]) else ""
-    )
+    marker = apart[0] if apart and _is_marker(apart[0]) else ""
+    return start if _is_evident(start.removeprefix(marker), count) else marker
 
 
 def _shared_ending(texts: Sequence[str], count: int) -> str:

@@ -1,4 +1,4 @@
-"""Matrix products in 8 bits, for processors that have instructions for them but none for bf16."""
+"""Matrix products in 8 bits, for x86 processors that have no instructions for bf16."""
 
 from typing import Any
 
@@ -7,17 +7,16 @@ from torch import Tensor, nn
 
 from fairseq_fsic.common.allocator import return_freed_memory
 
-# Without these instructions, torch's product is a plain loop.
-SUPPORTED = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get(
-    "avx512_vnni", False
-)
+_CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else {}
+SUPPORTED = _CPU.get("avx2", False)  # for `LaidOut`
+VNNI = _CPU.get("avx512_vnni", False)  # without it, `Int8Linear` would be a plain loop
 LARGEST, ZERO = 127, 128
 
 
-def quantized(rows: Tensor) -> tuple[Tensor, Tensor]:
+def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
     """[N, K] in 8 bits, and the scales [N, 1]. One for each row, as a few patches are huge."""
     largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
-    scales = largest.clamp_min_(1e-20) / LARGEST
+    scales = largest.clamp_min_(1e-20) / limit
     return (rows / scales).round_().to(torch.int8), scales
 
 
@@ -32,7 +31,8 @@ class LaidOut:
     """A layer for inputs of few shapes, as oneDNN compiles a kernel for each. No gradient."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        rounded, scales = quantized(weight.float())
+        # AVX2 adds two products in 16 bits, which only weights of 7 bits cannot overflow.
+        rounded, scales = quantized(weight.float(), LARGEST if VNNI else LARGEST // 2)
         packed = torch.ops.onednn.qlinear_prepack(rounded, None)
         self.weight = packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
         self.bias = bias.float().clone()

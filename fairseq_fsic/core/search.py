@@ -37,6 +37,8 @@ class Search:
     joining: tuple[int, ...] = ()  # tokens that would go on with the prefix's last word
     required: tuple[int, ...] = ()  # a caption ends only once it holds these in a row
     required_after: tuple[int, ...] = ()  # if it has these and still lacks those, they come next
+    stop: int = PAD  # the token that ends a sentence
+    required_by: int = 0  # after so many sentences, what is required comes next; 0 is never
     avoided: tuple[tuple[int, ...], ...] = ()  # no caption holds one of these in a row
 
 
@@ -225,13 +227,24 @@ def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
         first, end = log_probs[:, options.required[0]], log_probs[:, EOS]
         first.copy_(torch.where(lacking, first.logaddexp(end), first))
         end.masked_fill_(lacking, -math.inf)
-        for done, token in enumerate(options.required if options.required_after else ()):
-            before = _as_tensor(options.required_after + options.required[:done], device)
-            if len(before) <= step:
-                due = lacking & tokens[:, -len(before) :].eq(before).all(1)
-                forced = log_probs[:, token].clamp_min(-100)
-                log_probs.masked_fill_(due[:, None], -math.inf)
-                log_probs[:, token] = torch.where(due, forced, log_probs[:, token])
+        if options.required_after:
+            _force(log_probs, tokens, lacking, options.required_after, options.required)
+        if options.required_by:
+            late = lacking & tokens.eq(options.stop).sum(1).ge(options.required_by)
+            _force(log_probs, tokens, late, (options.stop,), options.required)
+
+
+def _force(
+    log_probs: Tensor, tokens: Tensor, rows: Tensor, cue: tuple[int, ...], wanted: tuple[int, ...]
+) -> None:
+    """In place: in the `rows` that have come to the `cue`, the `wanted` tokens follow it."""
+    for done, token in enumerate(wanted):
+        before = _as_tensor(cue + wanted[:done], tokens.device)
+        if len(before) <= tokens.size(1):
+            due = rows & tokens[:, -len(before) :].eq(before).all(1)
+            forced = log_probs[:, token].clamp_min(-100)
+            log_probs.masked_fill_(due[:, None], -math.inf)
+            log_probs[:, token] = torch.where(due, forced, log_probs[:, token])
 
 
 def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) -> Tensor:

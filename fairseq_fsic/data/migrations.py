@@ -92,6 +92,8 @@ def recorded_flags_of(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         old, number = json.loads(file.read_bytes()), file.stem.removeprefix("lessons")
         write_labels(file.with_name(f"labels-{number}.json"), old["tutor"], dict(old["images"]))
         file.unlink()
+    if (stored["recipe"] | stored["given"]).get("arch") == "fsic_pretrained":  # its usual base
+        stored["recipe"].setdefault("pretrained-model", "HuggingFaceTB/SmolVLM-256M-Instruct")
     gone = ("fold", "keep-start", "lesson-preference")
     return stored | {
         part: {name: value for name, value in stored[part].items() if name not in gone}

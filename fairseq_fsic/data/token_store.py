@@ -50,7 +50,8 @@ def _write(path: Path, tensors: dict[str, Tensor]) -> None:
 def share_tokens(earlier: Path, data: Path) -> None:
     """Give a new data set the tokens of the one that it grew from."""
     for file in earlier.glob("tokens-*/*/[!.]*"):
-        twin = data / file.relative_to(earlier)
+        if (twin := data / file.relative_to(earlier)).exists():
+            continue
         twin.parent.mkdir(parents=True, exist_ok=True)
         try:
             os.link(file, twin)

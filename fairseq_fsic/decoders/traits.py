@@ -3,7 +3,7 @@ random weights and reads the data set's features; `vlm/traits.py` has those of a
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -19,6 +19,13 @@ if TYPE_CHECKING:  # captioning from an export needs no h5py
 
 Settings = Mapping[str, Any]  # by the flags' names, with underscores
 Context = Mapping[str, object]  # what is known of an image, by column
+
+
+class Kept(NamedTuple):
+    """The images in `photos` are encoded once, and kept in the token store of `data`."""
+
+    photos: Path
+    data: Path
 
 
 class Requester(Protocol):
@@ -67,9 +74,15 @@ class Traits:
     def require_room(self, data: "PreparedData", limit: int) -> None:
         """Refuse captions, cut at any `limit`, that are too long for the decoder."""
 
-    def requester(self, vocabulary: Vocabulary, device: str, precision: str) -> Requester | None:
+    def requester(
+        self, vocabulary: Vocabulary, device: str, precision: str, kept: Kept | None = None
+    ) -> Requester | None:
         """What makes a new image's request, if the decoder needs any."""
         return None
+
+    def facts(self, vocabulary: Vocabulary, images: Images) -> list[str]:
+        """For each image, the text of its context that the decoder reads."""
+        return [""] * len(images.features)
 
     def tokens_read(self, images: Images) -> list[int]:
         """For each image, the length of the decoder's input."""

@@ -66,6 +66,12 @@ class ModelPlace(NamedTuple):
             write_bytes(_place_file(self.revision or ""), os.fsencode(self.name))
         return Path(self.name).name
 
+    @property
+    def is_gone(self) -> bool:
+        """It was a folder, and is not there. An export records only a folder's own name."""
+        local = Path(self.name).is_absolute() or (self.revision or "").startswith(_OF_FOLDER)
+        return local and not (Path(self.name).is_absolute() and Path(self.name).exists())
+
     def differs_from(self, other: "ModelPlace") -> bool:
         """False where it cannot be told, as between a name on the hub and a folder."""
         kinds = {one.revision and one.revision.startswith(_OF_FOLDER) for one in (self, other)}

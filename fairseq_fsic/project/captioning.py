@@ -28,9 +28,10 @@ class Caption:
     text: str
     log_probability: float  # natural, under the ensemble, with the end token
     agreement: float | None  # 1 if the members predict alike along it; None if not asked for
-    confidence: float | None = None  # from 0 to 1; see docs/reference.md
+    confidence: float | None = None  # from 0 to 1: how many of the other candidates have its words
     unfamiliar: bool | None = None  # the image is unlike the training images; None if unknown
     doubtful: tuple[str, ...] = ()  # its words that few of the image's other candidates have
+    score: float | None = None  # by which the reranker ordered the candidates
 
 
 class Answer(NamedTuple):

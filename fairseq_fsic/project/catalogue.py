@@ -45,9 +45,8 @@ class Catalogue:
         ]
 
     def text(self) -> str:
-        return format_table(
-            [self.columns, *(list(map(row.get, self.columns)) for row in self.rows)]
-        )
+        rows = (list(map(row.get, self.columns)) for row in self.rows)
+        return format_table([self.columns, *rows], marked=True)
 
     def seen(self) -> dict[int, Seen]:
         """What reading it back will give, as long as nobody corrects it."""

@@ -1,26 +1,52 @@
-"""The words of a caption that few of the image's other candidates have."""
+"""How far to trust a caption. A model invents other things each time that it is asked."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
+import regex
+
+from fairseq_fsic.common.form import Form
 from fairseq_fsic.common.words import content_words, words
 
 LEAST_TEXTS = 4
-SUPPORT, SUPPORT_IF_EVEN = 0.3, 0.4  # short sentences have more in common
+SUPPORT, SUPPORT_IF_EVEN = 0.2, 0.4  # short sentences have more in common
+SUPPORT_FOR_FACTS = 0.75  # numbers, materials and names, which a reader takes for facts
+_FACTS = frozenset(
+    """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
+    acrylic aluminium aluminum bamboo brass bronze ceramic chrome copper cotton granite iron leather
+    linen mahogany marble nylon oak pine plastic polyester porcelain rattan silk steel suede teak
+    velvet walnut wool""".split()
+)
+_NAME = regex.compile(r"(?<=[\p{L},] )\p{Lu}[\w-]+")
 
 
-def doubtful_words(
-    texts: Sequence[str], votes: Sequence[float], least: float
-) -> list[tuple[str, ...]]:
-    """For each text, in lower case. A model invents other things each time that it is asked."""
-    if len(texts) < LEAST_TEXTS:
-        return [()] * len(texts)
-    support: dict[str, float] = defaultdict(float)
-    for text, vote in zip(texts, votes, strict=True):
-        for word in content_words(text):
-            support[word] += vote
+class Support:
+    """For each word, the share of an image's candidates that have it."""
 
-    def is_doubtful(word: str) -> bool:
-        return any(support[part] < least * sum(votes) for part in content_words(word))
+    def __init__(self, texts: Sequence[str], votes: Sequence[float], form: Form, facts: str = ""):
+        """`facts` is the image's context, whose words are never doubted."""
+        self.can_tell = sum(map(bool, votes)) >= LEAST_TEXTS
+        self.least = SUPPORT_IF_EVEN if form.is_even else SUPPORT
+        self.shares = defaultdict[str, float](float)
+        for text, vote in zip(texts, votes, strict=True):
+            for word in content_words(text):
+                self.shares[word] += vote / sum(votes)
+        self.fixed = content_words(" ".join(form.fixed_parts))
+        self.shares.update(dict.fromkeys(content_words(facts) | self.fixed, 1))
 
-    return [tuple(filter(is_doubtful, dict.fromkeys(words(text)))) for text in texts]
+    def confidence(self, text: str) -> float | None:
+        """The mean support of its words, but for those that every caption must have."""
+        own = [min(1.0, self.shares[word]) for word in content_words(text) - self.fixed]
+        return round(fmean(own or [0]), 4) if self.can_tell else None
+
+    def doubtful(self, text: str) -> tuple[str, ...]:
+        """In lower case."""
+        names = words(" ".join(_NAME.findall(text)))
+
+        def is_doubtful(word: str) -> bool:
+            is_fact = word in _FACTS or word in names or word[0].isdigit()
+            least = SUPPORT_FOR_FACTS if is_fact else self.least
+            return any(self.shares[part] < least for part in content_words(word))
+
+        return tuple(filter(is_doubtful, dict.fromkeys(words(text)))) if self.can_tell else ()

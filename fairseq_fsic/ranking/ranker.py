@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fairseq_fsic.core.batches import Images
-from fairseq_fsic.ranking.doubts import SUPPORT, SUPPORT_IF_EVEN, doubtful_words
+from fairseq_fsic.ranking.doubts import Support
 from fairseq_fsic.ranking.rules import Rules
 
 
@@ -16,7 +16,8 @@ class Candidate:
     score: float = 0.0  # in its proposer's search
     vote: float = 1.0  # its weight as a reference for the other candidates
     mended: bool = False  # its text broke a rule, and was changed
-    merit: float | None = None  # the scorers' verdict
+    verdict: float | None = None  # of the scorers
+    confidence: float | None = None
     doubtful: tuple[str, ...] = ()
 
 
@@ -44,12 +45,14 @@ class Ranker:
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
     composer: Composer | None = None
-    doubts: bool = False  # also find each candidate's doubtful words
 
-    def __call__(self, images: Images, first: Candidates | None = None) -> Candidates:
+    def __call__(
+        self, images: Images, first: Candidates | None = None, facts: Sequence[str] = ()
+    ) -> Candidates:
         """The best first. With no scorer, the proposers' order stays, and so do repeats.
 
         `first` is what the first proposer gives, if that is known already.
+        Given the `facts` of each image, it also finds the confidence and the doubtful words.
         """
         each = [first or self.proposers[0](images), *(p(images) for p in self.proposers[1:])]
         found = [
@@ -58,9 +61,8 @@ class Ranker:
         if self.composer:
             more = zip(found, self.composer(images, found), strict=True)
             found = [[*image, *map(self._mended, composed)] for image, composed in more]
-        if self.doubts:
-            least = SUPPORT_IF_EVEN if self.rules.form.is_even else SUPPORT
-            found = [_with_doubts(image, least) for image in found]
+        if facts:
+            found = list(map(self._with_doubts, found, facts))
         if not self.scorers:
             return [sorted(image, key=lambda one: one.mended) for image in found]
         weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
@@ -69,10 +71,10 @@ class Ranker:
         for candidates, *own in zip(found, *scores, strict=True):
             distinct: dict[str, Candidate] = {}
             for one, *values in zip(candidates, *own, strict=True):
-                merit = sum(weight * value for weight, value in zip(weights, values, strict=True))
-                distinct.setdefault(one.text, replace(one, merit=merit))
+                verdict = sum(weight * value for weight, value in zip(weights, values, strict=True))
+                distinct.setdefault(one.text, replace(one, verdict=verdict))
             ranked.append(
-                sorted(distinct.values(), key=lambda one: (one.mended, -(one.merit or 0)))
+                sorted(distinct.values(), key=lambda one: (one.mended, -(one.verdict or 0)))
             )
         return ranked
 
@@ -83,9 +85,10 @@ class Ranker:
         text = self.rules.mend(one.text)
         return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)
 
-
-def _with_doubts(candidates: list[Candidate], least: float) -> list[Candidate]:
-    doubts = doubtful_words(
-        [one.text for one in candidates], [one.vote for one in candidates], least
-    )
-    return [replace(one, doubtful=own) for one, own in zip(candidates, doubts, strict=True)]
+    def _with_doubts(self, found: list[Candidate], facts: str) -> list[Candidate]:
+        texts, votes = [one.text for one in found], [one.vote for one in found]
+        support = Support(texts, votes, self.rules.form, facts)
+        return [
+            replace(one, confidence=support.confidence(text), doubtful=support.doubtful(text))
+            for one, text in zip(found, texts, strict=True)
+        ]

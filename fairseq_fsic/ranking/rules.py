@@ -30,8 +30,7 @@ class Rules:
             and self.starts_with.strip()[:1] not in "{["
         ):
             raise InputError("--starts-with would break this model's captions, which are JSON")
-        form = self.form
-        for part in (self.opening, form.last_opening, form.ending, *(s for _, s in form.fixed)):
+        for part in (self.opening, *self.form.fixed_parts):
             if self._avoided(part) != part.strip() and self.avoid:
                 raise InputError(f"every caption has {part!r}, which --avoid forbids")
 

@@ -118,15 +118,18 @@ def without_header(top: list[list[str]], options: ReadOptions) -> TableStart | N
     return TableStart(0, ["unnamed"] * width, Columns.at(names[0], texts))
 
 
-def format_table(rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which no text can pass for a formula. `read_table` undoes the quoting."""
+def format_table(rows: Iterable[Sequence[object]], marked: bool = False) -> str:
+    """CSV in which no text can pass for a formula. `read_table` undoes the quoting.
+
+    Without a byte order mark, Excel reads and saves a file in the local encoding. So there is one
+    if the text needs it, or if a person may type any text into it and it is therefore `marked`.
+    """
     text = io.StringIO()
-    text.write("\ufeff")  # without this mark, Excel takes the file for the local encoding
     csv.writer(text).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
         for row in rows
     )
-    return text.getvalue()
+    return "\ufeff" * (marked or not text.getvalue().isascii()) + text.getvalue()
 
 
 def file_cell(name: str) -> str:

@@ -22,7 +22,7 @@ from fairseq_fsic.readers.findings import Findings
 # Given a data set and some of its rows, a label for each. An empty label is not learned.
 Labeller = Callable[[PreparedData, np.ndarray], Iterator[Label]]
 RETRIEVED, SAMPLES = 3, 16  # captions for an image: those looked up, and those that are ranked
-SPREAD = 0.1  # a caption's weight is exp(confidence / (SPREAD * the best confidence)), normalised
+SPREAD = 0.1  # a caption's weight is exp(score / (SPREAD * the best score)), normalised
 
 
 def retrieval(data: PreparedData, rows: np.ndarray) -> Iterator[Label]:
@@ -39,7 +39,7 @@ def trained_model(run: Path, count: int, device: str | None, precision: str) -> 
     def label(data: PreparedData, rows: np.ndarray) -> Iterator[Label]:
         captioner = Captioner.load_model(run, device, precision=precision, beam=max(count, SAMPLES))
         for found in captioner.stream_stored(data, rows, count):
-            scores = {one.text: one.confidence or 0.0 for one in found if one.text}
+            scores = {one.text: one.score or one.confidence or 0.0 for one in found if one.text}
             best = max(scores.values(), default=0.0)
             odds = {
                 t: math.exp((s - best) / (SPREAD * abs(best) + 1e-6)) for t, s in scores.items()

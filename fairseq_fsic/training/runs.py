@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_fsic.assembly.saved import read_stored
+from fairseq_fsic.assembly.saved import is_export, read_model, read_stored
 from fairseq_fsic.common.atomic import write_json
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.locks import locked
@@ -29,11 +29,16 @@ from fairseq_fsic.training.resuming import recorded_flags
 from fairseq_fsic.training.sizing import small_recipe, unread_columns
 from fairseq_fsic.training.steps import Train
 from fairseq_fsic.training.timing import Costs, Timings
+from fairseq_fsic.vlm.spec import DEFAULT_MODEL, QUICKER_MODEL
 
 log = logging.getLogger(__name__)
 
 RECORD = "recipe.json"
 MARGIN, SHORTER, SHORTEST = 0.85, 0.85, 0.05  # of the budget; from one try to the next; the last
+STEPS_DOWN = (
+    ("pretrained-resolution", 0, "each image is read whole, and not in tiles"),
+    ("pretrained-model", QUICKER_MODEL, f"the base is the smaller {Path(QUICKER_MODEL).name}"),
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,20 @@ class Run:
         if not minutes or _has_begun(self.path):
             return self
         run = self
+        for flag, value, says in STEPS_DOWN:
+            # Half of a schedule costs a model less than it loses by seeing less.
+            halved = replace(run, options=replace(run.options, share=0.5))
+            usual = run.last.command().flags.get("pretrained-model") == DEFAULT_MODEL
+            free = flag not in run.options.flags and run.last.command().flags.get(flag)
+            if (
+                usual
+                and free
+                and not run.options.start
+                and halved.seconds() > MARGIN * 60 * minutes
+            ):
+                log.info("To fit %.3g minutes, %s.", minutes, says)
+                flags = run.options.flags | {flag: value}
+                run = replace(run, options=replace(run.options, flags=flags))
         while run.seconds() > MARGIN * 60 * minutes and run.options.share > SHORTEST:
             flags = {"max-valid-images": 30} | run.options.flags
             share = run.options.share * (SHORTER if flags == run.options.flags else 1)
@@ -146,16 +165,21 @@ class Run:
         try:
             with locked(self.path / ".lock", self.path):
                 if not _has_begun(self.path):
-                    flags = lasting(self.options.flags)
-                    flags.pop("max-update", None)  # it may be only a pause
-                    own = {"flags": flags, "start": None, "tutored": None}
-                    write_json(self.path / RECORD, asdict(self.options) | own)
+                    self._record()
                 for step in self.steps:
                     step.execute()
+                if not (self.path / RECORD).exists():
+                    self._record()
         except InputError:
             if new and not _has_begun(self.path):
                 shutil.rmtree(self.path, ignore_errors=True)
             raise
+
+    def _record(self) -> None:
+        flags = lasting(self.options.flags)
+        flags.pop("max-update", None)  # it may be only a pause
+        own = {"flags": flags, "start": None, "tutored": None}
+        write_json(self.path / RECORD, asdict(self.options) | own)
 
 
 class Validated(NamedTuple):
@@ -223,6 +247,10 @@ def _from_earlier(
 ) -> tuple[Choice, Flags]:
     """The earlier model's recipe, unless another is named, and the flags that give its shape."""
     settings = read_stored(start).settings
+    if is_export(start) and "pretrained-model" not in flags:  # it knows only a folder's own name
+        vocabulary = read_model(start).interface.vocabulary
+        placed = traits_of(settings["_name"]).with_place(settings, vocabulary)
+        settings |= {name: placed[name] for name in settings.keys() & {"pretrained_model"}}
     arch, kept = settings["_name"], _record_in(start if start.is_dir() else start.parent)
     named = recipe is not None
     recipe = recipe or (kept and kept.recipe) or traits_of(arch).recipe or small_recipe(data)
@@ -233,5 +261,6 @@ def _from_earlier(
     names = [n for n in (*usual, "ensemble_size") if n not in ("dropout", "pretrained_precision")]
     shape = {n.replace("_", "-"): settings[n] for n in names if settings.get(n, "") != ""}
     stated = {n.replace("_", "-"): value for n, value in usual.items()} | recipe_flags(recipe, arch)
+    stated.pop("pretrained-resolution", None)  # for a new model, the data would choose it
     shape = {n: value for n, value in (shape | {"arch": arch}).items() if value != stated.get(n)}
     return Choice(recipe), shape | flags

@@ -12,8 +12,11 @@ from fairseq_fsic.data.context import choose_columns
 from fairseq_fsic.data.dataset import PARTS, PreparedData
 from fairseq_fsic.data.streams import spread
 from fairseq_fsic.metrics.measures import CIDER, measure_for
+from fairseq_fsic.readers.images import load_image
 from fairseq_fsic.training.command import Command
 from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
+from fairseq_fsic.vlm.loading import USUAL_RESOLUTION
+from fairseq_fsic.vlm.spec import DEFAULT_MODEL
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,7 @@ LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an
 LEAST_VALID = 30  # images, for a decision to rest on them
 TEACHER_SPANS = 9  # times that a schedule is longer than the teachers' memory, at least
 PASSES = 3  # over the pairs, in the recipe of a pretrained model
+TILED = 2 * USUAL_RESOLUTION  # four tiles and an overview
 CONTINUED_LENGTH, CONTINUED_RATE = 0.25, 0.2
 
 
@@ -76,6 +80,12 @@ def make_command(
     # What a caption takes from its context, such as a name, cannot be seen in the image.
     if (flags | overrides).get("context") or not (data.embeds_text and text_is_useful(data)):
         flags.pop("rerank-check", None)
+    if command.has_tower:
+        base = overrides.get(
+            "pretrained-model", flags.setdefault("pretrained-model", DEFAULT_MODEL)
+        )
+        if base == DEFAULT_MODEL and data.caption_kind == "paragraph" and _has_detail(data):
+            flags.setdefault("pretrained-resolution", TILED)
     if tuned_on := recipe_section(name, "data").get("pairs"):
         least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
         share = max((len(data.split("train").rows) or tuned_on) / tuned_on, least)
@@ -126,6 +136,14 @@ def with_teachers_in_step(command: Command) -> Command:
     most = round(max(0, 1 - TEACHER_SPANS / command.recipe["max-update"]), 3)
     alpha = min(command.recipe["teacher-alpha"], most)
     return replace(command, recipe=command.recipe | {"teacher-alpha": alpha})
+
+
+def _has_detail(data: PreparedData) -> bool:
+    """Have most of the images more pixels than one tile shows?"""
+    entries = (data.parts["train"].entries or data.parts["unpaired"].entries)[:15]
+    files = [Path(entry.path) for entry in entries if entry.path and Path(entry.path).is_file()]
+    large = sum(max(load_image(file, TILED).size) > USUAL_RESOLUTION for file in files)
+    return 2 * large > len(files)
 
 
 def _size_to_captions(flags: Flags, data: PreparedData, corpus: int, scale: float | None) -> float:

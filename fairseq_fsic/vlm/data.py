@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.data import migrations
 from fairseq_fsic.data.dataset import PreparedData, as_batch_of_tokens
-from fairseq_fsic.data.token_store import TokenStore
 from fairseq_fsic.readers.images import file_digest
+from fairseq_fsic.vlm.keeping import token_store_of
 from fairseq_fsic.vlm.requests import Tensors, Tower
 from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary
 
@@ -37,10 +36,8 @@ class PretrainedData(PreparedData):
     ) -> None:
         vars(self).update(vars(data))
         self.vocabulary, self.tower = vocabulary, Tower(vocabulary, device, precision)
-        spec, self._any_precision = vocabulary.spec, precision == "auto"
-        key = [spec.source.revision, vocabulary.options, spec.squash, self.tower.dtype]
-        keys = [[*key, "int8"], key] if self.tower.int8 else [key]  # exact tokens serve as well
-        self.token_store = TokenStore(self.path, *map(digest_of, keys))
+        self._any_precision = precision == "auto"
+        self.token_store = token_store_of(self.tower, self.path)
 
     def images(self, rows: Rows) -> dict[str, Any]:
         entries = [self._entries[row] for row in rows]

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from fairseq_fsic.common import int8 as eight_bits
 from fairseq_fsic.common.devices import TURN
-from fairseq_fsic.common.int8 import Int8Linear, own_the_rest
 from fairseq_fsic.common.products import use_fast_products
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
@@ -82,18 +82,18 @@ class FrozenModel:
     def __init__(
         self, source: ModelPlace, device: torch.device, dtype: torch.dtype, int8: bool
     ) -> None:
-        """With `int8`, the linear layers' products are in 8 bits."""
+        """With `int8`, the tower's products are in 8 bits, and where it pays the body's too."""
         self.source, self.device, self.dtype, self.int8 = source, device, dtype, int8
         self.model = load_model(source, "auto" if int8 else dtype).to(device)  # as stored: no copy
-        self.body = self.model.get_decoder()
+        self.body, self.int8_body = self.model.get_decoder(), int8 and eight_bits.VNNI
         self._adapter: list[Tensor] = []
         for place, name in enumerate(adapted_layers(source)):
             layer = self.model.get_submodule(name)
-            base = Int8Linear(layer) if int8 else layer
+            base = eight_bits.Int8Linear(layer) if self.int8_body else layer
             self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
         if int8:
             self.image_features  # noqa: B018 (it rounds the tower)
-            own_the_rest(self.model)
+            eight_bits.own_the_rest(self.model)
             self.model.to(dtype)
         use_fast_products(self.model)
         if self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH:

@@ -37,7 +37,7 @@ from peft import PeftModel
 from PIL import Image, ImageOps
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-name, revision = {name}, {revision!r}
+name, revision = {place}, {revision!r}
 processor = AutoProcessor.from_pretrained(name, revision=revision)
 model = AutoModelForImageTextToText.from_pretrained(name, revision=revision)
 model = PeftModel.from_pretrained(model, "THIS_FOLDER")
@@ -93,6 +93,7 @@ def peft_files(
     )
     card = _CARD.format(
         name=json.dumps(spec.source.shared_name),
+        place=json.dumps("BASE_FOLDER" if revision is None else spec.source.name),
         revision=revision,
         options="".join(f", {name}={value!r}" for name, value in options.items()),
         squash=f".resize(({side}, {side}))" * spec.squash,

@@ -21,6 +21,7 @@ from fairseq_fsic.common.devices import (
     in_halves,
     int8_pays,
 )
+from fairseq_fsic.common.entries import context_value
 from fairseq_fsic.decoders.traits import Context
 from fairseq_fsic.readers.images import Picture, load_image
 from fairseq_fsic.vlm.frozen import FrozenModel, frozen_model, has_our_blocks, takes_int8
@@ -38,6 +39,7 @@ GPU_BATCH = 32  # images
 class Request:
     image: Tensors  # up to the image's last token, so the same under any prompt
     rest: Tensor  # the prompt's ids after that, but for the last, which starts the caption
+    facts: str = ""  # the values of its context
 
     @cached_property
     def ids(self) -> Tensor:
@@ -104,8 +106,10 @@ class Tower:
         return frozen_model(self.vocabulary.spec.source, self.device, self.dtype, self.int8)
 
     def request(self, image: Tensors, context: Context | None = None) -> Request:
-        ids = _asked(self.vocabulary, self.vocabulary.question({} if context is None else context))
-        return Request(image, ids[self._image_end(ids) : -1])
+        context = {} if context is None else context
+        ids = _asked(self.vocabulary, self.vocabulary.question(context))
+        facts = (context_value(context, column) for column in self.vocabulary.spec.columns)
+        return Request(image, ids[self._image_end(ids) : -1], "\n".join(facts))
 
     def see(self, loaded: Iterable[Image.Image]) -> Iterator[Tensors]:
         more: dict[str, Any] = {"do_resize": False} if self.vocabulary.spec.squash else {}

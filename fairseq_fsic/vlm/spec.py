@@ -10,7 +10,8 @@ from fairseq_fsic.decoders.registry import DecoderSettings
 from fairseq_fsic.encoders.hub import ModelPlace
 
 ARCH = "fsic_pretrained"
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+QUICKER_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"  # where a time budget is short
 
 
 @dataclass(frozen=True)

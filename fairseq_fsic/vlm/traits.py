@@ -19,11 +19,12 @@ from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.common.words import words
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.data.context import require_columns
-from fairseq_fsic.decoders.traits import Requester, Settings, Traits
+from fairseq_fsic.decoders.traits import Kept, Requester, Settings, Traits
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.retrieval.space import FeatureSpace
 from fairseq_fsic.vlm.choosing import backend_of
 from fairseq_fsic.vlm.frozen import frozen_model
+from fairseq_fsic.vlm.keeping import KeepingTower
 from fairseq_fsic.vlm.loading import skeleton
 from fairseq_fsic.vlm.peft_files import peft_files
 from fairseq_fsic.vlm.requests import Tower
@@ -99,8 +100,14 @@ class PretrainedTraits(Traits):
                 "--max-caption-length, or read fewer columns with --context"
             )
 
-    def requester(self, vocabulary: Any, device: str, precision: str) -> Requester:
-        return Tower(vocabulary, device, precision)
+    def requester(
+        self, vocabulary: Any, device: str, precision: str, kept: Kept | None = None
+    ) -> Requester:
+        tower = Tower(vocabulary, device, precision)
+        return KeepingTower(tower, kept) if kept else tower
+
+    def facts(self, vocabulary: Any, images: Images) -> list[str]:
+        return [request.facts for request in images.requests or ()]
 
     def tokens_read(self, images: Images) -> list[int]:
         return [len(request.ids) + 1 for request in images.requests or ()]
@@ -156,8 +163,7 @@ class PretrainedTraits(Traits):
 
 def _same_weights(began: ModelPlace, now: ModelPlace) -> bool:
     """If both are there, by their files; else by the revision or the digest that was recorded."""
-    gone = Path(began.name).is_absolute() and not Path(began.name).exists()
-    if gone or began.name == now.name:
+    if began.is_gone or began.name == now.name:
         return not began.differs_from(now)
     folders = (source.with_weights() for source in (began, now))
     first, second = ([*f.glob("*.safetensors")] or [*f.glob("*.bin")] for f in folders)

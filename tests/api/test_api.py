@@ -1,6 +1,5 @@
 """The Python interface, and `fsic learn`."""
 
-import csv
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,8 @@ from PIL import Image
 
 import fairseq_fsic as api
 from fairseq_fsic.data.dataset import PreparedData
-from tests.commands import ROOT, fsic, refused
+from tests.commands import ROOT, fsic
+from tests.project.folders import rewrite, rows_of
 
 QUICK = {"recipe": "fast", "scale": 0.02, "flags": {"width": 16}, "encoder": "pixels"}
 
@@ -67,7 +67,7 @@ def test_pairs_in_memory(records, scenes, tmp_path, form):
 def test_learn_caption_and_export(scenes, tmp_path):
     seen, pairs = [], pd.read_csv(scenes / "pairs.csv")
     captioner = api.learn(pairs, unpaired_images=scenes / "images", progress=seen.append, **QUICK)
-    assert (seen[0].job, seen[-1]) == ("Checking images", api.Progress("Training", 8, 8, "update"))
+    assert (seen[0].job, seen[-1]) == ("Reading images", api.Progress("Training", 8, 8, "update"))
     image = scenes / "images" / "test-0.png"
     assert (
         len(set(captioner.caption([image, str(image), Image.open(image), image.read_bytes()]))) == 1
@@ -109,9 +109,7 @@ def test_captioners_of_one_base_model_in_several_threads(data, scenes, tiny_mode
     assert list(together) == alone * 2
 
 
-def test_learn_goes_from_sidecars_to_a_table_and_on_to_a_second_round(
-    scenes, tmp_path, monkeypatch
-):
+def test_learn_takes_sidecars_and_a_renamed_catalogue(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
     paragraph = "It has a shape. " * 30 + "\n\nThat is all."
@@ -120,26 +118,24 @@ def test_learn_goes_from_sidecars_to_a_table_and_on_to_a_second_round(
     for i in range(3):
         Path(f"photos/{i}.txt").write_text(f"Drawing {i}. {paragraph}")
     command, table = (
-        "learn photos --out project --encoder pixels".split(),
+        "learn photos --out project --encoder pixels --recipe lookup".split(),
         Path("project/captions.csv"),
     )
     assert "project/captions.csv" in fsic(*command).out
-    rows = list(csv.DictReader(table.open()))
+    rows = rows_of(table)[3:]
     assert [row["image"] for row in rows] == ["3.png", "4.png", "5.png"]
     assert all(
         re.fullmatch(r"Drawing \d\. (It has a shape\. ?){30}\n\nThat is all\.", r["caption"])
         for r in rows
     )
     date = table.stat().st_mtime_ns
-    assert "already has" in fsic(*command).err and table.stat().st_mtime_ns == date
+    assert "same captions and flags" in fsic(*command).err and table.stat().st_mtime_ns == date
 
-    table.write_text(table.read_text().replace("Drawing", "Mine", 1))
-    assert "rename it and add it with --pairs" in refused(*command)
+    rewrite(table, lambda row: {"caption": "Mine"} if row["image"] == "3.png" else None)
     table.rename("mine.csv")
-    assert "--drop-captions" in refused(*command, "--pairs", "mine.csv")
-    assert "new round" in fsic(*command, "--pairs", "photos", "--pairs", "mine.csv").err
-    assert PreparedData("project/data-2").counts["paired_images"] == 4
-    assert [row["image"] for row in csv.DictReader(table.open())] == ["4.png", "5.png"]
+    fsic(*command, "--pairs", "photos", "--pairs", "mine.csv")
+    assert PreparedData("project/data-2").counts["paired_captions"] == 4
+    assert [row["written_by"] == "person" for row in rows_of(table)] == [True] * 4 + [False] * 2
 
 
 def test_the_docs_list_every_public_name():

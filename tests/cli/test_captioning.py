@@ -56,7 +56,7 @@ def test_json_csv_and_sidecars(export, scenes, tmp_path):
     assert first["log_probability"] < 0 < first["agreement"] < 1
     assert (tmp_path / "test-0.txt").read_text().splitlines() == best
     assert [row["caption"] for row in csv.DictReader((tmp_path / "x.csv").open())][:2] == best
-    assert "2 images keep the sidecar" in fsic("caption", export, tmp_path, "--sidecar").err
+    assert "2 images keep the caption" in fsic("caption", export, tmp_path, "--sidecar").err
     assert "broken.jpg: not an image" in refused("caption", export, tmp_path / "broken.jpg")
     assert "this model has 0,1" in refused("caption", export, tmp_path, "--members", 2)
 

@@ -149,13 +149,14 @@ def test_a_read_only_data_set_and_a_drive_without_locks(here, tiny_model, tmp_pa
     prepare()
     Path("data", tokens.FOLDER).touch()  # even root cannot write below a file
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    fsic("suggest", "data", "--count", 2, "--out", "x.csv", "--pretrained-model", tiny_model())
-    assert len(list((tmp_path / "cache").rglob("*.safetensors"))) == 2
+    flags = ["--pretrained-model", tiny_model(), "--max-update", 1, "--max-valid-images", 1]
+    fsic("train", "data", "--save-dir", "run", "--cpu", "--decode-beam", 2, *flags)
+    assert len(list((tmp_path / "cache").rglob("*.safetensors"))) == 3
 
 
 def test_without_validation_images_there_is_no_score(here):
     prepare(without=["valid", "test"])
-    assert "has no score" in fsic("train", "data", "--save-dir", "run", *QUICK).out
+    assert "No score: all" in fsic("train", "data", "--save-dir", "run", *QUICK).out
     assert not read_history(Path("run"))["valid"] and Path("run/checkpoint_best.pt").exists()
     assert "has no valid images" in refused("evaluate", "run", "data", "--split", "valid")
     assert "no images to score on" in refused("compare", "data", "--out", "study")
@@ -179,7 +180,7 @@ def test_a_smaller_copy_of_a_test_image_stays_out_of_training(here):
     ]
 
 
-def test_copies_share_a_fold(tmp_path):
+def test_copies_are_held_out_together(tmp_path):
     write_scenes(scenes := tmp_path / "scenes", pairs=30, unpaired=1, held_out=1)
     with (scenes / "pairs.csv").open("a") as table:
         for i in range(10):
@@ -190,9 +191,9 @@ def test_copies_share_a_fold(tmp_path):
     fsic("prepare", *inputs(scenes, "valid"), "--encoder", "pixels", "--out", tmp_path / "data")
     folds = [
         {e.name for e in PreparedData(tmp_path / "data", f).split("valid").entries}
-        for f in (1, 2, 3)
+        for f in (10, 20)
     ]
-    assert sum(map(len, folds)) == 40
+    assert len(folds[0]) > 10 and folds[0] < folds[1]
     assert all(
         (f"pairs-{i}.png" in fold) == (f"copy-{i}.jpg" in fold) for fold in folds for i in range(10)
     )

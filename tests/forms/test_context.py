@@ -124,8 +124,9 @@ def test_the_user_steers_a_caption(shop, trained):
         captioner = Captioner.load(trained, precision="float32", **rules)
         return captioner.caption(shop / "photos" / "21.png", {"paint": "red"})[0]
 
-    assert caption(starts_with="a square").startswith("the circle is a square")
-    assert "red" not in caption(avoid="Red").split() and len(words(caption(max_words=3))) == 3
+    assert caption(starts_with="a square").startswith("a square")
+    assert "red" not in caption(avoid="Red").split() and 0 < len(words(caption(max_words=3))) <= 3
+    assert len(words(caption())) > 3
 
 
 def test_wrong_context_and_prompts_are_named(shop, run, tiny_model, tmp_path):

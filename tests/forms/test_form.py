@@ -6,18 +6,22 @@ import random
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
-from fairseq_fsic import InputError
+from fairseq_fsic import Captioner, InputError
+from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.common.form import Form, kind_of
 from fairseq_fsic.common.words import words
+from fairseq_fsic.core.search import Search, search
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
-from fairseq_fsic.ranking.doubts import doubtful_words
+from fairseq_fsic.ranking.doubts import Support
 from fairseq_fsic.ranking.paragraphs import Paragraphs
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords
+from tests import tiny
 
 STYLE = [
     f"zq style, a {thing} stands in a field. It is {size}. The light is {light}. (c) Studio Nine"
@@ -48,7 +52,7 @@ def test_the_kind(texts, kind):
 
 
 def test_only_whole_words_that_all_share_are_a_rule():
-    assert (form_of(STYLE).opening, form_of(STYLE).ending) == ("zq style, a", "(c) Studio Nine")
+    assert (form_of(STYLE).opening, form_of(STYLE).ending) == ("zq style,", "(c) Studio Nine")
     assert form_of(["A dog runs.", "A door opens.", "A doll sits."]).is_plain
     assert form_of(["Photo of a cat", "Photo of a car"]).is_plain  # two may agree by chance
     assert form_of(["照片：一只狗", "照片：两个人", "照片：三条船"]).opening == "照片："
@@ -70,9 +74,79 @@ def test_any_text_is_mended_into_the_style(seed):
     text = " ".join(rng.choices(parts, k=rng.randint(1, 8)))
     rules = Rules(form_of(STYLE), max_words=rng.choice([None, 15]))
     mended = rules.mend(text)
-    assert mended.startswith("zq style, a ") and mended.endswith(" (c) Studio Nine")
+    assert mended.startswith("zq style, ") and mended.endswith(" (c) Studio Nine")
     assert ".." not in mended.replace(" ", "") and "eats. A cow eats. A cow" not in mended
     assert len(words(mended)) <= (rules.max_words or 99) and rules.mend(mended) == mended
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count", "opening", "ending"),
+    [
+        ("{} in the snow.", 3, "", ""),
+        ("In the snow, {}.", 3, "", ""),
+        ("A dog {}.", 5, "", ""),
+        ("dog, {}", 3, "", ""),
+        ("{}, in the snow.", 3, "", ""),
+        ("ohwx style, {}.", 3, "ohwx style,", ""),
+        ("watercolour style, {}.", 3, "watercolour style,", ""),
+        ("A photo of sks {}.", 3, "A photo of sks", ""),
+        ("{}. Ships in two days.", 3, "", "Ships in two days."),
+        ("A dog {}.", 12, "A dog", ""),
+    ],
+)
+def test_a_rule_needs_evidence_that_it_is_no_chance(pattern, count, opening, ending):
+    verbs = "runs eats sat played swam jumped hid dug fell grew lay won".split()
+    form = form_of([pattern.format(verb) for verb in verbs[:count]])
+    assert (form.opening, form.ending) == (opening, ending)
+    assert len(form.rules()) == bool(opening or ending) + form.sorted_tags
+
+
+def test_an_opening_ends_at_a_word_boundary(run):
+    assert Rules(Form(opening="A dog")).mend("A dogangrou") == "A dog A dogangrou"
+    captioner = Captioner.load(run, starts_with="a circ")
+    rules, vocabulary = captioner.rules, captioner.model.vocabulary
+    images = next(captioner.raw_images.read([Image.new("RGB", (32, 32), "red")], 1))
+    found = ranker_of(captioner.model, rerank=False, rules=rules).proposers[0](images)
+    assert vocabulary.joining and all(words(one.text)[:2] == ["a", "circ"] for one in found[0])
+
+
+def test_a_fixed_part_may_stand_anywhere():
+    texts = [
+        f"A {thing} stands. All rights are reserved. It is {size}. "
+        f"The light is {light}. Call us today."
+        for thing, size, light in [
+            ("cow", "big", "low"),
+            ("car", "old", "hard"),
+            ("hut", "new", "dim"),
+        ]
+    ]
+    rules = Rules(form := form_of(texts))
+    assert (form.fixed, form.last_opening) == (((1, "All rights are reserved."),), "The light is")
+    wanted = "A hen sits. All rights are reserved. The light is soft. Call us today."
+    assert rules.mend("A hen sits. Call us today. The light is soft. Call us") == wanted
+    assert rules.holds(wanted) and not rules.holds(wanted.replace("The light is soft. ", ""))
+
+
+def test_a_sentence_that_is_missing_at_the_ending_is_written_after_it():
+    model, images = tiny.model(), tiny.images(3)
+    options = Search(3, 12, prefix=(4, 5), required=(6, 7, 8), required_after=(4, 5))
+    assert (
+        search(model.ensemble(), images, options).tokens[:, 0, :5].tolist() == [[4, 5, 6, 7, 8]] * 3
+    )
+
+
+def test_controls_work_for_every_form_or_are_refused():
+    assert (
+        Rules(Form("json"), avoid=("man",)).mend('{"who": "a man and a dog"}')
+        == '{"who": "a and a dog"}'
+    )
+    with pytest.raises(InputError, match="JSON"):
+        Rules(Form("json"), starts_with="A dog")
+
+
+def test_a_semicolon_is_part_of_a_tag_where_commas_separate_them():
+    form = form_of(["smile, ;d, hat", "cat, ;d, smile", "hat, cat, ;d", "smile, hat"])
+    assert Rules(form).mend("cat, ;d, d") == "cat, ;d"
 
 
 @pytest.mark.parametrize("ending", [", 4k, film grain", " in the style of zq."])
@@ -142,7 +216,7 @@ def test_word_f1_by_hand():
 def test_the_tags_that_most_samples_have_beat_any_one_sample():
     drawn = ["cat, cow, dog", "cat, dog, hen", "bird, cat, dog", "cat, dog, fox"]
     ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], [(1, ExpectedWords(Form(length=2)))])
-    assert replace(ranker, composer=CommonTags(", "))(None)[0][0].text == "cat, dog"
+    assert replace(ranker, composer=CommonTags(Form("tags")))(None)[0][0].text == "cat, dog"
 
 
 def test_the_expected_word_f1_by_hand():
@@ -178,7 +252,30 @@ def test_a_paragraph_pays_for_words_that_few_samples_have():
 
 def test_a_word_is_doubtful_if_few_candidates_have_it():
     texts = ["The dogs chase a Frisbee.", "A dog runs.", "A dog and a ball.", "Dogs chase a ball."]
-    assert doubtful_words(texts, [1] * 4, 0.3) == [("frisbee",), ("runs",), (), ()]
+    support = Support(texts, [1] * 4, Form())
+    assert list(map(support.doubtful, texts)) == [("frisbee",), ("runs",), (), ()]
+    assert support.confidence(texts[3]) == pytest.approx((1 + 0.5 + 0.5) / 3, abs=1e-4)
+    assert Support(texts[:3], [1] * 3, Form()).confidence(texts[0]) is None
+
+
+def test_a_number_material_or_name_needs_more_support_and_a_word_of_the_row_none():
+    texts = (
+        ["A red oak shelf by Nordwerk, 80 cm, in teal."] * 2 + ["A red shelf."] + ["A shelf."] * 7
+    )
+    texts[3:6] = ["A red oak shelf by Nordwerk, 80 cm."] * 3
+    texts[1] = "A shelf."
+    form = Form("paragraph")
+    assert Support(texts, [1] * 10, form).doubtful(texts[0]) == ("oak", "nordwerk", "80", "teal")
+    assert Support(texts, [1] * 10, form, "Teal\n80 x 30\nOAK").doubtful(texts[0]) == ("nordwerk",)
+
+
+def test_the_closing_sentence_comes_where_the_examples_have_it():
+    texts = [f"A {x} stands. It is {x}y. The light is {x}ish." for x in ("cow", "car", "hut")]
+    assert form_of(texts).before_last == 2
+    model, images = tiny.model(), tiny.images(3)
+    options = Search(3, 12, prefix=(4, 5, 4, 5), required=(6, 7), stop=5, required_by=2)
+    found = search(model.ensemble(), images, options).tokens[:, 0, :6]
+    assert found.tolist() == [[4, 5, 4, 5, 6, 7]] * 3
 
 
 def test_a_paragraph_may_repeat_what_its_references_repeat():

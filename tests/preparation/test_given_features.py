@@ -159,7 +159,7 @@ def test_alignment_chooses_the_recipe(data, scenes, tmp_path, understood):
 
     flags = [*TINY, "--distill-after-updates", 2] if understood else ["--dry-run"]
     printed = fsic("train", tmp_path / "data", "--save-dir", run, *flags).err
-    assert f"Recipe {'aligned' if understood else 'fast'}" in printed
+    assert f"The recipe is {'aligned' if understood else 'fast'}" in printed
     if understood:
         assert len(generate(tmp_path / "data", run / "checkpoint_best.pt")) == 9
         plain = generate(tmp_path / "data", run / "checkpoint_best.pt", "--no-rerank")

@@ -184,7 +184,7 @@ def test_any_proposer_and_scorer_of_texts_can_be_ranked_together():
         lambda _: [[Candidate("wxyzv"), Candidate("xy")]],
     ]
     (found,) = Ranker(proposers, [(3, lengths), (1, vowels)])(None)
-    assert [(one.text, one.merit) for one in found] == [("wxyzv", 3.75), ("aaa", 3), ("xy", 1.5)]
+    assert [(one.text, one.verdict) for one in found] == [("wxyzv", 3.75), ("aaa", 3), ("xy", 1.5)]
 
 
 @pytest.mark.parametrize("kind", ["retrieved", "candidates"])

@@ -1,7 +1,12 @@
 """`fsic serve`, through OpenAI's own client."""
 
+import base64
+import http.client
 import io
+import json
 import re
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -98,13 +103,94 @@ def test_bad_requests_get_errors_in_openais_shape(client, photos, scenes):
     for body in (
         b"{",
         b"[" * 9999,
-        {"messages": [{"role": "user", "content": "Hi"}]},
         {"messages": messages(photos[0]), "n": 0},
     ):
         status, found = ask(url, body)
         assert (status, found["error"]["type"]) == (400, "invalid_request_error")
     assert ask(f"{client.base_url}embeddings", {})[1]["error"]["message"] == "Not Found"
     assert complete(client, photos[0]).choices[0].message.content
+
+
+def test_it_takes_what_real_clients_send(client, photos):
+    url, wanted = f"{client.base_url}chat/completions", complete(client, photos[0]).choices[0]
+    spelled = base64.urlsafe_b64encode(photos[0] + b"\0" * (1 + (len(photos[0]) % 3 == 2))).decode()
+    nulls = messages(f"data:image/png;base64,{spelled.rstrip('=')}")
+    nulls[1]["content"] = [{"text": None, "image_url": None} | part for part in nulls[1]["content"]]
+    more = {"max_tokens": -1, "stream": None, "stream_options": {"include_usage": None}}
+    assert "_" in spelled and spelled.endswith("=")
+    assert (
+        ask(url, {"messages": nulls} | more)[1]["choices"][0]["message"]["content"]
+        == wanted.message.content
+    )
+    status, found = ask(url, {"messages": [{"role": "user", "content": "Hi"}]})
+    assert (status, found["choices"][0]["message"]["content"]) == (200, chat.NO_IMAGE)
+
+
+def test_stalled_clients_and_a_failure_cost_nobody_else_anything(captioner, photos, monkeypatch):
+    real = captioner.answers
+
+    def answers(images, *rest):
+        if photos[1] in images:
+            raise MemoryError
+        return real(images, *rest)
+
+    monkeypatch.setattr(captioner, "answers", answers)
+    monkeypatch.setattr(chat, "SILENCE", 1)
+    Image.new("1", (79_000, 1)).save(strip := io.BytesIO(), "png")
+    with running(chat.chat_app(captioner, "127.0.0.1", None, 4, False)) as address:
+        stalled = [
+            socket.create_connection(("127.0.0.1", int(address.split(":")[2]))) for _ in range(8)
+        ]
+        for one in stalled:
+            one.sendall(
+                b"POST /v1/chat/completions HTTP/1.1\r\n"
+                b"Host: localhost\r\nContent-Length: 99\r\n\r\n{"
+            )
+        bodies = [{"messages": messages(one)} for one in (*photos[:3], strip.getvalue())]
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda body: ask(f"{address}/v1/chat/completions", body), bodies))
+        assert [status for status, _ in found] == [200, 500, 200, 400]
+        assert "along a side" in found[3][1]["error"]["message"]
+        for one in stalled:
+            with one:
+                assert b" 408 " in one.recv(100)
+
+
+def test_no_work_is_done_for_those_who_left_and_a_stop_tells_those_who_wait(
+    captioner, photos, monkeypatch
+):
+    real, calls, released = captioner.answers, [], threading.Event()
+    monkeypatch.setattr(
+        captioner, "answers", lambda *a: (calls.append(a), released.wait(120), real(*a))[2]
+    )
+    body = {"messages": messages(photos[0])}
+    for stops in (False, True):
+        calls.clear(), released.clear()
+        app = chat.chat_app(captioner, "127.0.0.1", None, 4, False)
+        with running(app) as address, ThreadPoolExecutor(2) as pool:
+            url = f"{address}/v1/chat/completions"
+            first = pool.submit(ask, url, body)
+            until(lambda: calls)
+            second = http.client.HTTPConnection(address.removeprefix("http://"))
+            second.request("POST", url.removeprefix(address), json.dumps(body))
+            until(lambda: ask(f"{address}/health")[1]["waiting"] == 2)
+            app.state.stopping = stops
+            if not stops:
+                second.close()
+                ask(f"{address}/health")
+            released.set()
+            assert first.result()[0] == 200 and (not stops or second.getresponse().status == 503)
+            until(lambda: ask(f"{address}/health")[1]["waiting"] == 0)
+        assert len(calls) == 1
+
+
+def test_another_origin_needs_the_token_or_a_flag(captioner):
+    extension = "chrome-extension://abc"
+    with running(chat.chat_app(captioner, "127.0.0.1", "key", 8, False)) as address:
+        assert ask(f"{address}/v1/models", Origin=extension, Authorization="Bearer key")[0] == 200
+        assert ask(f"{address}/v1/models", Origin=extension)[0] == 401
+    with running(chat.chat_app(captioner, "127.0.0.1", None, 8, False, [extension])) as address:
+        assert [ask(f"{address}/v1/models", Origin=o)[0] for o in (extension, "null")] == [200, 403]
 
 
 def test_only_its_own_clients_are_answered(captioner, client, monkeypatch):

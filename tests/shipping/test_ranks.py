@@ -6,7 +6,7 @@ import sys
 import pyarrow.parquet
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.common.journal import journal_of
+from fairseq_fsic.common.journal import journal_of, stamp
 from fairseq_fsic.data.scenes import write_scenes
 from tests.commands import ROOT, call, fsic, inputs
 
@@ -34,9 +34,13 @@ def test_any_number_of_ranks_continues_what_each_had_done(scenes, tmp_path):
     out, images = tmp_path / "out.csv", sorted((scenes / "images").iterdir())
     for rank in (1, 2):  # the first rank died before it wrote anything
         with journal_of(out, "job", False, rank) as journal:
-            journal.add(images[rank], {"rank": rank})
+            journal.add(stamp(images[rank]), {"rank": rank})
     with journal_of(out, "job", False) as journal:
-        assert list(map(journal.get, images[:3])) == [None, {"rank": 1}, {"rank": 2}]
+        assert [journal.done.get(stamp(one)) for one in images[:3]] == [
+            None,
+            {"rank": 1},
+            {"rank": 2},
+        ]
     assert not [*tmp_path.iterdir()]
 
 

@@ -59,7 +59,7 @@ ENGLISH = [
     f"A {a} {b} runs along the {c}."
     for a in ("small", "brown", "happy", "young", "wet")
     for b in ("dog", "horse", "child", "man", "woman", "cat")
-    for c in "beach road river field wall street fence".split()
+    for c in "beach road river field wall street fence hedge".split()
 ]
 GERMAN = [f"Ein Hund läuft über die schneebedeckte Wiese Nummer {i}." for i in range(210)]
 CHINESE = [f"第{i}个红色的圆" for i in range(210)]
@@ -217,5 +217,6 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
         "caption", run, tmp_path / "odd.png", scenes / "images" / "pairs-0.png", "--json"
     )
     assert [one["unfamiliar"] for one in printed.json] == [True, False] and "odd.png" in printed.err
-    merits = [one.confidence for one in Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]]
-    assert merits == sorted(merits, reverse=True) and 0 < merits[0] <= 1
+    found = Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]
+    assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
+    assert all(0 <= one.confidence <= 1 for one in found) and found[0].confidence > 0

@@ -65,7 +65,7 @@ def test_resuming_with_other_data_or_another_model_is_refused(data, scenes, run,
         message = refused("train", other, "--save-dir", copy)
         assert name in message.split("Error: cannot resume")[1]
     assert "holds another model" in train(data, copy, status=2).err
-    assert "holds another model" in refused("train", data, "--save-dir", copy, "--width", 8)
+    assert "not trained with --width 8" in refused("train", data, "--save-dir", copy, "--width", 8)
     assert_same_weights(run, copy)
 
 
@@ -88,9 +88,9 @@ def test_pairs_alone_with_no_validation_set_and_a_time_budget(scenes, tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"
     without = ("valid", "unpaired-images", "unpaired-captions")
     fsic("prepare", *inputs(scenes, *without), "--encoder", "pixels", "--out", data)
-    printed = fsic("train", data, "--save-dir", run, "--time-budget", 0.01, "--width", 16)
-    assert "Recipe fast, as" in printed.err and "the schedule is cut" in printed.err
-    assert "It has no score" in printed.out and "CIDEr" not in printed.out
+    printed = fsic("train", data, "--save-dir", run, "--time-budget", 0.01, "--arch", "fsic_nic")
+    assert "(recipe fast)" in printed.err and "the schedule is cut" in printed.err
+    assert "No score" in printed.out and "CIDEr" not in printed.out
 
 
 def test_a_decoder_from_outside_the_package_trains_and_generates(data, tmp_path):

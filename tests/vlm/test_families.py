@@ -55,7 +55,9 @@ def test_it_learns_four_pairs_by_heart_and_peft_agrees(
     fsic("export", "run", "--out", "merged", "--merged")
     for folder in ("THIS_FOLDER", "merged"):
         card = re.search(r"```python(.*)```", Path(folder, "README.md").read_text(), re.S)[1]
-        loading, captioning = card.replace("THIS_FOLDER", folder).split("\nimage = ")
+        loading, captioning = (
+            card.replace("THIS_FOLDER", folder).replace("BASE_FOLDER", model).split("\nimage = ")
+        )
         theirs = []
         exec(loading, names := {"print": theirs.append})
         for photo in photos:

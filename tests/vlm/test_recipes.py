@@ -74,7 +74,9 @@ def test_the_model_cards_code_gives_our_probabilities(
     Image.open(scenes / "images" / "test-0.png").resize((70, 40)).save("photo.jpg")
     theirs = {}
     exec(
-        re.search(r"```python(.*)```", (tmp_path / "THIS_FOLDER/README.md").read_text(), re.S)[1],
+        re.search(r"```python(.*)```", (tmp_path / "THIS_FOLDER/README.md").read_text(), re.S)[
+            1
+        ].replace("BASE_FOLDER", tiny_model(family)),
         theirs,
     )
 
@@ -147,7 +149,7 @@ def test_the_real_model_describes_a_drawing(data, scenes):
         pytest.skip(str(error))
     prepared = PreparedData(data)
     entry = prepared.split("test").entries[0]
-    caption = untrained_captioner(prepared, None, "cpu", "auto").caption(entry.path)[0]
+    caption = untrained_captioner(None, "cpu", "auto").caption(entry.path)[0]
     assert entry.captions[0].split()[1] in caption.lower()  # its colour
 
 
