@@ -5,8 +5,10 @@ this module when Python starts; it then idles until fairseq is imported, and cha
 """
 
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import Any
 
 _CONFIGS = ("fairseq.dataclass.configs", "fairseq.models.transformer.transformer_config")
 
@@ -21,10 +23,23 @@ def _restore_is_primitive_type() -> None:
         names["is_primitive_type_annotation"] = lambda kind: names["is_primitive_type"](kind)
 
 
+def _find_installed_plugin(utils: ModuleType) -> None:
+    """fairseq takes `--user-dir fairseq_fsic` for a folder, which only a checkout has."""
+    plain = utils.import_user_module
+
+    def import_user_module(args: Any) -> None:
+        if getattr(args, "user_dir", None) == "fairseq_fsic":
+            import_module("fairseq_fsic")
+        else:
+            plain(args)
+
+    vars(utils)["import_user_module"] = import_user_module
+
+
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: "list[str] | None", target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _CONFIGS else None
+        spec = PathFinder.find_spec(name, path) if name in (*_CONFIGS, "fairseq.utils") else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
@@ -48,7 +63,12 @@ class _Finder:
                 vars(dataclasses)["dataclass"] = plain
             _restore_is_primitive_type()
 
-        vars(spec.loader)["exec_module"] = execute_with_hashable_dataclasses
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            _find_installed_plugin(module)
+
+        own = execute_with_hashable_dataclasses if name in _CONFIGS else execute_and_patch
+        vars(spec.loader)["exec_module"] = own
         return spec
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_fsic.common import host
 from fairseq_fsic.common.errors import InputError, TrainingError
+from fairseq_fsic.common.extensions import register_labeller, register_scorer
 from fairseq_fsic.common.settings import setting
 
 if TYPE_CHECKING:
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
     from fairseq_fsic.api.serving import serve
     from fairseq_fsic.api.suggesting import Suggestion, suggest
     from fairseq_fsic.api.training import Trained, train, training_command
+    from fairseq_fsic.assembly.objective import register_term
     from fairseq_fsic.captioner import Caption, Captioner
     from fairseq_fsic.common.progress import Progress
     from fairseq_fsic.core.decoder import Decoder, State
+    from fairseq_fsic.core.lessons import Lesson
+    from fairseq_fsic.core.terms.term import Step, Term, TermSettings
     from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
     from fairseq_fsic.metrics.intervals import Interval
 
@@ -36,6 +40,9 @@ _HOMES = {
     "api.training": ("Trained", "train", "training_command"),
     "captioner": ("Caption", "Captioner"),
     "core.decoder": ("Decoder", "State"),
+    "core.terms.term": ("Step", "Term", "TermSettings"),
+    "core.lessons": ("Lesson",),
+    "assembly.objective": ("register_term",),
     "decoders.registry": ("DecoderSettings", "register_decoder"),
     "metrics.intervals": ("Interval",),
     "common.progress": ("Progress",),
@@ -53,10 +60,14 @@ __all__ = [
     "Exported",
     "InputError",
     "Interval",
+    "Lesson",
     "Prepared",
     "Progress",
     "State",
+    "Step",
     "Suggestion",
+    "Term",
+    "TermSettings",
     "Trained",
     "TrainingError",
     "caption",
@@ -67,6 +78,9 @@ __all__ = [
     "models",
     "prepare",
     "register_decoder",
+    "register_labeller",
+    "register_scorer",
+    "register_term",
     "report",
     "review",
     "score",

@@ -111,6 +111,7 @@ class _Checks:
         state = self.begin()
         names = {*state}
         before = {name: value.clone() for name, value in state.items() if torch.is_tensor(value)}
+        others = {name: _contents(value) for name, value in state.items() if name not in before}
         with torch.no_grad():
             after = self.decoder(self.tokens[:, :1], state)[1]
         for name, value in (*state.items(), *after.items()):
@@ -121,6 +122,7 @@ class _Checks:
                 first, f"state[{name!r}] must be a tensor with the batch first, for reordering"
             )
         same = state.keys() == names and all(torch.equal(state[k], before[k]) for k in before)
+        same = same and all(_contents(state[name]) == was for name, was in others.items())
         _require(same, "forward changed its state in place; return a new dictionary and tensors")
 
     def determinism(self) -> None:
@@ -218,3 +220,12 @@ class _Checks:
                 (ours - theirs).norm() <= 1e-3 * theirs.norm() + 1e-5,
                 f"through reader and head, the gradient of {name} differs from forward's",
             )
+
+
+def _contents(value: Any) -> Any:
+    """Of a shared state. Other objects than these, such as a cache, may keep what they compute."""
+    if isinstance(value, dict):
+        return {name: _contents(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_contents, value))
+    return value.tolist() if torch.is_tensor(value) else value

@@ -1,6 +1,6 @@
 """`pretrained` on this machine's device, with no download: python -m scripts.benchmark_device
 
-The model has SmolVLM-256M's shapes and random weights, so it writes nonsense at the real cost.
+The model has SmolVLM-500M's shapes and random weights, so it writes nonsense at the real cost.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         folder, shapes = Path(work), {"vocab_size": 49280, "initializer_range": 0.02}
-        model = save_model(folder / "model", "idefics3", width=576, build=default_shapes, **shapes)
+        model = save_model(folder / "model", "idefics3", width=960, build=default_shapes, **shapes)
         write_scenes(scenes := folder / "scenes", pairs=60, unpaired=0, held_out=args.images)
         images, data = scenes / "images", folder / "data"
         fsic.prepare(pairs=scenes / "pairs.csv", images=images, encoder="pixels", out=data)

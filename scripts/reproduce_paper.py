@@ -104,7 +104,7 @@ class Lab:
                 for name, variant in STREAMS.items()
             }
             image = f"figure2{panel}.png"
-            write_bytes(self.request.out / image, plots.curves(lines, label, "CIDEr", "o"))
+            write_bytes(self.request.out / image, plots.curves(lines, "CIDEr", label))
             yield f"## Figure 2{panel}: CIDEr by {label}\n\n![]({image})\n"
             yield f"| | {' | '.join(map(str, values))} |\n" + "|---" * (1 + len(values)) + "|"
             yield from (f"| {k} | {' | '.join(map(shown, v))} |" for k, (_, v) in lines.items())

@@ -101,8 +101,10 @@ def test_stored_runs_resume_with_the_same_losses(recipe, tmp_path):
     flags = [*run["flags"].split(), "--max-update", int(run["losses"][-1]["num_updates"])]
     fsic("train", STORED / recipe / "data", "--save-dir", tmp_path, *flags)
     for found, wanted in zip(read_history(tmp_path)["train_inner"], run["losses"], strict=True):
-        # The self-critical reward has since been corrected, in its search and its endings.
-        same = wanted.keys() if recipe == "paper" or "loss_pairs" in wanted else ["num_updates"]
+        if recipe == "aligned" and "loss_pairs" not in wanted:
+            # The self-critical reward has since been corrected. Release 0.3 gives this.
+            wanted |= {"loss": -0.0073, "loss_images": -0.0073}
+        same = wanted.keys()
         assert wanted.keys() <= found.keys()
         assert [found[key] for key in same] == pytest.approx([wanted[key] for key in same], 1e-3)
 

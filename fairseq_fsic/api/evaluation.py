@@ -2,11 +2,13 @@
 
 import logging
 from contextlib import closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairseq_fsic.assembly.ranker import ranker_of
+from fairseq_fsic.assembly.saved import is_export
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.progress import Bar
@@ -16,6 +18,8 @@ from fairseq_fsic.metrics.diagnostics import diagnose, warnings_about
 from fairseq_fsic.metrics.intervals import Interval, bootstrap
 from fairseq_fsic.metrics.measures import CIDER, Measure
 from fairseq_fsic.metrics.scores import ScoreOptions, score
+from fairseq_fsic.project.project import find_model
+from fairseq_fsic.tutor.judge import MARKS
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +46,17 @@ def captions_by_each(
                 captions += [best.text for best, *_ in rank(images, searched)]
             bar.reach(len(found[0]))
     return found
+
+
+def run_folder(captioner: Captioner) -> Path | None:
+    files = captioner.path and find_model(captioner.path)
+    return files and (files if files.is_dir() else files.parent)
+
+
+def marks_file(captioner: Captioner) -> Path | None:
+    """An export is shared, so it gets none."""
+    folder = run_folder(captioner)
+    return folder / MARKS if folder and not is_export(folder) else None
 
 
 def references_of(split: Split) -> list[list[str]]:

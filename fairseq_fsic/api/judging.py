@@ -35,10 +35,13 @@ from fairseq_fsic.readers.memory import given
 from fairseq_fsic.readers.results import as_results, read_results
 from fairseq_fsic.training.plan import images_to_hold_out
 from fairseq_fsic.training.runs import scored_model
+from fairseq_fsic.tutor.address import Address
+from fairseq_fsic.tutor.asking import Asking
+from fairseq_fsic.tutor.judge import judge_captions, truth_scores
 
 log = logging.getLogger(__name__)
 
-Scores = dict[str, Any]  # by the names in docs/evaluation.md
+Scores = dict[str, Any]  # by the names in docs/reference.md
 _SCORING = [declared.name for declared in fields(scores.ScoreOptions)]
 
 
@@ -70,16 +73,21 @@ def evaluate(
     out: Place | bool | None = None,
     baselines: bool = True,
     objects: Place | None = None,
+    judge: Place | None = None,
+    judge_model: str | None = None,
+    judge_key_env: str | None = None,
     force: bool = False,
     progress: Listener | None = None,
     **options: Any,
 ) -> Evaluation:
     """Caption a split and score it. `options` are the command's, for decoding and for scoring.
 
-    With `out=True`, the captions go into the run's folder.
+    With `out=True`, the captions go into the run's folder. A `judge` is named as a tutor is.
     """
     model, prepared, split = _judged(model, data, split)
     scoring, split = _scoring(options), split or "test"
+    address = Address.named(judge, judge_model, judge_key_env, "--judge")
+    asking = address and Asking(address, None, device=options.get("device"))
     if out is True:
         assert not isinstance(model, Captioner)
         run = find_model(Path(model))
@@ -112,6 +120,11 @@ def evaluate(
     if known:
         names = [entry.name for entry in images.entries]
         more |= known.scores(names, captions, [one.doubtful for one in best])
+    if asking:
+        with reporting_to(progress):
+            kind, file = prepared.caption_kind, evaluation.marks_file(captioner)
+            marks = judge_captions(asking, images.entries, captions, kind, captioner.columns, file)
+        more |= truth_scores(marks)
     return Evaluation(
         evaluation.assess(captions, references, scoring) | more,
         measure.name,

@@ -10,14 +10,14 @@ from fairseq_fsic.metrics.intervals import Interval
 Curve = tuple[Sequence[float], Sequence[float]]
 
 
-def curves(lines: Mapping[str, Curve], x_label: str, y_label: str, marker: str = "") -> bytes:
+def curves(lines: Mapping[str, Curve], title: str, x_label: str = "update") -> bytes:
     figure = Figure(figsize=(5.2, 3.2), layout="constrained")
     axes = figure.subplots()
     for name, (x, y) in lines.items():
-        axes.plot(x, y, marker=marker, label=name)
-    axes.set(xlabel=x_label, ylabel=y_label)
+        axes.plot(x, y, marker="o" * (len(x) < 20), label=name)
+    axes.set(xlabel=x_label, title=title)
     axes.spines[["top", "right"]].set_visible(False)
-    if len(lines) > 1:
+    if list(lines) != [title]:
         axes.legend(frameon=False)
     return _png(figure)
 

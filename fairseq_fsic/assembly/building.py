@@ -8,7 +8,8 @@ from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.saved import Saved
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.settings import read_settings
+from fairseq_fsic.common.extensions import SCORERS
+from fairseq_fsic.common.settings import listed, read_settings
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.data import migrations
 from fairseq_fsic.decoders.registry import architecture
@@ -26,6 +27,7 @@ def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:
     model.traits, model.vocabulary, model.unwritten = traits, vocabulary, vocabulary.unwritten
     if own.keep_form == "on" and interface.form:
         model.form = interface.form
+    model.scorers = [SCORERS[name].bound(settings) for name in listed(own.scorers)]
     model.vocabulary_size = len(vocabulary)
     model.space = traits.space(size, model.space.centred, own.feature_scale)
     if settings.get("pooled"):

@@ -11,7 +11,8 @@ from typing import Any
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.settings import read_settings
+from fairseq_fsic.common.extensions import SCORERS, TERMS
+from fairseq_fsic.common.settings import flag, listed, read_settings
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
@@ -45,6 +46,7 @@ class Run(SimpleNamespace):
         self.retrieves = self.has_images and self.lambda_retrieved > 0
         self.critical = self.distils and self.distillation == "self-critical"
         self.inverts = self.has_captions and self.lambda_captions > 0
+        self.scorer_names = listed(self.scorers)
         self.sources = set(self.pseudo_features.split(",")) if self.inverts else set()
 
 
@@ -61,6 +63,21 @@ def idle_settings(run: Run) -> dict[str, str]:
 
 
 def _conflicts(run: Run) -> Iterator[tuple[object, str]]:
+    yield (
+        run.scorer_names and run.rerank == "none",
+        "--scorers needs reranking: add --rerank candidates",
+    )
+    for name, scorer in SCORERS.items():
+        usual = vars(scorer.settings())
+        changed = [flag(key) for key, value in usual.items() if getattr(run, key, value) != value]
+        yield (
+            changed and name not in run.scorer_names,
+            f"{''.join(changed[:1])} needs --scorers {name}",
+        )
+    yield (
+        TERMS and run.traits.copies_captions,
+        f"a lookup model learns nothing, so it has no use for the term {', '.join(TERMS)}",
+    )
     yield (
         not set(run.pseudo_features.split(",")) <= set(KINDS),
         f"--pseudo-features is {run.pseudo_features!r}, but must list {', '.join(KINDS)}",

@@ -17,6 +17,7 @@ from fairseq_fsic.core.losses import CHUNK_LOGITS
 from fairseq_fsic.core.members import Members, MemberSettings
 from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.decoders.traits import Traits
+from fairseq_fsic.ranking.ranker import Scorer
 from fairseq_fsic.retrieval.embedders import EMBEDDERS
 from fairseq_fsic.retrieval.familiarity import Familiarity
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
@@ -59,6 +60,7 @@ class ModelSettings(MemberSettings):
     rerank_check: float = setting(
         0.0, "weight in reranking of each word's likeness to the image, by the encoder", least=0
     )
+    scorers: str = setting("", "registered scorers that reranking also uses, such as one,other")
     decode_search: str = setting(
         "beam",
         "how candidates for reranking are found; sampling is seeded",
@@ -83,6 +85,7 @@ class CaptionModel(Members):
     fitted: FittedParts
     vocabulary: Vocabulary
     word_vectors: Callable[[list[str]], Tensor]  # from whoever holds the encoder
+    scorers: Sequence[Scorer] = ()  # the user's own
     traits = Traits()
     form = Form()
     logits_at_once = LOGITS_AT_ONCE

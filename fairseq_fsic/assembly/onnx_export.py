@@ -60,6 +60,8 @@ def onnx_files(saved: Saved) -> dict[str, bytes]:
     model = restore_model(saved)
     if encoder is None or model.second or model.settings.decode_search != "beam":
         raise InputError("--onnx needs a known encoder, beam search and no second decoder")
+    if model.scorers:
+        raise InputError("--onnx cannot run your own --scorers")
     if not model.form.is_plain:
         raise InputError(
             "--onnx cannot keep the form of these captions. Train with --keep-form off"

@@ -1,4 +1,4 @@
-"""Which proposers and scorers a model's settings ask for. A new one of either is a line here."""
+"""Which proposers and scorers a model's settings ask for."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -58,7 +58,8 @@ def ranker_of(
             "paragraph": Paragraphs(form, expected),
         }
         composer = None if model.traits.copies_captions else composers.get(form.kind)
-        return Ranker(proposers, [(1, expected)], rules, composer)
+        each: list[Scorer] = [expected, *model.scorers]
+        return Ranker(proposers, [(1, one) for one in each], rules, composer)
     scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
@@ -67,7 +68,8 @@ def ranker_of(
         # Pooled counts give smaller merits, which the check would drown.
         others *= 0.5 if retrieves and model.pooled else 1
         scorers.append((settings.rerank_check * others, check))
-    return Ranker(proposers, scorers, rules)
+    ours = sum(weight for weight, _ in scorers)
+    return Ranker(proposers, [*scorers, *((ours, one) for one in model.scorers)], rules)
 
 
 def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:

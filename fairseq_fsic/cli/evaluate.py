@@ -16,6 +16,14 @@ from fairseq_fsic.cli import options
 @click.option("--out", type=options.NEW_FILE, help="By default RUN/results-SPLIT.json.")
 @click.option("--baselines/--no-baselines", default=True, help="Also score looked-up captions.")
 @click.option("--objects", type=options.FILE, help="Also count wrong objects, by this JSON file.")
+@click.option(
+    "--judge",
+    metavar="URL_OR_MODEL",
+    help="A large model that marks each sentence or tag as true or false. Name it as a --tutor. "
+    "The images go to it, and `fsic report` then shows its marks.",
+)
+@click.option("--judge-model", metavar="NAME", help="The model on that server.")
+@click.option("--judge-key-env", metavar="VARIABLE", help="The variable that holds its key.")
 @options.force
 @options.decoding
 @options.scoring
@@ -34,6 +42,11 @@ def evaluate(run: Path, split: str | None, out: Path | None, as_json: bool, **gi
         )
     if found.verdict:
         click.echo(found.verdict, err=True)
+    if "false_parts" in found.scores:
+        said = "The judge finds {false_parts:.0f}% of the sentences or tags false, "
+        click.echo(
+            (said + "in {false_captions:.0f}% of the captions.").format(**found.scores), err=True
+        )
     if as_json:
         options.print_json(
             found.scores | ({"baselines": found.baselines} if found.baselines else {})

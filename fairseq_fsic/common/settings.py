@@ -56,3 +56,8 @@ def read_settings(kind: type[T], source: Any) -> T:
     settings = kind(**{name: source[name] for name in names if name in source})
     check_settings(settings)
     return settings
+
+
+def listed(names: str) -> list[str]:
+    """From "one, other"."""
+    return [name.strip() for name in names.split(",") if name.strip()]

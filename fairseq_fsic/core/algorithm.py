@@ -28,12 +28,14 @@ from fairseq_fsic.core.terms.term import Step, Term
 class WeightedSum:
     def __init__(self, terms: Iterable[Term], seed: int) -> None:
         self.terms, self.seed = list(terms), seed
+        self.logged: dict[str, Tensor] = {}  # by the terms, in the latest update
 
     def forward(
         self, model: Members, batch: Batch, update: int
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Eq. 1 for an update, counted from 0, and each term before its weight."""
-        step = Step(model, batch, update, self.seed)
+        self.logged = {}
+        step = Step(model, batch, update, self.seed, self.logged)
         active = [term for term in self.terms if term.active(step)]
         active = [term for term in active if term.alone][:1] or active
         found = {term.name: term.loss(step) for term in active}

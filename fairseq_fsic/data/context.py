@@ -5,6 +5,7 @@ from statistics import fmean
 
 from fairseq_fsic.common.entries import Entry, context_value
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.settings import listed
 from fairseq_fsic.common.words import content_words, word_f1
 
 MOST_IMAGES = 300  # by which a column is judged
@@ -21,7 +22,7 @@ def choose_columns(pairs: Sequence[Entry], others: Sequence[Entry]) -> dict[str,
 
 def require_columns(asked: str, entries: Sequence[Entry]) -> list[str]:
     """The columns in a list such as "title,place"."""
-    columns = [column.strip() for column in asked.split(",") if column.strip()]
+    columns = listed(asked)
     for column in columns:
         if not any(context_value(entry.context, column) for entry in entries):
             known = ", ".join(dict.fromkeys(name for entry in entries for name in entry.context))

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any, NamedTuple, TypeVar
 
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.extensions import LISTENERS
 from fairseq_fsic.common.products import use_fast_products
 from fairseq_fsic.common.settings import read_settings, setting
 from fairseq_fsic.core.decoder import Decoder
@@ -38,7 +39,6 @@ class Architecture(NamedTuple):
 
 
 ARCHITECTURES: dict[str, Architecture] = {}
-LISTENERS: list[Callable[[], None]] = []  # called after each registration
 
 
 def register_decoder(name: str, settings: type = DecoderSettings) -> Callable[[D], D]:

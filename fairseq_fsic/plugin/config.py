@@ -57,6 +57,7 @@ class FewShotCaptionConfig(TaskSettings, FairseqDataclass):
     save_dir: str = field(default=II("checkpoint.save_dir"))
     restore_file: str = field(default=II("checkpoint.restore_file"))
     finetune_from_model: Optional[str] = field(default=II("checkpoint.finetune_from_model"))  # noqa: UP045 (fairseq reads the type's text)
+    tensorboard_logdir: Optional[str] = field(default=II("common.tensorboard_logdir"))  # noqa: UP045
     cpu: bool = field(default=II("common.cpu"))
     amp: bool = field(default=II("common.amp"))
     fp16: bool = field(default=II("common.fp16"))

@@ -1,11 +1,15 @@
 """The fairseq model, registered once for each decoder."""
 
-from dataclasses import make_dataclass
 from pathlib import Path
 from typing import Any
 
 from fairseq.dataclass import FairseqDataclass
-from fairseq.models import ARCH_MODEL_REGISTRY, BaseFairseqModel, register_model
+from fairseq.models import (
+    ARCH_MODEL_REGISTRY,
+    MODEL_DATACLASS_REGISTRY,
+    BaseFairseqModel,
+    register_model,
+)
 from omegaconf import DictConfig
 from torch import Tensor
 
@@ -14,10 +18,12 @@ from fairseq_fsic.assembly.continuing import Weights
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.captioner import Captioner
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.extensions import LISTENERS, SCORERS
 from fairseq_fsic.core.algorithm import WeightedSum
 from fairseq_fsic.core.batches import Batch
 from fairseq_fsic.data import migrations
-from fairseq_fsic.decoders.registry import ARCHITECTURES, LISTENERS, load_installed_decoders
+from fairseq_fsic.decoders.registry import ARCHITECTURES, load_installed_decoders
+from fairseq_fsic.plugin.flags import set_flags
 
 
 class FewShotCaptionModel(BaseFairseqModel):
@@ -54,11 +60,11 @@ def register_architectures() -> None:
     for name, architecture in ARCHITECTURES.items():
         taken = ARCH_MODEL_REGISTRY.get(name)
         if taken is None:
-            bases = (architecture.settings, ModelSettings, FairseqDataclass)
-            config = make_dataclass("Config", [], bases=bases)
-            register_model(name, dataclass=config)(type(name, (FewShotCaptionModel,), {}))
+            register_model(name, dataclass=FairseqDataclass)(type(name, (FewShotCaptionModel,), {}))
         elif not issubclass(taken, FewShotCaptionModel):
             raise InputError(f"fairseq already has an architecture named {name!r}")
+        parts = [architecture.settings, ModelSettings, *(one.settings for one in SCORERS.values())]
+        set_flags("model", name, ARCH_MODEL_REGISTRY[name], MODEL_DATACLASS_REGISTRY, parts)
 
 
 register_architectures()

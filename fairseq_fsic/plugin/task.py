@@ -23,15 +23,19 @@ from fairseq_fsic.assembly.continuing import continuing
 from fairseq_fsic.assembly.image_use import shuffle_gaps
 from fairseq_fsic.assembly.inner_scale import misfit, relative_size
 from fairseq_fsic.assembly.model_io import ModelIO
+from fairseq_fsic.assembly.objective import added_terms
 from fairseq_fsic.assembly.raw_images import RawImages
 from fairseq_fsic.assembly.saved import Saved, read_model, read_stored
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.common.devices import describe, dtype_for, training_device
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.extensions import TERMS
+from fairseq_fsic.common.progress import in_words
 from fairseq_fsic.common.records import TRAINING, record
 from fairseq_fsic.common.settings import DECODE_BATCH, flag, read_settings
 from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.core.batches import Images
+from fairseq_fsic.core.terms.images import DistillationSettings
 from fairseq_fsic.data.batching import fit_parts
 from fairseq_fsic.data.dataset import PreparedData, Split
 from fairseq_fsic.data.streams import Streams, some_of
@@ -51,9 +55,11 @@ from fairseq_fsic.plugin.model import FewShotCaptionModel
 from fairseq_fsic.plugin.resume import check_resume, record_data, restore_path
 from fairseq_fsic.plugin.steps import autocast_for, take_step
 from fairseq_fsic.plugin.validation import Validation
+from fairseq_fsic.plugin.watching import log_pseudo_captions
 from fairseq_fsic.retrieval.pooled import rare_tokens
 
 StepResult = tuple[Tensor, int, dict[str, Any]]
+PACED = 3  # updates by which the time is judged
 
 
 def _by_name(cfg: DictConfig) -> dict[str, Any]:
@@ -73,6 +79,8 @@ class FewShotCaptionTask(FairseqTask):
         self.validation = Validation()
         self.trains, self.reported_at = False, -math.inf
         self.inner_size = 1.0
+        self.watched: DistillationSettings | None = None  # if the run makes pseudo captions
+        self.began: tuple[int, float] | None = None  # an update, and the time
         self.traits, self.interface = Traits(), ModelIO.of(self.data)
         self.typed: list[Images] = []  # by `fairseq-interactive`
 
@@ -188,12 +196,21 @@ class FewShotCaptionTask(FairseqTask):
             switched_off = name.endswith("batch_size") and not getattr(run, name)
             if getattr(run, name) != getattr(defaults, name) and not switched_off:
                 record("idle", flag=flag(name), reason=reason)
-        if self.data.has_requests and not (run.distils or run.retrieves or run.inverts):
+        added = any("images" in term.needs for term in added_terms(_by_name(cfg)))
+        if self.data.has_requests and not (run.distils or run.retrieves or run.inverts or added):
             # No term reads the unpaired images, so they need not go through a tower.
             self.settings = replace(self.settings, unpaired_image_batch_size=0)
         if self.trains:
             record_data(self.cfg, self.data)
             record("note", text=f"Training on {self._hardware(run)}.")
+            names = [
+                *(f"the term {n}" for n in TERMS),
+                *(f"the scorer {n}" for n in run.scorer_names),
+            ]
+            if names:
+                record("note", text=f"From your package: {', '.join(names)}.")
+            if run.distils and not run.critical:
+                self.watched = read_settings(DistillationSettings, vars(run))
             if warning := misfit(run, self.data):
                 record("note", text=warning)
         if run.inner_scale == "fitted":
@@ -308,8 +325,22 @@ class FewShotCaptionTask(FairseqTask):
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         if take_step(optimizer):
             model.core.update_teachers()
-        if update_num + 1 == self.cfg.max_update:
-            self._report(update_num + 1)
+        done = update_num + 1
+        if done == self.cfg.max_update:
+            self._report(done)
+        due = done == self.cfg.max_update or done % self.settings.updates_per_epoch == 0
+        if self.watched and due and not (distributed.is_initialized() and distributed.get_rank()):
+            board = self.cfg.tensorboard_logdir
+            log_pseudo_captions(model.core, self.data, self.watched, done, board)
+        self._warn_if_long(done)
+
+    def _warn_if_long(self, done: int) -> None:
+        """fairseq says nothing of the time, and the defaults are the paper's, which suit a GPU."""
+        self.began = first, since = self.began or (done, time.monotonic())
+        if done == first + PACED:
+            left = (time.monotonic() - since) / PACED * (self.cfg.max_update - done)
+            if left > 3600:
+                record("note", text=f"At this pace, training will take about {in_words(left)}.")
 
     def _report(self, done: int) -> None:
         if time.monotonic() - self.reported_at > 1 or done == self.cfg.max_update:

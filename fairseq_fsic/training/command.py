@@ -76,14 +76,7 @@ class Command:
         return not self.traits.reads_features
 
     def settings_of(self, kind: type) -> dict[str, Any]:
-        given = {name.replace("-", "_"): value for name, value in self.flags.items()}
-        found = {}
-        for name, default in vars(kind()).items():
-            try:
-                found[name] = type(default)(given.get(name, default))
-            except ValueError:
-                raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
-        return found
+        return typed(kind, self.flags)
 
     def view(self, data: PreparedData) -> PreparedData:
         """The data with the tokeniser that this command trains with."""
@@ -126,3 +119,15 @@ class Command:
                 text = str(value)  # a prompt may start as a flag does
                 words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
         return words
+
+
+def typed(kind: type, flags: Flags) -> dict[str, Any]:
+    """The values for a dataclass of settings."""
+    given = {name.replace("-", "_"): value for name, value in flags.items()}
+    found = {}
+    for name, default in vars(kind()).items():
+        try:
+            found[name] = type(default)(given.get(name, default))
+        except ValueError:
+            raise InputError(f"{flag(name)} cannot be {given[name]!r}") from None
+    return found

@@ -2,12 +2,13 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from fairseq_fsic.captioner import Captioner
+from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.alignment import text_is_useful
 from fairseq_fsic.data.batching import fit_parts, stored_images
 from fairseq_fsic.data.collect import Collection
@@ -31,6 +32,22 @@ def retrieval(data: PreparedData, rows: np.ndarray) -> Iterator[Label]:
     for images in stored_images(data, rows):
         for near in fitted.memory.look_up(fitted.space.directions(images), RETRIEVED).tolist():
             yield [(data.vocabulary.decode(ids), 1 / len(near)) for ids in near]
+
+
+def registered(function: Callable[..., Mapping[str, float]]) -> Labeller:
+    """A user's own, which is given each image's file and context."""
+
+    def label(data: PreparedData, rows: np.ndarray) -> Iterator[Label]:
+        entries = dict(zip(*reversed(data.parts["unpaired"]), strict=True))
+        for entry in map(entries.__getitem__, rows):
+            found = function(Path(entry.path or entry.name), entry.context)
+            if not isinstance(found, Mapping) or not all(w > 0 for w in found.values()):
+                raise InputError(
+                    "a labeller must return a dictionary of captions to weights above 0"
+                )
+            yield [(text, weight / sum(found.values())) for text, weight in found.items()]
+
+    return label
 
 
 def trained_model(run: Path, count: int, device: str | None, precision: str) -> Labeller:

@@ -9,6 +9,7 @@ from fairseq_fsic.common.records import LOGGER
 
 LOG = "train.log"
 _RECORD = re.compile(rf"\| INFO \| (train_inner|valid|{LOGGER}) \| (\{{.*\}})$")
+KINDS = ("train_inner", "valid", "pseudo_captions")
 
 Stats = dict[str, Any]
 
@@ -29,7 +30,7 @@ def parse_line(line: str) -> tuple[str, Stats] | None:
 
 def read_history(run: Path) -> dict[str, list[Stats]]:
     """By update. Of the updates that a resumed run did twice, the later ones count."""
-    history: dict[str, dict[float, Stats]] = {"train_inner": {}, "valid": {}}
+    history: dict[str, dict[float, Stats]] = {kind: {} for kind in KINDS}
     lines = (run / LOG).read_text("utf-8", "replace").split("\n") if (run / LOG).exists() else []
     for kind, stats in filter(None, map(parse_line, lines)):
         if kind in history:

@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.extensions import LABELLERS
+from fairseq_fsic.common.user_dir import import_user_dir
 from fairseq_fsic.data.alignment import text_is_useful
 from fairseq_fsic.data.covering import covering_images
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.labels import Labels
 from fairseq_fsic.decoders.registry import DecoderSettings, traits_of
 from fairseq_fsic.training import labellers
-from fairseq_fsic.training.command import SCHEDULE
+from fairseq_fsic.training.command import SCHEDULE, typed
 from fairseq_fsic.training.recipes import Flags, recipe_flags, recipe_section, suited
 from fairseq_fsic.training.steps import Label, Train, device_of
 from fairseq_fsic.vlm.spec import PretrainedSettings
@@ -25,7 +27,7 @@ PRETRAINED = {one.name.replace("_", "-") for one in fields(PretrainedSettings)}
 PRETRAINED -= {one.name for one in fields(DecoderSettings)}
 # These are for the plan, and never reach fairseq.
 LESSON_IMAGES, LESSON_ROUNDS = "lesson-images", "lesson-rounds"
-LESSON_CAPTIONS, RETRIEVED_IMAGES = 3, 300
+LESSON_CAPTIONS, RETRIEVED_IMAGES, LABELLED = 3, 300, 600
 UNJUDGED = 30  # validation images for a model whose score decides nothing
 Step = Train | Label
 
@@ -54,15 +56,17 @@ def images_to_hold_out(data: PreparedData, least: int = 10) -> int:
 
 def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
     """The last one trains the model in `run`."""
+    import_user_dir(options.flags.get("user-dir"))
     flags, stages = dict(options.flags), recipe_section(options.recipe, "stages")
     stated = recipe_flags(options.recipe)
     images, rounds = (
         _count(name, flags.pop(name, stated.get(name, 0)))
         for name in (LESSON_IMAGES, LESSON_ROUNDS)
     )
+    labeller = _take_labeller(flags)
     pretrained = not traits_of((stated | flags).get("arch")).reads_features
     asked = [name for name in flags if name in PRETRAINED and flags[name] != ""]
-    asked = asked * ("teacher" not in stages) + [LESSON_IMAGES] * bool(images)
+    asked = asked * ("teacher" not in stages) + [LESSON_IMAGES] * bool(images and not labeller)
     if asked and not pretrained:
         raise InputError(
             f"--{asked[0]} is for a pretrained model, and the recipe {options.recipe} trains "
@@ -83,7 +87,13 @@ def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
     if "second-decoder" in stages and "second-decoder" not in flags:
         steps.append(second := _helper(main, stages["second-decoder"], flags, options.start))
         main = replace(main, flags=main.flags | {"second-decoder": second.run})
-    if "teacher" in stages:
+    if labeller:
+        if "teacher" in stages or options.tutored:
+            raise InputError("--labeller cannot join a tutor or a teacher, which label the images")
+        rows, images = _rows_to_label(main, images or LABELLED), 0
+        label = Label(data, rows, folder / "labels-0.json", *labeller)
+        steps, main = [*steps, label], replace(main, labels=label)
+    elif "teacher" in stages:
         teacher = _helper(main, stages["teacher"], flags, options.start)
         label = _label(teacher, stages.get("images", 1200), stages.get("samples", 8), 1)
         steps, main = [*steps, teacher, label], replace(main, labels=label)
@@ -110,9 +120,19 @@ def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
         last,
         start=main.run,
         brief=True,
-        labels=main.labels if options.tutored or not pretrained else None,
+        labels=main.labels if options.tutored or labeller or not pretrained else None,
     )
     return [*steps, last]
+
+
+def _take_labeller(flags: Flags) -> tuple[str, labellers.Labeller] | None:
+    """The user's own. Its flags leave `flags`, as fairseq does not know them."""
+    if "labeller" not in flags:
+        return None
+    name = str(flags.pop("labeller"))
+    own = LABELLERS[name]
+    values = typed(own.settings, {key: flags.pop(key) for key in own.flags if key in flags})
+    return f"the labeller {name}", labellers.registered(own.bound(values))
 
 
 def _count(name: str, value: object) -> int:

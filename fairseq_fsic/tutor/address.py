@@ -20,30 +20,35 @@ class Address:
     place: str  # an OpenAI-compatible URL, or the name or folder of a model of transformers
     model: str = ""  # on that server
     key_env: str = ""  # the environment variable that holds its key
+    flag: str = "--tutor"  # that named it, for messages
 
     @classmethod
     def named(
-        cls, tutor: object = None, tutor_model: str | None = None, tutor_key_env: str | None = None
+        cls,
+        tutor: object = None,
+        tutor_model: str | None = None,
+        tutor_key_env: str | None = None,
+        flag: str = "--tutor",
     ) -> "Address | None":
         if not tutor:
             if tutor_model or tutor_key_env:
-                raise InputError("--tutor-model and --tutor-key-env need --tutor")
+                raise InputError(f"{flag}-model and {flag}-key-env need {flag}")
             return None
         place = str(tutor).rstrip("/")
         if "://" not in place:
             if tutor_model or tutor_key_env:
-                raise InputError(
-                    f"--tutor {place} is no URL. Write it as http://localhost:11434/v1"
-                )
+                raise InputError(f"{flag} {place} is no URL. Write it as http://localhost:11434/v1")
             return cls(str(Path(place).resolve()) if Path(place).is_dir() else place)
         url = urlsplit(place)
         if url.scheme not in ("http", "https") or url.username or url.password or url.query:
             raise InputError(
-                "--tutor must be a plain http or https URL, as the project records it. "
-                "Give a key with --tutor-key-env"
+                f"{flag} must be a plain http or https URL, as it is recorded. "
+                f"Give a key with {flag}-key-env"
             )
         own = "OPENAI_API_KEY" * ((url.scheme, url.hostname) == ("https", "api.openai.com"))
-        return cls(place.removesuffix("/chat/completions"), tutor_model or "", tutor_key_env or own)
+        return cls(
+            place.removesuffix("/chat/completions"), tutor_model or "", tutor_key_env or own, flag
+        )
 
     @classmethod
     def of(cls, project: Project) -> "Address | None":
@@ -78,7 +83,9 @@ class Address:
         key = os.environ.get(self.key_env, "").strip() if self.key_env else ""
         if self.key_env and not (key and key.isascii() and key.isprintable()):
             # Not by name: someone may have given the key itself.
-            raise InputError("the environment variable that --tutor-key-env names holds no key")
+            raise InputError(
+                f"the environment variable that {self.flag}-key-env names holds no key"
+            )
         return key
 
 

@@ -124,6 +124,7 @@ class Asking:
 def _only_model(server: Server) -> str:
     if len(names := server.models()) != 1:
         raise InputError(
-            f"choose one of the server's models with --tutor-model: {', '.join(names[:30])}"
+            f"choose one of the server's models with {server.address.flag}-model: "
+            + ", ".join(names[:30])
         )
     return names[0]

@@ -118,11 +118,13 @@ class Server:
             )
             said = f"{place} answered {status}: {text[:300].rstrip('.')}"
         if status in (401, 402, 403):
-            raise TutorError(f"{said}. Name the variable that holds its key with --tutor-key-env")
+            raise TutorError(
+                f"{said}. Name the variable with its key in {self.address.flag}-key-env"
+            )
         if status in (404, 405) or status < 400:
             raise TutorError(f"{said}. Check the model's name, and that the URL ends as /v1 does")
         if _NO_IMAGES.search(text):
-            raise TutorError(f"{said}. The tutor must be a model that reads images")
+            raise TutorError(f"{said}. It must be a model that reads images")
         raise (TooLargeError if status == 413 or _TOO_MUCH.search(text) else InputError)(said)
 
     def _own_headers(self, request: Any) -> None:

@@ -96,9 +96,9 @@ class FrozenModel:
             eight_bits.own_the_rest(self.model)
             self.model.to(dtype)
         use_fast_products(self.model)
-        if self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH:
-            for layer in self.body.layers:
-                layer.forward = partial(self._checkpointed, layer.forward)
+        self.is_wide = self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH
+        for layer in self.body.layers if self.is_wide else ():
+            layer.forward = partial(self.checkpointed, layer.forward)
 
     def __deepcopy__(self, memo: object) -> "FrozenModel":
         return self
@@ -114,9 +114,9 @@ class FrozenModel:
             finally:
                 self._adapter[:] = before
 
-    def _checkpointed(self, forward: Callable[..., Any], *inputs: Any, **more: Any) -> Any:
-        """A layer keeps only its input for the gradient, and runs again with the same adapter."""
-        if not torch.is_grad_enabled():
+    def checkpointed(self, forward: Callable[..., Any], *inputs: Any, **more: Any) -> Any:
+        """A wide layer keeps only its input for the gradient, and runs again with its adapter."""
+        if not (self.is_wide and torch.is_grad_enabled()):
             return forward(*inputs, **more)
         adapter = list(self._adapter)
 

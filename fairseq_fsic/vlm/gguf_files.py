@@ -1,6 +1,7 @@
 """A merged SmolVLM as llama.cpp and Ollama load it: the language model, and the projector."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,24 @@ _TEMPLATE = """\
 {{- BEFORE + ("<__media" + rest[0] + "__>" if parts[1:] else "") -}}
 {{- (context + "\\n" if context else "") + AFTER -}}
 """
+# Ollama marks an image as [img-0], joins a message's parts by empty lines, and has no `split`.
+_OLLAMA_TEMPLATE = r"""
+{{- $text := "" }}{{ $image := "" }}{{ $rest := "" }}
+{{- range .Messages }}{{ if eq .Role "user" }}{{ $text = .Content }}{{ end }}{{ end }}
+{{- $context := $text }}
+{{- range $i := len $text }}{{ if eq (printf "%.5s" (slice $text $i)) "[img-" }}
+  {{- $context = slice $text 0 $i }}{{ $rest = slice $text $i }}
+{{- end }}{{ end }}
+{{- range $i := len $rest }}{{ if eq (printf "%.1s" (slice $rest $i)) "]" }}
+  {{- $image = print (slice $rest 0 $i) "]" }}{{ $rest = slice (slice $rest $i) 1 }}{{ break }}
+{{- end }}{{ end }}
+{{- range $i := len $context }}{{ if eq (slice $context $i) "\n\n" }}
+  {{- $context = slice $context 0 $i }}{{ break }}
+{{- end }}{{ end }}
+{{- if eq (printf "%.2s" $rest) "\n\n" }}{{ $rest = slice $rest 2 }}{{ end }}
+{{- BEFORE }}{{ $image }}
+{{- if and READS_CONTEXT (or $context $rest) }}{{ print $context $rest "\n" }}{{ end }}
+{{- AFTER }}"""
 
 
 def require_convertible(vocabulary: PretrainedVocabulary) -> None:
@@ -47,8 +66,7 @@ def write_gguf(model: Any, vocabulary: PretrainedVocabulary, folder: Path) -> No
     vision = {n: w for n, w in weights.items() if not n.startswith((_TEXT, "lm_head"))}
     _language_model(model.config.get_text_config(), text, vocabulary, folder / MODEL)
     _projector(model.config, vision, vocabulary, folder / PROJECTOR)
-    before, after = _around_image(vocabulary)
-    asked = "[img-0]".join("{{ " + json.dumps(part) + " }}" for part in (before, after))
+    asked = _filled(_OLLAMA_TEMPLATE, vocabulary)
     lines = [f"FROM ./{MODEL}", f"FROM ./{PROJECTOR}", f'TEMPLATE """{asked}"""']
     lines += ["PARAMETER temperature 0", "PARAMETER repeat_penalty 1"]
     lines += [f"PARAMETER num_predict {model.generation_config.max_new_tokens}"]
@@ -91,11 +109,7 @@ def _tokeniser(out: gguf.GGUFWriter, vocabulary: PretrainedVocabulary, size: int
     out.add_bos_token_id(vocabulary.writes[0])  # never written, so none is stripped from a prompt
     out.add_eos_token_id(vocabulary.writes[EOS])
     out.add_add_bos_token(False)
-    before, after = _around_image(vocabulary)
-    template = _TEMPLATE.replace("READS_CONTEXT", str(bool(vocabulary.spec.columns)))
-    for name, text in {"BEFORE": before, "AFTER": after}.items():
-        template = template.replace(name, json.dumps(text, ensure_ascii=False))
-    out.add_chat_template(template)
+    out.add_chat_template(_filled(_TEMPLATE, vocabulary))
 
 
 def _projector(
@@ -138,6 +152,10 @@ def _finish(out: gguf.GGUFWriter, weights: dict[str, Tensor], names: gguf.Tensor
     out.close()
 
 
-def _around_image(vocabulary: PretrainedVocabulary) -> tuple[str, str]:
+def _filled(template: str, vocabulary: PretrainedVocabulary) -> str:
+    """Jinja and Go both read JSON's strings and booleans."""
     before, _, after = vocabulary.chat().partition(str(vocabulary.processor.image_token))
-    return before, after
+    values = {"BEFORE": before, "AFTER": after, "READS_CONTEXT": bool(vocabulary.spec.columns)}
+    return re.sub(
+        "|".join(values), lambda m: json.dumps(values[m[0]], ensure_ascii=False), template
+    )

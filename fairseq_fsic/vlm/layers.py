@@ -34,15 +34,20 @@ class Layers:
         cos, sin = (part[0, :, None] for part in self.body.rotary_emb(x, positions[None]))
         half = cos.size(2) // 2
         sin = torch.cat([-sin[..., :half], sin[..., half:]], 2)
+
+        def through(i: int, x: Tensor) -> Tensor:
+            layer = self.body.layers[i]
+            own = layer.self_attn
+            found = self.to_heads[i](layer.input_layernorm(x)).unflatten(1, (-1, 2 * half))
+            turned, value = widen(found).split([heads + groups, groups], 1)
+            turned = (turned * cos).addcmul_(turned.roll(half, 2), sin)
+            query, key = turned.split([heads, groups], 1)
+            mixed = attend(i, query * own.scaling, torch.stack([key, value], 1))
+            x = x + own.o_proj(mixed.flatten(1).to(found.dtype))
+            gate, up = self.to_gates[i](layer.post_attention_layernorm(x)).chunk(2, 1)
+            return x + layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)
+
         with self.frozen.adapted(adapter):
-            for i, layer in enumerate(self.body.layers):
-                own = layer.self_attn
-                found = self.to_heads[i](layer.input_layernorm(x)).unflatten(1, (-1, 2 * half))
-                turned, value = widen(found).split([heads + groups, groups], 1)
-                turned = (turned * cos).addcmul_(turned.roll(half, 2), sin)
-                query, key = turned.split([heads, groups], 1)
-                mixed = attend(i, query * own.scaling, torch.stack([key, value], 1))
-                x = x + own.o_proj(mixed.flatten(1).to(found.dtype))
-                gate, up = self.to_gates[i](layer.post_attention_layernorm(x)).chunk(2, 1)
-                x = x + layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)
+            for i in range(len(self.body.layers)):
+                x = self.frozen.checkpointed(through, i, x)
         return self.body.norm(x)

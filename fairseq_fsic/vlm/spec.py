@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fairseq_fsic.common.settings import PRECISIONS, setting
+from fairseq_fsic.common.settings import PRECISIONS, listed, setting
 from fairseq_fsic.data import migrations
 from fairseq_fsic.decoders.registry import DecoderSettings
 from fairseq_fsic.encoders.hub import ModelPlace
@@ -27,7 +27,7 @@ class Spec:
 
     @property
     def columns(self) -> list[str]:
-        return [column.strip() for column in self.context.split(",") if column.strip()]
+        return listed(self.context)
 
     def serialized(self) -> bytes:
         own = asdict(self)

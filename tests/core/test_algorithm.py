@@ -190,3 +190,24 @@ def test_teachers_stay_in_full_precision():
     model.half()
     assert next(model.students.parameters()).dtype == torch.float16
     assert torch.equal(next(model.teachers.parameters()), before)
+
+
+def test_the_methods_own_quantities_are_logged():
+    model, batch = tiny.model(), tiny.batch()
+    objective = tiny.objective(inner_steps=30, inner_lr=0.05, pseudo_beam=3)
+    objective.forward(model, batch, 0)
+    logged, teachers = objective.logged, list(model.teachers)
+    tops, entropies, lengths, shortest = [], [], [], []
+    for image in oracle.each_image(batch.images):
+        sums, captions = zip(*oracle.beam_search(teachers, image, 3, 4), strict=True)
+        gamma = torch.tensor(sums).softmax(0)
+        tops.append(gamma.max()), entropies.append(-(gamma * gamma.log()).sum())
+        lengths += [len(caption) - 1 for caption in captions]
+        shortest.append(len(captions[gamma.argmax()]) == min(map(len, captions)))
+    wanted = {"cr_top_weight": tops, "cr_entropy": entropies, "pseudo_length": lengths}
+    for name, values in (wanted | {"cr_top_is_shortest": shortest}).items():
+        assert float(logged[name]) == pytest.approx(float(sum(values)) / len(values), abs=1e-5)
+    assert logged["inner_loss_after"] < logged["inner_loss_before"]
+    assert 0 < logged["teacher_agreement"] < 1
+    objective.forward(model, batch, 1)
+    assert "cr_entropy" in objective.logged and "inner_loss_after" not in objective.logged

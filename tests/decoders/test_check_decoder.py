@@ -38,6 +38,16 @@ class InPlace(Gru):
         return logits, state
 
 
+class InPlaceInAList(Gru):
+    def start(self, features, mask):
+        return super().start(features, mask) | {"seen:shared": [torch.zeros(1)]}
+
+    def forward(self, tokens, state):
+        state["seen:shared"][0] += 1
+        logits, after = super().forward(tokens, state)
+        return logits, state | after
+
+
 class AlwaysDropout(Gru):
     def start(self, features, mask):
         return super().start(torch.nn.functional.dropout(features), mask)
@@ -91,6 +101,7 @@ class ReaderSkipsAGradient(Gru):
         (LastLogitsOnly, r"shapes: .*\[B, T, V\]"),
         (LayersFirst, "state: .*'extra'.*batch first"),
         (InPlace, "state: .*in place"),
+        (InPlaceInAList, "state: .*in place"),
         (AlwaysDropout, "determinism: .*dropout"),
         (SeesAhead, "causality: .*later tokens"),
         (Forgets, "step by step: at position 1"),

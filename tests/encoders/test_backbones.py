@@ -146,6 +146,8 @@ def test_a_siglip_folder_as_transformers_5_saves_it_may_move_but_not_change(
     fsic(*command, "model")
     assert PreparedData("data").store.encoder.preprocessing.mean == (0.1,) * 3
     assert "already prepared" in fsic(*command, Path("model").rename("moved")).err
+    pairs = ["--pairs", scenes / "pairs.csv", "--images", scenes / "images", "--out", "other"]
+    assert "tokeniser" in refused("prepare", *pairs, "--encoder", "moved")
     transformers.SiglipModel(config).save_pretrained("moved")
     assert "encoder's weights" in refused(*command, "moved")
 

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -10,7 +14,7 @@ from fairseq_fsic.vlm.spec import PretrainedSettings
 from fairseq_fsic.vlm.vocabulary import vocabulary_of
 from tests.vlm.test_backends import TOKENS, decoder, pictures, seen  # noqa: F401 (a fixture)
 
-pytestmark = pytest.mark.skipif(not int8.SUPPORTED, reason="the processor has no AVX-512 VNNI")
+pytestmark = pytest.mark.skipif(not int8.SUPPORTED, reason="the processor has no AVX2")
 
 
 def error(found, wanted):
@@ -33,6 +37,22 @@ def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row(exact_gradi
 def test_a_row_of_zeros_gives_the_bias():
     layer = nn.Linear(32, 16).requires_grad_(False)
     torch.testing.assert_close(int8.Int8Linear(layer)(torch.zeros(1, 32))[0], layer.bias)
+
+
+WITH_AVX2 = """
+import torch
+from fairseq_fsic.common import int8
+int8.VNNI = False
+torch.manual_seed(0)
+weight, x = torch.randn(48, 256).sign(), torch.randn(1, 64, 256).sign()  # the largest products
+wanted = x @ weight.T
+print(float((int8.LaidOut(weight, torch.zeros(48))(x) - wanted).abs().max()))
+"""
+
+
+def test_no_sum_overflows_with_avx2_alone():
+    older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert float(subprocess.check_output([sys.executable, "-c", WITH_AVX2], env=older)) < 1e-3
 
 
 def test_a_named_precision_is_never_rounded_further():

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from fairseq_fsic.readers.tables import format_table
@@ -45,7 +45,7 @@ def test_llama_cpp_computes_what_transformers_does_whatever_it_is_asked(
 ):
     monkeypatch.chdir(tmp_path)
     for colour in CAPTIONS:
-        Image.new("RGB", (50, 50), colour).save(f"{colour}.png")
+        Image.new("RGB", (64, 32), colour).save(f"{colour}.png")
     (tmp_path / "pairs.csv").write_text(format_table((f"{c}.png", t) for c, t in CAPTIONS.items()))
     fsic("prepare", "--pairs", "pairs.csv", "--encoder", "pixels", "--out", "data")
     model = tiny_model(width=32, tokens=("\n\n", "<row_1_col_1>"))
@@ -64,13 +64,16 @@ def test_llama_cpp_computes_what_transformers_does_whatever_it_is_asked(
         AutoProcessor.from_pretrained("out"),
         AutoModelForImageTextToText.from_pretrained("out"),
     )
+    side = model.config.vision_config.image_size
     tile, edge = "<image>" * 4, "<fake_token_around_image>"
     shown = f"{edge}<row_1_col_1>{tile}\n\n{edge}<global-img>{tile}{edge}"  # as llama.cpp shows it
     chat = processor.apply_chat_template(messages(b""), add_generation_prompt=True)
     ids = processor.tokenizer(chat.replace("<image>", shown), return_tensors="pt")["input_ids"]
     for photo, theirs in zip(photos, found, strict=True):
-        pixels = processor.image_processor(Image.open(photo), return_tensors="pt")["pixel_values"]
-        ours = model(ids, pixel_values=pixels.repeat(1, 2, 1, 1, 1)).logits[0, -1].log_softmax(0)
+        # Its overview is stretched, as in training. This build pads the tile before it.
+        views = [ImageOps.pad(Image.open(photo), (side, side)), Image.open(photo)]
+        pixels = processor.image_processor([views], return_tensors="pt")["pixel_values"]
+        ours = model(ids, pixel_values=pixels).logits[0, -1].log_softmax(0)
         top = theirs["choices"][0]["logprobs"]["content"][0]["top_logprobs"][:5]
         assert theirs["usage"]["prompt_tokens"] == ids.size(1)
         assert [one["logprob"] for one in top] == pytest.approx(

@@ -13,9 +13,12 @@ from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.checkpoints import updates_done
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
+from fairseq_fsic.training import runs, sizing, timing
 from fairseq_fsic.training.choice import choose_recipe
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.vlm.requests import Tower
 from tests.commands import checkpoint, fsic, inputs, refused
+from tests.project.folders import photos_in
 
 
 @pytest.fixture(scope="module")
@@ -220,3 +223,51 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
     found = Captioner.load(run).candidates(tmp_path / "odd.png", 4)[0]
     assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
     assert all(0 <= one.confidence <= 1 for one in found) and found[0].confidence > 0
+
+
+def test_paragraphs_get_tiles_and_a_short_budget_steps_down(tiny_model, tmp_path, monkeypatch):
+    larger, smaller = str(tiny_model(width=32)), str(tiny_model())
+    for module in (sizing, runs):
+        monkeypatch.setattr(module, "DEFAULT_MODEL", larger)
+    monkeypatch.setattr(runs, "STEPS_DOWN", (runs.STEPS_DOWN[0], ("pretrained-model", smaller, "")))
+
+    def costs(command, data):
+        flags = command.flags
+        tiles, size = bool(flags.get("pretrained-resolution")), flags["pretrained-model"] == larger
+        return timing.Costs(0, (1 + 3 * tiles) * (1 + size))
+
+    monkeypatch.setattr(timing, "measure", costs)
+    monkeypatch.setattr(sizing, "TILED", 64)
+    monkeypatch.setattr(sizing, "USUAL_RESOLUTION", 32)
+
+    def chosen(side, caption, *more):
+        (folder := tmp_path / f"{side}-{len(caption)}").mkdir(exist_ok=True)
+        for colour in ("red", "green", "blue"):
+            Image.new("RGB", (side, 9), colour).save(folder / f"{colour}.png")
+            (folder / f"{colour}.txt").write_text(caption.format(colour))
+        data = api.prepare(folder, out=f"{folder}-data", encoder="pixels")
+        run = runs.Run.open(PreparedData(data), tmp_path / "run", "pretrained", {}).within(*more)
+        flags = run.last.command().flags
+        return flags.get("pretrained-resolution", 0), flags["pretrained-model"]
+
+    long = "It is {0}. All of it is {0}."
+    assert chosen(40, long, None) == chosen(40, long, 9) == (64, larger)
+    assert chosen(30, long, None) == chosen(40, "{}", None) == (0, larger)
+    assert chosen(40, long, 0.8) == (0, larger) and chosen(40, long, 0.1) == (0, smaller)
+
+
+def test_a_projects_image_goes_through_the_tower_once(scenes, tiny_model, tmp_path, monkeypatch):
+    photos, seen, real = photos_in(tmp_path, scenes, 5), [], Tower._seen
+    monkeypatch.setattr(
+        Tower, "_seen", lambda own, batch: (seen.extend(batch), real(own, batch))[1]
+    )
+    (photos / "0.txt").write_text("a shape")
+    command = ["learn", photos, "--out", tmp_path / "project", "--encoder", "pixels", "--cpu"]
+    command += ["--pretrained-model", tiny_model(), "--decode-beam", 2, "--decode-max-len", 3]
+    fsic(*command)
+    shutil.copy(scenes / "images" / "test-0.png", photos / "new.png")
+    seen.clear()
+    fsic(*command)
+    fsic("caption", tmp_path / "project", photos)
+    fsic(*command, "--lr", 0.001)
+    assert len(seen) == 1

@@ -340,3 +340,27 @@ def test_only_a_caption_in_the_form_is_taken(form, answer, caption):
     else:
         with pytest.raises(UnusableError):
             caption_in(Reply(answer), Rules(form), [LONG], 20)
+
+
+def test_a_judge_marks_each_sentence_once_and_the_report_shows_it(run, data, tmp_path):
+    def answer(body):
+        number = len(requests)
+        said = {1: "I cannot say.", 2: "<think>1: true</think>**1:** False, it is <b>blue</b>"}
+        return reply(body, said.get(number, "1. true"))
+
+    run = shutil.copytree(run, tmp_path / "run")
+    with tutor_server(answer) as ((_, url), requests), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fairseq_fsic.tutor.asking.PARALLEL", 1)
+        first = fsic("evaluate", run, data, "--judge", url, "--json")
+        scores = json.loads(first.out)
+        assert (scores["judged_images"], scores["false_parts"]) == (8, 100 / 8)
+        assert "does not have a line for each part" in first.err
+        assert all(len(images_in(body)) == 1 for body in requests)
+        fsic("report", run, data)
+        assert api.evaluate(run, data, judge=url).scores["judged_images"] == 9
+        assert len(requests) == 9 + 1
+    page = Path("report.html").read_text()
+    assert page.count('class="false"') == 1 and "it is &lt;b&gt;blue" in page
+    assert page.index("A judge finds 12%") < page.index("<img") < page.index("<table")
+    assert page.rindex("<img") < page.index("<dl>")
+    assert "--judge-model and" in refused("evaluate", run, data, "--judge-model", "big")

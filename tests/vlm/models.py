@@ -92,12 +92,12 @@ def idefics3(tokenizer, width):
 
 
 def default_shapes(tokenizer, width):
-    """Those of SmolVLM-256M, as `build` for the family idefics3 at a width of 576."""
+    """Those of SmolVLM-500M, as `build` for the family idefics3 at a width of 960."""
     side = {"longest_edge": 512}
     images = hf.Idefics3ImageProcessor(size=side, max_image_size=side)
     processor = hf.Idefics3Processor(images, tokenizer, 64, chat_template=chat())
-    text = {"model_type": "llama", "num_hidden_layers": 30, "intermediate_size": 1536}
-    text |= {"num_attention_heads": 9, "num_key_value_heads": 3}
+    text = {"model_type": "llama", "num_hidden_layers": 32, "intermediate_size": 2560}
+    text |= {"num_attention_heads": 15, "num_key_value_heads": 5}
     vision = {"hidden_size": 768, "intermediate_size": 3072, "image_size": 512, "patch_size": 16}
     vision |= {"num_hidden_layers": 12, "num_attention_heads": 12}
     return processor, text, vision, {"scale_factor": 4}
@@ -154,6 +154,20 @@ def qwen3_vl(tokenizer, width):
     found[1].update(head_dim=8)
     found[2].update(num_position_embeddings=16, deepstack_visual_indexes=[0, 1])
     return found
+
+
+def large_shapes(tokenizer, width):
+    """Those of Qwen3-VL-2B, as `build` for the family qwen3_vl at a width of 2048."""
+    processor, text, vision, own = qwen3_vl(tokenizer, width)
+    size = {"shortest_edge": 256**2, "longest_edge": 4096**2}
+    processor.image_processor = hf.Qwen2VLImageProcessor(size=size, patch_size=16)
+    text["rope_parameters"]["mrope_section"] = [24, 20, 20]
+    text |= {"num_hidden_layers": 28, "intermediate_size": 6144, "head_dim": 128}
+    text |= {"num_attention_heads": 16, "num_key_value_heads": 8}
+    vision |= {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_heads": 16}
+    vision |= {"patch_size": 16, "num_position_embeddings": 2304, "initializer_range": 0.02}
+    vision |= {"deepstack_visual_indexes": [5, 11, 17]}
+    return processor, text, vision, own | {"tie_word_embeddings": True}
 
 
 def qwen3_5(tokenizer, width):

@@ -1,5 +1,7 @@
 """The reference backend equals transformers, and the fast one equals the reference."""
 
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -10,7 +12,7 @@ from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.decoder import select
 from fairseq_fsic.core.losses import logits_of
 from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.vlm import shared_prefix
+from fairseq_fsic.vlm import frozen, shared_prefix
 from fairseq_fsic.vlm.reference import Reference
 from fairseq_fsic.vlm.space import TowerSpace
 from tests.vlm.models import FAMILIES
@@ -130,3 +132,34 @@ def test_a_batch_gives_each_image_its_own_tokens(tiny_model, pictures, monkeypat
     alone = list(tower.see(shown))
     monkeypatch.setattr(tower, "batch_size", 3)
     torch.testing.assert_close(list(tower.see(shown)), alone, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_a_wide_model_keeps_few_activations_and_gets_the_same_gradient(
+    tiny_model, pictures, monkeypatch, tmp_path, backend
+):
+    captions, found, kept = pack(torch.tensor([[40, 50, EOS], [60, EOS, PAD]])), [], []
+    for width, folder in (
+        (10**6, tiny_model()),
+        (1, shutil.copytree(tiny_model(), tmp_path / "copy")),
+    ):
+        monkeypatch.setattr(frozen, "CHECKPOINTED_WIDTH", width)
+        ours, sizes = decoder(str(folder), 0.1, pretrained_backend=backend), []
+        images = seen(ours, pictures)
+        count = lambda t, sizes=sizes: (sizes.append(t.numel()), t)[1]  # noqa: E731
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
+            rows = ours.read(images, captions)
+        loss = rows.square().mean() + ours(TOKENS, ours.begin(images))[0].square().mean()
+        found.append(torch.autograd.grad(loss, [*ours.parameters()]))
+        kept.append(sum(sizes))
+    torch.testing.assert_close(*found)
+    assert kept[1] < kept[0] / 2
+
+
+def test_a_model_that_would_think_is_asked_not_to(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "thinker")
+    thinks = "{% if add_generation_prompt and enable_thinking is not false %} <think>{% endif %}"
+    (file := folder / "chat_template.jinja").write_text(file.read_text() + thinks)
+    vocabulary = decoder(str(folder)).backend.vocabulary
+    asked = vocabulary.processor.apply_chat_template(vocabulary._turn(), add_generation_prompt=True)
+    assert asked == f"{vocabulary.chat()} <think>"

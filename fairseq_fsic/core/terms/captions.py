@@ -9,7 +9,7 @@ from torch import Tensor
 from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Images, pack
 from fairseq_fsic.core.inversion import InversionSettings, refine
-from fairseq_fsic.core.lessons import Lesson
+from fairseq_fsic.core.lessons import Lesson, cross_entropies
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings
 
 
@@ -53,7 +53,10 @@ class UnpairedCaptions(Term):
             blank = step.model.members()[0].project(blank[None])[0].to(blank.dtype)
         features = self.start(step, blank)
         if settings.inner_steps:
-            features = refine(step.model.teachers, features, pack(tokens), settings, projected)
+            start = features
+            features = refine(step.model.teachers, start, pack(tokens), settings, projected)
+            for when, some in (("before", start), ("after", features)) if step.is_inspected else ():
+                step.log(f"inner_loss_{when}", _teachers_loss(step, some, tokens, projected))
         return self.deal(step, features, tokens, projected)
 
     def start(self, step: Step, blank: Tensor) -> Images:
@@ -61,3 +64,10 @@ class UnpairedCaptions(Term):
         assert step.batch.tokens is not None
         noise = torch.randn_like(blank.expand(len(step.batch.tokens), -1, -1))
         return Images(self.settings.pseudo_sigma * noise)
+
+
+@torch.no_grad()
+def _teachers_loss(step: Step, features: Images, tokens: Tensor, projected: bool) -> Tensor:
+    """Their mean cross entropy, without dropout."""
+    each = [Lesson(one, features, tokens, projected=projected) for one in step.model.teachers]
+    return cross_entropies({"": each}, 0)[""] / len(each)

@@ -14,6 +14,7 @@ from fairseq_fsic.core.ensemble import combine
 from fairseq_fsic.core.members import Members
 from fairseq_fsic.core.search import Hypotheses, Search, search
 from fairseq_fsic.core.terms.term import Step, Term, TermSettings, total
+from fairseq_fsic.core.uncertainty import member_agreement
 
 
 @dataclass
@@ -63,6 +64,7 @@ class UnpairedImages(Term):
     def loss(self, step: Step) -> Tensor:
         images, kind, parts = self.images(step), self.settings.distillation, []
         tokens, gamma = pseudo_captions(step.model, images, self.settings)
+        _log(step, images, tokens, gamma)
         for student, rows, factor in self.shares(step, len(tokens)):
             packed = pack_pseudo(PseudoCaptions(tokens[rows], gamma[rows]), kind)
             loss = distillation_loss(step.model, student, images.select(rows), *packed, kind)
@@ -72,6 +74,20 @@ class UnpairedImages(Term):
     def images(self, step: Step) -> Images:
         assert step.batch.images is not None
         return step.batch.images.select(slice(self.settings.distill_batch_size or None))
+
+
+def _log(step: Step, images: Images, tokens: Tensor, gamma: Tensor) -> None:
+    lengths = tokens.ne(PAD).sum(2)
+    top, which = gamma.max(1, keepdim=True)
+    shortest = lengths.masked_fill(lengths == 0, tokens.size(2)).amin(1, keepdim=True)
+    step.log("cr_top_weight", top)
+    step.log("cr_entropy", torch.special.entr(gamma).sum(1))
+    step.log("cr_top_is_shortest", lengths.gather(1, which) == shortest)
+    step.log("pseudo_length", (lengths - 1).clamp_min(0).sum() / lengths.gt(0).sum())
+    step.log("pseudo_length_weighted", (gamma * (lengths - 1)).sum(1))
+    if step.is_inspected and len(members := step.model.members()) > 1:
+        clean = step.model.for_decoding(images)
+        step.log("teacher_agreement", member_agreement(members, clean, tokens[:, :1]))
 
 
 class PseudoCaptions(NamedTuple):

@@ -12,6 +12,10 @@ from fairseq_fsic.common.settings import setting
 from fairseq_fsic.core.batches import Batch, Images
 from fairseq_fsic.core.lessons import Lesson
 
+INSPECT_EVERY = 50  # updates
+# The fields of a batch that a term may need.
+STREAMS = {"pairs": "paired_tokens", "images": "images", "captions": "tokens", "labels": "labelled"}
+
 
 @dataclass
 class TermSettings:
@@ -37,6 +41,17 @@ class Step(NamedTuple):
     batch: Batch
     update: int
     seed: int
+    logged: dict[str, Tensor] | None = None  # by name
+
+    def log(self, name: str, value: Tensor) -> None:
+        """Its mean goes into the log, TensorBoard and the report."""
+        if self.logged is not None:
+            self.logged[name] = value.detach().float().mean()
+
+    @property
+    def is_inspected(self) -> bool:
+        """Whether to log also what costs a pass through a model."""
+        return self.logged is not None and self.update % INSPECT_EVERY == 0
 
 
 class Share(NamedTuple):
@@ -65,13 +80,17 @@ def total(parts: list[Tensor]) -> Tensor:
 class Term:
     name: ClassVar[str]  # the log shows it as loss_NAME
     Settings: ClassVar[type] = TermSettings  # each field becomes a flag
+    needs: ClassVar[tuple[str, ...]] = ()  # of "pairs", "images", "captions" and "labels"
     alone = False  # while it is active, the other terms rest
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
     def active(self, step: Step) -> bool:
-        raise NotImplementedError
+        return not self.lacking(step) and self.weight(step) != 0
+
+    def lacking(self, step: Step) -> list[str]:
+        return [name for name in self.needs if getattr(step.batch, STREAMS[name]) is None]
 
     def weight(self, step: Step) -> float:
         raise NotImplementedError
