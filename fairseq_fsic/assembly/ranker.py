@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fairseq_fsic.assembly.model import CaptionModel
-from fairseq_fsic.common.symbols import UNK
+from fairseq_fsic.common.symbols import PAD, UNK
 from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.common.words import words
 from fairseq_fsic.core.decoder import Decoder
@@ -13,8 +13,7 @@ from fairseq_fsic.core.search import Search
 from fairseq_fsic.ranking.cider import Consensus, Retrieved
 from fairseq_fsic.ranking.grounded import Grounded
 from fairseq_fsic.ranking.lookup import LookedUp
-from fairseq_fsic.ranking.paragraphs import Paragraphs
-from fairseq_fsic.ranking.ranker import Composer, Proposer, Ranker, Scorer
+from fairseq_fsic.ranking.ranker import Proposer, Ranker, Scorer
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
@@ -53,13 +52,16 @@ def ranker_of(
     if not form.is_even:
         retrieved = RetrievedWords(*near) if retrieves else None
         expected = ExpectedWords(form, retrieved, check, settings.rerank_check)
-        composers: dict[str, Composer] = {
-            "tags": CommonTags(form),
-            "paragraph": Paragraphs(form, expected),
-        }
-        composer = None if model.traits.copies_captions else composers.get(form.kind)
+        writes = not model.traits.copies_captions
+        composer = CommonTags(form) if writes and form.kind == "tags" else None
         each: list[Scorer] = [expected, *model.scorers]
-        return Ranker(proposers, [(1, one) for one in each], rules, composer)
+        return Ranker(
+            proposers,
+            [(1, one) for one in each],
+            rules,
+            composer,
+            writes and form.kind == "paragraph",
+        )
     scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))
@@ -77,7 +79,7 @@ def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:
 
     def inside(text: str) -> tuple[int, ...]:
         """Its tokens where it does not begin the caption."""
-        before, whole = vocabulary.encode_all(["a", f"a {text}"])
+        before, whole = vocabulary.encode_all(["a", f"a{' ' * (text[0] not in ', ')}{text}"])
         return tuple(whole[len(before) :])
 
     prefix = tuple(vocabulary.encode(rules.opening)) if rules.opening else ()
@@ -91,7 +93,8 @@ def _within(rules: Rules, search: Search, vocabulary: Vocabulary) -> Search:
         joining=vocabulary.joining if prefix and len(words(f"{rules.opening[-1]}a")[0]) > 1 else (),
         required=inside(closing) if closing else (),
         required_after=inside(rules.form.ending)[-4:] if closing and rules.form.ending else (),
-        stop=vocabulary.encode("a.")[-1],
-        required_by=rules.form.before_last if vocabulary.kind != "words" else 0,
+        stop=PAD if vocabulary.kind == "words" else vocabulary.encode("a.")[-1],
+        required_by=0 if vocabulary.kind == "words" else rules.form.before_last,
+        required_later=inside(later) if (later := rules.form.last_phrase_text) else (),
         avoided=tuple(sorted(ids for ids in avoided if ids and UNK not in ids)),
     )

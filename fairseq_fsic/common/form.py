@@ -36,6 +36,7 @@ class Form:
     ending: str = ""
     last_opening: str = ""  # of a sentence that all have, usually the last before any ending
     last_phrase: str = ""  # words that all those sentences have further on
+    last_phrase_text: str = ""  # as they spell it, with a comma if all have one before it
     punctuated: bool = False  # a caption ends as a sentence does
     separator: str = ", "  # between tags
     sorted_tags: bool = False
@@ -95,6 +96,7 @@ class Form:
                 phrase = _shared_words([text[len(start) :] for text in alike])
                 before = round(median(t.index(s) for t, s in zip(texts, alike, strict=True)))
                 own = replace(self, fixed=fixed, last_opening=start, last_phrase=phrase)
+                own = replace(own, last_phrase_text=_as_spelled(phrase, alike))
                 return replace(own, before_last=before, after_last=after)
         return replace(self, fixed=fixed)
 
@@ -304,3 +306,11 @@ def _shared_words(texts: Sequence[str]) -> str:
             if content_words(run) and all(f" {run} " in other for other in spelled):
                 return run
     return ""
+
+
+def _as_spelled(phrase: str, texts: Sequence[str]) -> str:
+    """Empty if the texts differ in that."""
+    pattern = r"(?i),? " + r"\W+".join(map(re.escape, phrase.split()))
+    found = [match[0] for text in texts if (match := re.search(pattern, text))]
+    spellings = set(found) if len(set(found)) == 1 else {one.lstrip(",") for one in found}
+    return spellings.pop() if phrase and len(spellings) == 1 else ""

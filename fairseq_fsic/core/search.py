@@ -39,6 +39,7 @@ class Search:
     required_after: tuple[int, ...] = ()  # if it has these and still lacks those, they come next
     stop: int = PAD  # the token that ends a sentence
     required_by: int = 0  # after so many sentences, what is required comes next; 0 is never
+    required_later: tuple[int, ...] = ()  # in the same sentence as what is required
     avoided: tuple[tuple[int, ...], ...] = ()  # no caption holds one of these in a row
 
 
@@ -220,18 +221,30 @@ def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
         follows = tokens[:, step - len(start) :].eq(_as_tensor(tuple(start), device)).all(1)
         log_probs[:, last].masked_fill_(follows, -math.inf)
     if options.required and step < options.max_len:
-        wanted = _as_tensor(options.required, device)
-        windows = F.pad(tokens, (len(wanted), 0), value=PAD).unfold(1, len(wanted), 1)
-        lacking = windows.eq(wanted).all(2).any(1).logical_not()
-        # Where it would end too early, it begins what is required instead.
-        first, end = log_probs[:, options.required[0]], log_probs[:, EOS]
-        first.copy_(torch.where(lacking, first.logaddexp(end), first))
-        end.masked_fill_(lacking, -math.inf)
+        lacking = ~_has(tokens, options.required)
+        _instead(log_probs, lacking, (EOS,), options.required[0])
         if options.required_after:
             _force(log_probs, tokens, lacking, options.required_after, options.required)
         if options.required_by:
             late = lacking & tokens.eq(options.stop).sum(1).ge(options.required_by)
             _force(log_probs, tokens, late, (options.stop,), options.required)
+        if later := options.required_later:
+            due = ~lacking & ~_has(tokens, later)
+            _instead(log_probs, due, (EOS, options.stop), later[0])
+            _force(log_probs, tokens, due, later[:1], later[1:])
+
+
+def _has(tokens: Tensor, wanted: tuple[int, ...]) -> Tensor:
+    windows = F.pad(tokens, (len(wanted), 0), value=PAD).unfold(1, len(wanted), 1)
+    return windows.eq(_as_tensor(wanted, tokens.device)).all(2).any(1)
+
+
+def _instead(log_probs: Tensor, rows: Tensor, ends: tuple[int, ...], token: int) -> None:
+    """In place: where the `rows` would end too early, they write the token."""
+    own = log_probs[:, token]
+    for end in (log_probs[:, end] for end in ends):
+        own.copy_(torch.where(rows, own.logaddexp(end), own))
+        end.masked_fill_(rows, -math.inf)
 
 
 def _force(

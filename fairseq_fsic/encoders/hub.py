@@ -167,7 +167,10 @@ def quiet_transformers() -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    return checked_tokenizer(quiet_transformers().AutoTokenizer.from_pretrained(folder))
+    try:
+        return checked_tokenizer(quiet_transformers().AutoTokenizer.from_pretrained(folder))
+    except (ValueError, TypeError) as error:
+        raise OSError(f"its tokeniser's files are missing or broken: {error}") from error
 
 
 def checked_tokenizer(tokenizer: Any) -> Any:

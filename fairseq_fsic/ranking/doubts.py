@@ -7,11 +7,12 @@ from statistics import fmean
 import regex
 
 from fairseq_fsic.common.form import Form
-from fairseq_fsic.common.words import content_words, words
+from fairseq_fsic.common.words import content_words, sentences, words
 
 LEAST_TEXTS = 4
 SUPPORT, SUPPORT_IF_EVEN = 0.2, 0.4  # short sentences have more in common
 SUPPORT_FOR_FACTS = 0.75  # numbers, materials and names, which a reader takes for facts
+SUPPORT_FOR_SENTENCES = 0.35  # of their words, on average
 _FACTS = frozenset(
     """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
     acrylic aluminium aluminum bamboo brass bronze ceramic chrome copper cotton granite iron leather
@@ -32,13 +33,25 @@ class Support:
         for text, vote in zip(texts, votes, strict=True):
             for word in content_words(text):
                 self.shares[word] += vote / sum(votes)
-        self.fixed = content_words(" ".join(form.fixed_parts))
+        self.form, self.fixed = form, content_words(" ".join(form.fixed_parts))
         self.shares.update(dict.fromkeys(content_words(facts) | self.fixed, 1))
 
     def confidence(self, text: str) -> float | None:
         """The mean support of its words, but for those that every caption must have."""
         own = [min(1.0, self.shares[word]) for word in content_words(text) - self.fixed]
         return round(fmean(own or [0]), 4) if self.can_tell else None
+
+    def without_unsupported(self, text: str) -> str:
+        """A shorter true caption beats a longer false one. The first sentence always stays."""
+        form, (first, *rest) = self.form, sentences(text) or [""]
+
+        def stays(sentence: str) -> bool:
+            due = form.last_opening and sentence.startswith(form.last_opening)
+            due = due or (form.ending and sentence.rstrip().endswith(form.ending))
+            share = self.confidence(sentence) if content_words(sentence) - self.fixed else None
+            return bool(due) or share is None or share >= SUPPORT_FOR_SENTENCES
+
+        return "".join([first, *filter(stays, rest)]).rstrip()
 
     def doubtful(self, text: str) -> tuple[str, ...]:
         """In lower case."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import mul
 from typing import Protocol
 
 from fairseq_fsic.core.batches import Images
@@ -45,38 +46,32 @@ class Ranker:
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
     composer: Composer | None = None
+    shortens: bool = False  # drop the sentences that few candidates agree with
 
     def __call__(
         self, images: Images, first: Candidates | None = None, facts: Sequence[str] = ()
     ) -> Candidates:
         """The best first. With no scorer, the proposers' order stays, and so do repeats.
 
-        `first` is what the first proposer gives, if that is known already.
-        Given the `facts` of each image, it also finds the confidence and the doubtful words.
+        `first` is what the first proposer gives, if that is known already. `facts` is the text of
+        each image's context.
         """
         each = [first or self.proposers[0](images), *(p(images) for p in self.proposers[1:])]
         found = [
             [self._mended(one) for own in image for one in own] for image in zip(*each, strict=True)
         ]
+        supports = [
+            Support([one.text for one in own], [one.vote for one in own], self.rules.form, text)
+            for own, text in zip(found, facts or [""] * len(found), strict=True)
+        ]
         if self.composer:
             more = zip(found, self.composer(images, found), strict=True)
             found = [[*image, *map(self._mended, composed)] for image, composed in more]
-        if facts:
-            found = list(map(self._with_doubts, found, facts))
-        if not self.scorers:
-            return [sorted(image, key=lambda one: one.mended) for image in found]
-        weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
-        scores = [score(images, found) for _, score in self.scorers]
-        ranked = []
-        for candidates, *own in zip(found, *scores, strict=True):
-            distinct: dict[str, Candidate] = {}
-            for one, *values in zip(candidates, *own, strict=True):
-                verdict = sum(weight * value for weight, value in zip(weights, values, strict=True))
-                distinct.setdefault(one.text, replace(one, verdict=verdict))
-            ranked.append(
-                sorted(distinct.values(), key=lambda one: (one.mended, -(one.verdict or 0)))
-            )
-        return ranked
+        found = self._scored(images, found) if self.scorers else found
+        return [
+            self._checked(sorted(own, key=lambda one: (one.mended, -(one.verdict or 0))), support)
+            for own, support in zip(found, supports, strict=True)
+        ]
 
     def _mended(self, one: Candidate) -> Candidate:
         if self.rules.holds(one.text):
@@ -85,10 +80,22 @@ class Ranker:
         text = self.rules.mend(one.text)
         return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)
 
-    def _with_doubts(self, found: list[Candidate], facts: str) -> list[Candidate]:
-        texts, votes = [one.text for one in found], [one.vote for one in found]
-        support = Support(texts, votes, self.rules.form, facts)
+    def _scored(self, images: Images, found: Candidates) -> Candidates:
+        weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
+        scores = [score(images, found) for _, score in self.scorers]
         return [
-            replace(one, confidence=support.confidence(text), doubtful=support.doubtful(text))
-            for one, text in zip(found, texts, strict=True)
+            [
+                replace(one, verdict=sum(map(mul, weights, values)))
+                for one, *values in zip(candidates, *own, strict=True)
+            ]
+            for candidates, *own in zip(found, *scores, strict=True)
         ]
+
+    def _checked(self, ranked: list[Candidate], support: Support) -> list[Candidate]:
+        kept: dict[object, Candidate] = {}
+        for place, one in enumerate(ranked):
+            text = support.without_unsupported(one.text) if self.shortens else one.text
+            if (key := text if self.scorers else place) not in kept:
+                doubts, confidence = support.doubtful(text), support.confidence(text)
+                kept[key] = replace(one, text=text, doubtful=doubts, confidence=confidence)
+        return list(kept.values())

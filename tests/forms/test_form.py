@@ -6,6 +6,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from fairseq_fsic.ranking.paragraphs import Paragraphs
 from PIL import Image
 
 from fairseq_fsic import Captioner, InputError
@@ -16,7 +17,6 @@ from fairseq_fsic.core.search import Search, search
 from fairseq_fsic.metrics.diagnostics import diagnose
 from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
 from fairseq_fsic.ranking.doubts import Support
-from fairseq_fsic.ranking.paragraphs import Paragraphs
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
@@ -276,6 +276,19 @@ def test_the_closing_sentence_comes_where_the_examples_have_it():
     options = Search(3, 12, prefix=(4, 5, 4, 5), required=(6, 7), stop=5, required_by=2)
     found = search(model.ensemble(), images, options).tokens[:, 0, :6]
     assert found.tolist() == [[4, 5, 4, 5, 6, 7]] * 3
+
+
+def test_the_closing_sentence_does_not_end_without_its_phrase():
+    texts = [
+        f"A {x} stands. The light is {x}y, and the View is {x}." for x in ("cow", "car", "hut")
+    ]
+    assert form_of(texts).last_phrase_text == ", and the View is"
+    model, images = tiny.model(), tiny.images(6)
+    options = Search(4, 40, sampling=True, seed=0, prefix=(4,), required=(4,), stop=5)
+    found = search(model.ensemble(), images, replace(options, required_later=(6, 7, 8))).tokens
+    for caption in found.flatten(0, 1).tolist():
+        assert caption.index(6) < caption.index(2) and 5 not in caption[: caption.index(6)]
+        assert caption[caption.index(6) :][:3] == [6, 7, 8]
 
 
 def test_a_paragraph_may_repeat_what_its_references_repeat():

@@ -22,7 +22,7 @@ def fsic(*words, code=0):
 
 def test_each_has_its_flags_and_its_place_in_the_log_and_the_report(data, scenes, tmp_path):
     run, own = tmp_path / "run", ["--user-dir", EXAMPLES]
-    flags = "--masked-share 0.25 --labeller names --name-opening look --lesson-images 5"
+    flags = "--masked-share 0.25 --labeller names --name-opening look --lesson-images 50"
     flags += (
         " --rerank candidates --decode-beam 12 --scorers length --wanted-words 30 --length-cost 99"
     )
