@@ -6,7 +6,6 @@ import random
 from dataclasses import replace
 
 import pytest
-from fairseq_fsic.ranking.paragraphs import Paragraphs
 from PIL import Image
 
 from fairseq_fsic import Captioner, InputError
@@ -227,21 +226,16 @@ def test_the_expected_word_f1_by_hand():
     assert near(None, drawn)[0][0] == pytest.approx(2 * (2 / 3 * 1.25 + 1 / 3) / (2 + 2))
 
 
-def test_a_paragraph_is_made_of_the_sentences_that_the_samples_agree_on():
+def test_a_sentence_that_no_other_sample_supports_is_dropped():
     drawn = [
-        "zq, a room. A cat sleeps. The bed is white. The light is low.",
-        "zq, a room. A white bed. A lamp is on. The light is dim.",
-        "zq, a hall. A lamp is on. The bed is white. A harp stands. The light is low.",
-        "zq, a room. A lamp is on. A clock ticks. The light is low.",
+        "zq, a hall. A harp stands. The bed is white. The light is blue.",
+        *["zq, a room. A white bed. The light is dim."] * 5,
     ]
     form = Form("paragraph", 15, "zq,", last_opening="The light is", punctuated=True)
-    expected = ExpectedWords(form)
-    composer = Paragraphs(form, expected)
-    ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], [(1, expected)], Rules(form), composer)
-    assert ranker(None)[0][0].text in (
-        "zq, a room. A lamp is on. The bed is white. The light is low.",
-        "zq, a room. The bed is white. A lamp is on. The light is low.",
-    )
+    ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], rules=Rules(form), shortens=True)
+    best = ranker(None)[0][0]
+    assert best.text == "zq, a hall. The bed is white. The light is blue."
+    assert best.doubtful == ("hall", "blue")
 
 
 def test_a_paragraph_pays_for_words_that_few_samples_have():

@@ -132,6 +132,8 @@ function update(before) {
 
 // The second click of a double click would fall on an image that nobody has seen.
 const deliberate = event => !(event?.detail > 1) && !moving;
+// They would keep the focus after it, and a space would press them again.
+for (const id of ["accept", "skip"]) $(id).onmousedown = event => event.preventDefault();
 
 Object.assign(actions, {
   accept(event) {
