@@ -14,8 +14,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from benchmark_memory import megabytes
-from plain_update import plain_loss
 from torch import Tensor
 
 from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
@@ -30,6 +28,8 @@ from fairseq_fsic.core.terms.images import pseudo_captions
 from fairseq_fsic.decoders.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.training.recipes import recipe_flags
+from scripts.benchmark_memory import megabytes
+from scripts.plain_update import plain_loss
 
 WORDS, FEATURES, WIDTH, MEMBERS, IMAGES, CAPTIONS = 9488, 2048, 512, 3, 50, 250
 

@@ -19,11 +19,11 @@ from pathlib import Path
 import gguf
 import openai
 import torch
-from benchmark_memory import megabytes
 
 from fairseq_fsic.assembly.saved import read_stored
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.token_store import FOLDER as TOKENS
+from scripts.benchmark_memory import megabytes
 
 FSIC, RIVAL = ("-m", "fairseq_fsic"), Path(__file__).with_name("plain_lora.py")
 SLOTS = 4  # requests that llama.cpp decodes together

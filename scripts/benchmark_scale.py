@@ -8,11 +8,11 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from benchmark_memory import peak_mb
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.process import run_command
 from fairseq_fsic.training.sizing import make_command
+from scripts.benchmark_memory import peak_mb
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000
 

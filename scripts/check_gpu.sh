@@ -20,6 +20,6 @@ within() { echo "== ${*:2}"; timeout -k 5 "$@" || { echo "== failed with status 
 within 220 python -m pytest -q -m gpu -n 8
 within 170 python -m scripts.benchmark_device
 for autocast in off bf16; do
-  within 80 python scripts/benchmark.py --device cuda --autocast "$autocast" --repeats 2 "$@"
+  within 80 python -m scripts.benchmark --device cuda --autocast "$autocast" --repeats 2 "$@"
 done
 exit $status

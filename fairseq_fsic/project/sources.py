@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -195,6 +196,9 @@ def _merge(project: Project, source: str, records: list[Record], removes: bool) 
     items, elsewhere = store.items(), defaultdict(list)
     for row in store.query("SELECT * FROM seen WHERE source NOT IN (?, ?)", source, catalogue.FILE):
         elsewhere[row["item"]].append(Seen(*json.loads(row["value"])).captions)
+    _respell(
+        records, [*(OWN_COLUMNS if source == catalogue.FILE else ()), *_header(project).columns]
+    )
     before = {number: Seen(*value) for number, value in store.seen(source).items()}
     merge = Merge(items, before, elsewhere, source == catalogue.FILE)
     real = partial(_real, cache(os.path.realpath))
@@ -226,11 +230,28 @@ def _merge(project: Project, source: str, records: list[Record], removes: bool) 
     if tables := [*dict.fromkeys(one.header for one in records if one.header.columns)]:
         if source == catalogue.FILE:  # only a column that the user has added is new
             known = {*Catalogue(items, _header(project)).columns, *OWN_COLUMNS}
+            known |= {tables[0].image or "", *tables[0].captions}
             tables = [Header(tuple(c for c in tables[0].columns if c not in known))]
         else:
             order = [*store.fact("order", []), *(item.id for item, _ in merge.links)]
             store.record("order", [*dict.fromkeys(order)])
         store.record("header", reduce(catalogue.widened, tables, _header(project)))
+
+
+def _respell(records: list[Record], known: list[str]) -> None:
+    """A column whose heading was retyped, as "Written By" for "written_by", stays that column."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name.casefold())
+
+    spellings = {bare(name): name for name in known}
+    for one in records:
+        columns, image, captions = one.header
+        names = {c: spellings.get(bare(c), c) for c in columns if c not in (image, *captions)}
+        names = {old: new for old, new in names.items() if new not in columns}
+        one.header = Header(tuple(names.get(c, c) for c in columns), image, captions)
+        one.cells = {names.get(name, name): value for name, value in one.cells.items()}
+        one.entry.context = {names.get(name, name): v for name, v in one.entry.context.items()}
 
 
 def _real(resolve: Callable[[Path], str], file: Path) -> str:

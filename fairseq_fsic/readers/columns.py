@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from fairseq_fsic.common.entries import SPLITS
@@ -198,7 +199,8 @@ def _image_columns(header: Sequence[str], options: ReadOptions, rows: Rows) -> l
     named = _named(header, "|".join(_IMAGE))
     titled = not any(names_a_file(name) for name in header)  # or this is a row, and no header
     # Below a title stands the real header, and not yet a file's name.
-    titled = titled and not (rows and _named(list(map(str, rows[0])), *_IMAGE[:2]))
+    above = takewhile(lambda row: not any(names_a_file(str(cell)) for cell in row), rows)
+    titled = titled and not any(_named(list(map(str, row)), *_IMAGE[:2]) for row in above)
     return [i for i in others if i in named or (titled and _holds_files(i, rows))]
 
 

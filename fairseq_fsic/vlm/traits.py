@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_fsic.common.allocator import return_freed_memory
 from fairseq_fsic.common.digests import sampled_digest
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import read_settings
@@ -135,6 +136,7 @@ class PretrainedTraits(Traits):
         backend_of.cache_clear()
         frozen_model.cache_clear()
         gc.collect()
+        return_freed_memory()
         torch.cuda.empty_cache()
 
     def export_files(

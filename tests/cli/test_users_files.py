@@ -87,7 +87,13 @@ def test_a_table_keeps_all_its_rows_and_columns_and_opens_in_excel(model):
 
 
 @pytest.mark.parametrize(
-    "top", ["Spring catalogue,,\n,,\n", "Spring catalogue\n\n", "sep=,\n", "# Exported today\n"]
+    "top",
+    [
+        "Spring catalogue,,\n,,\n",
+        "Spring catalogue\n\n",
+        "sep=,\n",
+        "# Exported\n# By: us\nSpring,,\n",
+    ],
 )
 def test_a_title_may_stand_above_a_table_of_context(model, top):
     Path("in.csv").write_text(f"{top}image,title,place\nred.jpg,Bridge,Porto\nblue.jpg,Hall,Brno\n")

@@ -161,3 +161,19 @@ def test_sidecars_are_saved_back_and_their_drafts_stay_drafts_in_a_copy(photos, 
                 patch.setenv("XDG_STATE_HOME", str(copy / ".state"))
             found = read_captions(copy, ReadOptions(), Findings())
         assert {e.name: e.captions[0] for e in found if e.captions} == wanted
+
+
+def test_a_retyped_heading_is_the_same_column(scenes, tmp_path):
+    photos, rows = (
+        photos_in(tmp_path, scenes, 2),
+        [("0.png", "Mine", "Brno"), ("1.png", "", "Graz")],
+    )
+    pairs = write_table(tmp_path / "pairs.csv", ("image", "caption", "home_town"), *rows)
+    draft_all(project := taken_in(photos, pairs), "A draft.")
+    before = (table := write_catalogue(project)).read_text("utf-8-sig")
+    header, _, body = before.partition("\n")
+    table.write_text(f"{header.replace('_', ' ').title()}\n{body}")
+    write_table(pairs, ("image", "caption", "HOME TOWN"), *rows)
+    project = taken_in(photos, pairs)
+    assert [i.context for i in project.store.items()] == [{"home_town": town} for *_, town in rows]
+    assert table.read_text("utf-8-sig") == before

@@ -194,6 +194,7 @@ def test_only_a_deliberate_act_accepts_and_undo_brings_back_what_was_lost(window
     with page_of(project) as url:
         page = opened(window, url)
         page.dblclick("#accept", delay=60)
+        expect(page.locator("#position")).to_have_text("2 of 5")
         page.dblclick("#skip", delay=60)
         expect(page.locator("#position")).to_have_text("3 of 5")
         for key in ("Space", "PageDown"):

@@ -1,0 +1,1 @@
+"""Benchmarks and studies. Run one from the checkout as `python -m scripts.NAME`."""

@@ -1,0 +1,46 @@
+"""Run an `fsic` command against a tutor on loopback that replays a table of captions.
+
+python -m scripts.replay_tutor --table captions.csv photos -- learn photos ... --student
+"""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+from fairseq_fsic.common.digests import digest_of
+from fairseq_fsic.readers.captions import read_captions
+from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.tutor.requests import image_part
+from scripts.benchmark_memory import peak_mb
+from tests.tutor.mock import images_in, reply, tutor_server
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--table", nargs=2, action="append", default=[], type=Path, metavar=("FILE", "IMAGES")
+    )
+    parser.add_argument("--seconds", type=float, default=0, help="that each answer takes")
+    parser.add_argument("command", nargs="+")
+    args = parser.parse_args()
+    known = {
+        digest_of(image_part(images / entry.name)["image_url"]["url"]): entry.captions[0]
+        for table, images in args.table
+        for entry in read_captions(table, ReadOptions(), Findings())
+    }
+
+    def answer(body: Any) -> Any:
+        time.sleep(args.seconds)
+        requests.clear()  # they hold the images
+        return reply(body, known.get(digest_of(images_in(body)[-1]), "An image in no table."))
+
+    with tutor_server(answer) as (flags, requests):
+        start = time.perf_counter()
+        peak = peak_mb(*args.command, *flags)
+    print(f"{time.perf_counter() - start:.0f} s, and {peak / 1000:.2f} GB at the peak")
+
+
+if __name__ == "__main__":
+    main()
