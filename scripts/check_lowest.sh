@@ -6,8 +6,10 @@ cd "$(dirname "$0")/.."
 work=${1:-$(mktemp -d)}
 "${PYTHON:-python3}" -m venv "$work/venv"
 python=$work/venv/bin/python
-sed -n '/^dependencies/,/^]/s/^ *"\([^">]*\)>=\([^",]*\).*/\1==\2/p' pyproject.toml > "$work/lowest.txt"
-"$python" -m pip install --quiet --no-compile --constraint "$work/lowest.txt" --editable . openpyxl peft pytest
+grep -oE '"[a-z][a-z0-9_-]*>=[0-9.]+' pyproject.toml | grep -v hatchling | sed 's/"//; s/>=/==/' > "$work/lowest.txt"
+"$python" -m pip install --quiet --no-compile --constraint "$work/lowest.txt" \
+  --editable ".[onnx,parquet,timm]" openpyxl peft pytest
 "$python" -m pip install --quiet --no-deps fairseq==0.12.2
 "$work/venv/bin/fsic" demo --out "$work/demo"
-"$python" -m pytest -q tests/readers tests/preparation/test_other_tools.py tests/vlm/test_backends.py
+"$python" -m pytest -q tests/readers tests/preparation/test_other_tools.py tests/vlm/test_backends.py \
+  tests/tutor tests/serving/test_chat.py tests/shipping/test_gguf.py

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fairseq_fsic.assembly.building import restore_model
 from fairseq_fsic.assembly.model import CaptionModel
 from fairseq_fsic.assembly.saved import Saved
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import InputError, require_extra
 from fairseq_fsic.common.identity import Identity
 from fairseq_fsic.core.batches import Images
 from fairseq_fsic.core.decoder import select
@@ -53,6 +53,7 @@ class _Step(nn.Module):
 
 @torch.no_grad()
 def onnx_files(saved: Saved) -> dict[str, bytes]:
+    require_extra("onnx", "--onnx", "onnx", "onnxscript")
     encoder, vocabulary = saved.interface.encoder, saved.interface.vocabulary
     traits = traits_of(saved.settings["_name"])
     if traits.copies_captions or not traits.reads_features:

@@ -14,9 +14,12 @@ from fairseq_fsic.common.settings import SIDECARS
 @click.argument("images", type=options.EXISTING, nargs=-1, required=True)
 @click.option("--nbest", type=options.POSITIVE, default=1, help="Captions for each image.")
 @click.option("--out", type=options.NEW_FILE, help="Write a .csv, .json or .jsonl file.")
-@click.option("--sidecar", is_flag=True, help="Write x.txt beside each x.jpg, never over one.")
+@click.option("--sidecar", is_flag=True, help="Write x.txt beside each x.jpg that has none.")
 @click.option(
-    "--sidecar-suffix", type=click.Choice(SIDECARS), default=SIDECARS[0], help="For --sidecar."
+    "--sidecar-suffix",
+    type=click.Choice(SIDECARS),
+    default=SIDECARS[0],
+    help="The kind of file that --sidecar writes.",
 )
 @click.option(
     "--images", "images_in", type=options.FOLDER, help="The folder that a table's names start from."

@@ -22,7 +22,10 @@ from fairseq_fsic.cli.prepare import inputs
     help="The tutor captions at most so many, and a student the rest. 0 only tries it.",
 )
 @click.option(
-    "--tutor-requests", type=click.IntRange(1, 256), metavar="N", help="At a time.  [default: 8]"
+    "--tutor-requests",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="How many requests the tutor gets at a time.  [default: 8]",
 )
 @click.option("--student", is_flag=True, help="Also train a small model on the tutor's captions.")
 @click.option(

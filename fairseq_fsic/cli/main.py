@@ -3,6 +3,7 @@
 import errno
 import logging
 import sys
+from functools import partial
 from importlib import import_module
 
 import click
@@ -11,32 +12,35 @@ from tqdm import tqdm
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.common.errors import InputError, TrainingError, printable
 
-COMMANDS = (
-    "learn",
-    "review",
-    "serve",
-    "models",
-    "demo",
-    "prepare",
-    "train",
-    "evaluate",
-    "score",
-    "caption",
-    "export",
-    "compare",
-    "report",
-    "suggest",
+COMMANDS = [
+    *"learn review caption report models export serve".split(),
+    *"prepare train evaluate score compare suggest demo".split(),
+]
+
+
+def _only_the_default(option: click.Option, context: click.Context) -> dict[str, object]:
+    extra = click.Option.get_help_extra(option, context)
+    return {name: value for name, value in extra.items() if name != "range" and value != '""'}
+
+
+class _InOrder(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+
+@click.group(
+    cls=_InOrder,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="fairseq-fsic")
 def fsic() -> None:
-    """Few-shot image captioning: a few captioned images, many uncaptioned ones, and text."""
+    """Caption a folder of images in your own style, from a few examples. Start with `learn`."""
 
 
 for _name in COMMANDS:
-    fsic.add_command(getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
+    fsic.add_command(_command := getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
+    for _option in _command.params:  # click would show every limit, and every empty default
+        _option.get_help_extra = partial(_only_the_default, _option)
 
 
 class _Printable(logging.Handler):

@@ -18,6 +18,8 @@ from fairseq_fsic.training.recipes import NAMES
 class Range(click.FloatRange):
     """From above 0 to a limit. Unlike click's, it does not take NaN."""
 
+    name = "number"
+
     def __init__(self, most: float) -> None:
         super().__init__(0, most, min_open=True)
 
@@ -35,6 +37,7 @@ NEW_FOLDER = click.Path(file_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 POSITIVE = click.IntRange(1, 10**8)
 PORT = click.IntRange(0, 65535)
+POSITIVE.name = PORT.name = "integer"
 ABOVE_ZERO = Range(10**6)
 PASS_FLAGS = {"ignore_unknown_options": True}
 
@@ -58,7 +61,7 @@ precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
     default="auto",
-    help="Of frozen models. auto is bf16 on CPUs that are faster in it.",
+    help="The precision of pretrained models. auto is the fastest on this hardware.",
 )
 force = click.option(
     "--force", is_flag=True, help="Replace a file that someone else wrote or changed."
@@ -69,7 +72,7 @@ listing = together(
         default=[ReadOptions.encoding],
         multiple=True,
         metavar="[FILE=]NAME",
-        help="Of all text files, or of one file or folder; may be repeated.",
+        help="The encoding of all text files, or of one file or folder; may be repeated.",
     ),
     click.option("--image-column", help="The column that holds the file names."),
 )
@@ -80,7 +83,7 @@ reading = together(
         "--sidecars",
         type=click.Choice(SIDECAR_LAYOUTS),
         default=ReadOptions.sidecars,
-        help="A text file beside an image has a caption on each line, or is one as a whole.",
+        help="Whether x.txt beside x.jpg has a caption on each line, or is one whole caption.",
     ),
 )
 recipe = together(
@@ -116,11 +119,11 @@ tutor = together(
     ),
 )
 user_dir = click.option(
-    "--user-dir", type=FOLDER, help="A package that registers the model's decoder."
+    "--user-dir", type=FOLDER, help="A package that registers your own decoder or scorer."
 )
 moved = together(
     click.option("--encoder", help="The new place of the model's encoder, if it has moved."),
-    click.option("--pretrained-model", help="The same for its pretrained model."),
+    click.option("--pretrained-model", help="The new place of its base model, if that has moved."),
 )
 decoding = together(
     click.option("--beam", type=POSITIVE, help="Beam size. By default the model's own."),
@@ -130,7 +133,7 @@ decoding = together(
         "rerank",
         is_flag=True,
         callback=lambda _, __, given: not given,
-        help="Use plain beam search.",
+        help="Decode once, without comparing candidates. It is faster.",
     ),
     click.option(
         "--max-words", type=POSITIVE, help="End each caption at a sentence within so many."
@@ -140,7 +143,9 @@ decoding = together(
     click.option(
         "--avoid", default="", metavar="WORDS", help="Never write these, such as man,woman."
     ),
-    click.option("--members", default="", help="Members to decode with, such as 0,2."),
+    click.option(
+        "--members", default="", help="Decode with only these models of the ensemble, such as 0,2."
+    ),
     user_dir,
     moved,
     device,

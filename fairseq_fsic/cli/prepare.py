@@ -19,23 +19,44 @@ def _shard(context: click.Context, option: click.Parameter, text: str | None) ->
 
 
 inputs = options.together(
-    click.option("--pairs", type=EXISTING, multiple=True, help="Captioned images."),
-    click.option("--unpaired-images", type=EXISTING, multiple=True, help="A folder, or a list."),
+    click.option(
+        "--pairs",
+        type=EXISTING,
+        multiple=True,
+        help="A table of images and captions, or a folder with sidecars.",
+    ),
+    click.option(
+        "--unpaired-images",
+        type=EXISTING,
+        multiple=True,
+        help="Images without captions: a folder, a list or a table.",
+    ),
     click.option(
         "--unpaired-captions",
         type=EXISTING,
         multiple=True,
-        help="A caption on each line, or a table.",
+        help="Text in your style, without images: a caption on each line, or a table.",
     ),
-    click.option("--valid", type=EXISTING, help="Captioned images that choose the checkpoint."),
+    click.option(
+        "--valid", type=EXISTING, help="Captioned images to validate on, which are never learned."
+    ),
     click.option("--test", type=EXISTING, help="Captioned images for the final score."),
-    click.option("--encoder", help=f"A model's name or folder.  [default: {DEFAULT_ENCODER}]"),
+    click.option(
+        "--encoder",
+        help=f"The model that turns images into features.  [default: {DEFAULT_ENCODER}]",
+    ),
     click.option(
         "--drop-captions", is_flag=True, help="Go on without captions that an earlier data set has."
     ),
-    click.option("--strict", is_flag=True, help="Make whatever the data check finds an error."),
     click.option(
-        "--accept-drafts", is_flag=True, help="Take a model's captions that nobody changed."
+        "--strict",
+        is_flag=True,
+        help="Stop at any problem in the files, such as an unreadable image.",
+    ),
+    click.option(
+        "--accept-drafts",
+        is_flag=True,
+        help="Also learn from drafts that nobody has corrected or accepted.",
     ),
     options.reading,
     options.device,
@@ -53,7 +74,10 @@ inputs = options.together(
     help="Keep this share of the pairs, drawn as in the paper, and unpair the rest.",
 )
 @click.option(
-    "--grid", type=click.IntRange(0, 32), default=Request.grid, help="N x N regions; 0 pools them."
+    "--grid",
+    type=click.IntRange(0, 32),
+    default=Request.grid,
+    help="Keep N x N regions of each image, for attention; 0 keeps one vector.",
 )
 @click.option("--crop", is_flag=True, help="Take the central square instead of squashing.")
 @click.option("--features", type=EXISTING, help="Image features, or an earlier data set.")
@@ -63,13 +87,13 @@ inputs = options.together(
     "--vocabulary-size",
     type=POSITIVE,
     default=Request.vocabulary_size,
-    help="Of sentencepiece, at most.",
+    help="The most pieces that sentencepiece may have.",
 )
 @click.option(
     "--min-count",
     type=POSITIVE,
     default=Request.min_count,
-    help="Of a word, for --vocabulary words.",
+    help="How often a word must occur, with --vocabulary words.",
 )
 @click.option("--max-tokens", type=POSITIVE, help="Cut longer captions. By default none is cut.")
 @click.option(
@@ -78,7 +102,12 @@ inputs = options.together(
     default=Request.max_corpus,
     help="Unpaired captions to embed and keep, those most like your data; 0 is all.",
 )
-@click.option("--shard", callback=_shard, metavar="I/N", help="Only extract this share.")
+@click.option(
+    "--shard",
+    callback=_shard,
+    metavar="I/N",
+    help="Only extract the I-th of N shares of the features.",
+)
 @options.as_json
 def prepare(as_json: bool, **given: Any) -> None:
     """Check the data, learn the vocabulary and extract features.

@@ -1,6 +1,7 @@
 """Failures that get one message and no traceback."""
 
 import re
+from importlib.util import find_spec
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -25,3 +26,9 @@ def printable(text: str, keep: str = "\n\t") -> str:
 def one_line(text: str) -> str:
     """For output with a line for each caption."""
     return printable(text.replace("\n", "\\n"), keep="")
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """For the heavy packages that few users need."""
+    if not all(map(find_spec, modules)):
+        raise InputError(f"{purpose} needs the extra {extra}: pip install 'fairseq-fsic[{extra}]'")

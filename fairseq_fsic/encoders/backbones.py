@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import InputError, require_extra
 from fairseq_fsic.common.identity import Preprocessing
 
 
@@ -65,6 +65,7 @@ class Pixels(Backbone):
 class Timm(Backbone):
     def __init__(self, name: str) -> None:
         super().__init__()
+        require_extra("timm", "an encoder of timm", "timm")
         import timm
         from huggingface_hub import try_to_load_from_cache
 

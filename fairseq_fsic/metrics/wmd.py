@@ -4,23 +4,15 @@ import math
 from pathlib import Path
 from statistics import fmean
 
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import InputError, require_extra
 
 
 def word_movers_similarity(
     captions: dict[int, list[str]], references: dict[int, list[str]], path: Path
 ) -> float:
     """100 times the mean of exp(-distance) to each image's nearest reference."""
-    try:
-        import ot  # noqa: F401 (gensim needs it)
-        from gensim.models import KeyedVectors
-        from gensim.parsing.preprocessing import STOPWORDS
-    except ImportError as error:
-        raise InputError("WMD needs two more packages: pip install gensim POT") from error
-    try:
-        vectors = KeyedVectors.load_word2vec_format(path.resolve(), binary=".bin" in path.suffixes)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path}: not word vectors in word2vec's format: {error}") from error
+    require_extra("wmd", "WMD", "gensim", "ot")
+    from gensim.parsing.preprocessing import STOPWORDS
 
     def known(text: str) -> list[str]:
         return [word for word in text.split() if word in vectors and word not in STOPWORDS]

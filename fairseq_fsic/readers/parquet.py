@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import InputError, require_extra
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.json_files import record_rows
 from fairseq_fsic.readers.rows import ReadOptions, Row
@@ -19,6 +19,7 @@ def read_parquet(file: UserFile, options: ReadOptions, findings: Findings) -> It
 
 
 def _records(file: UserFile) -> Iterator[dict[str, Any]]:
+    require_extra("parquet", f"{file.path}: reading Parquet", "pyarrow")
     import pyarrow.parquet
 
     try:

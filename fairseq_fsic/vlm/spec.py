@@ -50,7 +50,7 @@ class PretrainedSettings(DecoderSettings):
     )
     pretrained_precision: str = setting(
         "auto",
-        "the frozen model's precision; auto is bf16 or 8 bits on CPUs that are faster in it",
+        "the frozen model's precision; auto is bf16 or 8 bits where that is faster",
         choices=PRECISIONS,
     )
     pretrained_resolution: int = setting(

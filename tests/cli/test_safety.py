@@ -226,3 +226,8 @@ def test_a_corpus_that_holds_the_test_captions_loses_them(tmp_path):
         "prepare", *inputs(scenes), "--encoder", "pixels", "--out", tmp_path / "data", "--json"
     )
     assert found.json["unpaired_captions"] == 1
+
+
+def test_a_missing_extra_is_named(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairseq_fsic.common.errors.find_spec", lambda name: None)
+    assert "'fairseq-fsic[onnx]'" in refused("export", run, "--out", tmp_path / "out", "--onnx")
