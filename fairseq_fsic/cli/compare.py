@@ -15,7 +15,8 @@ from fairseq_fsic.common.settings import SEEDS
 @click.option(
     "--variants",
     default=",".join(USUAL_VARIANTS),
-    help=f"The others are compared with the first. Choose from {', '.join(VARIANTS)} and FLAG=VALUE; / joins them.",
+    help="The others are compared with the first. "
+    f"Choose from {', '.join(VARIANTS)} and FLAG=VALUE; / joins them.",
 )
 @click.option("--recipes", default="", help="Compare these instead, such as pretrained,aligned.")
 @click.option("--seeds", type=options.POSITIVE, default=SEEDS, help="Runs of each variant.")

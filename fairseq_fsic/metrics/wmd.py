@@ -12,7 +12,13 @@ def word_movers_similarity(
 ) -> float:
     """100 times the mean of exp(-distance) to each image's nearest reference."""
     require_extra("wmd", "WMD", "gensim", "ot")
+    from gensim.models import KeyedVectors
     from gensim.parsing.preprocessing import STOPWORDS
+
+    try:
+        vectors = KeyedVectors.load_word2vec_format(path.resolve(), binary=".bin" in path.suffixes)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: not word vectors in word2vec's format: {error}") from error
 
     def known(text: str) -> list[str]:
         return [word for word in text.split() if word in vectors and word not in STOPWORDS]
