@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fairseq_fsic.assembly.model import CaptionModel
+from fairseq_fsic.common.form import GREEDY_KINDS
 from fairseq_fsic.common.symbols import PAD, UNK
 from fairseq_fsic.common.vocabulary import Vocabulary
 from fairseq_fsic.common.words import words
@@ -39,6 +40,9 @@ def ranker_of(
     # Whoever samples without a seed wants the samples as they were drawn.
     if not (model.reranks and rerank) or (search.sampling and search.seed is None):
         return Ranker(proposers, rules=rules)
+    if search.sampling and form.kind in GREEDY_KINDS:
+        own = [(1.0, scorer) for scorer in model.scorers]
+        return Ranker(proposers, own, rules, shortens=form.kind == "paragraph")
     if form.tags:
         proposers[0] = FamiliarTags(proposers[0], form)
     if model.second is not None:

@@ -31,7 +31,7 @@ class Search:
     sampling: bool = False
     top_k: int = 0
     top_p: float = 0.0
-    seed: int | None = None  # every image then uses the same random numbers; one sample is greedy
+    seed: int | None = None  # all images then share random numbers; the first sample is greedy
     banned: tuple[int, ...] = ()  # tokens that are never written, besides the special ones
     prefix: tuple[int, ...] = ()  # every caption starts with these
     joining: tuple[int, ...] = ()  # tokens that would go on with the prefix's last word
@@ -175,7 +175,8 @@ def _sample(ensemble: Ensemble, images: Images, options: Search) -> Hypotheses:
         state = select(state, paths // top.size(1))
         prefixes = tokens[torch.empty_like(paths).scatter_(0, row, alive)]
     scores = drawn.log_probs.sum(2) / drawn.tokens.ne(PAD).sum(2) ** options.lenpen
-    return drawn._replace(scores=scores).best(beam)
+    drawn = drawn._replace(scores=scores)
+    return drawn.best(beam) if options.seed is None else drawn
 
 
 def _uniform_numbers(options: Search, images: int) -> Tensor:

@@ -12,7 +12,7 @@ from fairseq_fsic.common.words import content_words, sentences, words
 LEAST_TEXTS = 4
 SUPPORT, SUPPORT_IF_EVEN = 0.2, 0.4  # short sentences have more in common
 SUPPORT_FOR_FACTS = 0.75  # numbers, materials and names, which a reader takes for facts
-SUPPORT_FOR_SENTENCES = 0.35  # of their words, on average
+SUPPORT_FOR_SENTENCES = 0.4  # of their words, on average
 _FACTS = frozenset(
     """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
     acrylic aluminium aluminum bamboo brass bronze ceramic chrome copper cotton granite iron leather

@@ -76,9 +76,10 @@ class Ranker:
     def _mended(self, one: Candidate) -> Candidate:
         if self.rules.holds(one.text):
             return one
-        # A list of tags loses nothing by being sorted, but prose that was cut is second best.
+        # Tags lose nothing by being sorted, nor a paragraph by ending sooner. A cut sentence does.
         text = self.rules.mend(one.text)
-        return replace(one, text=text, mended=self.rules.form.kind != "tags" or not text)
+        whole = self.rules.form.kind == "tags" or (self.shortens and self.rules.holds(text))
+        return replace(one, text=text, mended=not (whole and text))
 
     def _scored(self, images: Images, found: Candidates) -> Candidates:
         weights = [weight / sum(w for w, _ in self.scorers) for weight, _ in self.scorers]
@@ -95,7 +96,7 @@ class Ranker:
         kept: dict[object, Candidate] = {}
         for place, one in enumerate(ranked):
             text = support.without_unsupported(one.text) if self.shortens else one.text
-            if (key := text if self.scorers else place) not in kept:
+            if (key := text if self.scorers or self.shortens else place) not in kept:
                 doubts, confidence = support.doubtful(text), support.confidence(text)
                 kept[key] = replace(one, text=text, doubtful=doubts, confidence=confidence)
         return list(kept.values())

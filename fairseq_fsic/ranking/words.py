@@ -17,8 +17,6 @@ from fairseq_fsic.retrieval.space import FeatureSpace
 LEAST_SPREAD = 0.15  # of the examples' lengths, as a few can be alike by chance
 RETRIEVED = 1 / 3  # of a word's chance comes from the nearest training captions, if they are asked
 SUREST = 0.9  # a word that all candidates have can still be wrong
-# Words that most candidates lack are wrong half of the time, and a paragraph has room for many.
-CAUTION, SHARED = 3, 0.4
 Chances = dict[str, float]  # that a person's caption of an image has each content word
 
 
@@ -28,13 +26,10 @@ class Expectation:
 
     chances: Chances
     size: float  # in content words
-    avoided: frozenset[str] = frozenset()
 
-    def merit(self, bag: frozenset[str]) -> float:
-        """The expected F1, less for each word that is to be avoided."""
+    def f1(self, bag: frozenset[str]) -> float:
         hits = math.fsum(self.chances.get(word, 0) for word in bag)
-        risk = len(bag & self.avoided) / max(1, len(bag))
-        return 2 * hits / (len(bag) + self.size or 1) * math.exp(-CAUTION * risk)
+        return 2 * hits / (len(bag) + self.size or 1)
 
 
 @dataclass(frozen=True)
@@ -66,12 +61,12 @@ class ExpectedWords:
 
     def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
         return [
-            [expected.merit(content_words(one.text)) * self._fits(one.text) for one in image]
+            [expected.f1(content_words(one.text)) * self._fits(one.text) for one in image]
             for image, expected in zip(candidates, self.of(images, candidates), strict=True)
         ]
 
     def of(self, images: Images, candidates: Candidates) -> list[Expectation]:
-        found = [_voted(image, self._is_cautious) for image in candidates]
+        found = list(map(_voted, candidates))
         for own, near in zip(
             found, self.retrieved(images, candidates) if self.retrieved else (), strict=False
         ):
@@ -86,22 +81,16 @@ class ExpectedWords:
                 own.chances[word] = yes / (yes + 1 - SUREST * chance)
         return found
 
-    @property
-    def _is_cautious(self) -> bool:
-        return self.form.kind == "paragraph"
-
     def _fits(self, text: str) -> float:
         """1 at the examples' mean length, and 0.6 two of their standard deviations away."""
         gap = math.log((1 + len(words(text))) / (1 + self.form.length))
         gap /= 2 * max(self.form.spread, LEAST_SPREAD)
-        # Caution alone would choose the shortest text.
-        return math.exp(-(gap**2) / 2) ** (CAUTION if self._is_cautious else 1)
+        return math.exp(-(gap**2) / 2)
 
 
-def _voted(candidates: list[Candidate], cautious: bool) -> Expectation:
+def _voted(candidates: list[Candidate]) -> Expectation:
     chances, total = defaultdict[str, float](float), sum(one.vote for one in candidates)
     for one in candidates:
         for word in content_words(one.text):
             chances[word] += one.vote / total
-    rare = frozenset(word for word, chance in chances.items() if cautious and chance < SHARED)
-    return Expectation(dict(chances), math.fsum(chances.values()), rare)
+    return Expectation(dict(chances), math.fsum(chances.values()))

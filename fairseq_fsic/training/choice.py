@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from fairseq_fsic.common.form import GREEDY_KINDS
 from fairseq_fsic.common.words import words
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import spread
@@ -31,7 +32,9 @@ class Choice(NamedTuple):
 def choose_recipe(data: PreparedData, flags: Flags) -> Choice:
     """Of the flags, only those that name a model have a say."""
     corpus, small = data.counts["unpaired_captions"], small_recipe(data)
-    pretrained = "best" if corpus >= LEAST_TEXT else "pretrained"
+    pretrained = (
+        "best" if corpus >= LEAST_TEXT and data.caption_kind not in GREEDY_KINDS else "pretrained"
+    )
     if "pretrained-model" in flags or flags.get("arch") == ARCH:
         return Choice(pretrained)
     if "arch" in flags:

@@ -28,7 +28,8 @@ MEASURED = 5000  # unpaired captions by which the length of a caption is judged
 LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an unrelated one
 LEAST_VALID = 30  # images, for a decision to rest on them
 TEACHER_SPANS = 9  # times that a schedule is longer than the teachers' memory, at least
-PASSES = 3  # over the pairs, in the recipe of a pretrained model
+PASSES, MOST_PASSES = 3, 7  # over the pairs: in the recipe of a pretrained model, and at most
+SHARE_FOR_PARAGRAPHS = 2 / 3
 TILED = 2 * USUAL_RESOLUTION  # four tiles and an overview
 CONTINUED_LENGTH, CONTINUED_RATE = 0.25, 0.2
 
@@ -89,6 +90,9 @@ def make_command(
     if tuned_on := recipe_section(name, "data").get("pairs"):
         least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
         share = max((len(data.split("train").rows) or tuned_on) / tuned_on, least)
+        if data.caption_kind == "paragraph":  # its form takes longer to learn
+            own = len(data.split("train").rows) / tuned_on
+            share = max(share, min(own * MOST_PASSES / PASSES, SHARE_FOR_PARAGRAPHS))
         scale = _size_to_pairs(flags, share, scale or 1)
     elif resize and "lr-period-updates" in flags:
         scale = _size_to_captions(flags, data, corpus, scale)

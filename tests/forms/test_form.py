@@ -1,7 +1,6 @@
 """What the examples have in common is found, and kept whatever a model writes."""
 
 import json
-import math
 import random
 from dataclasses import replace
 
@@ -236,12 +235,6 @@ def test_a_sentence_that_no_other_sample_supports_is_dropped():
     best = ranker(None)[0][0]
     assert best.text == "zq, a hall. The bed is white. The light is blue."
     assert best.doubtful == ("hall", "blue")
-
-
-def test_a_paragraph_pays_for_words_that_few_samples_have():
-    drawn = [[*map(Candidate, ["A bed. A harp.", "A bed. A lamp.", "A bed. A lamp."])]]
-    harp, lamp, _ = ExpectedWords(Form("paragraph", 4))(None, drawn)[0]
-    assert (harp, lamp) == pytest.approx((2 * (4 / 3) / 4 * math.exp(-3 / 2), 2 * (5 / 3) / 4))
 
 
 def test_a_word_is_doubtful_if_few_candidates_have_it():

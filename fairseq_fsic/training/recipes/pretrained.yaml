@@ -43,16 +43,22 @@ labelled:  # one pass over a model's captions of unpaired images, with a pair in
 continued:  # validating on more would take longer than the training
   lr: 0.0005
   max-valid-images: 30
-for-paragraph:
+for-paragraph:  # the caption is the greedy one, and the samples show what is doubtful in it
   prompt: Describe this image in detail.
-  decode-beam: 12
+  decode-beam: 6
+  decode-temperature: 0.5
+  rerank: candidates
+  rerank-check: 0
 for-tags:
   prompt: List tags for this image.
   decode-beam: 16
   decode-temperature: 1.0
 for-json:
   prompt: Describe this image as JSON.
-  decode-beam: 8
+  decode-beam: 6
+  decode-temperature: 0.5
+  rerank: candidates
+  rerank-check: 0
 without-captions:
   rerank: candidates
 without-text:
