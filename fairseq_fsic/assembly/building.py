@@ -9,6 +9,7 @@ from fairseq_fsic.assembly.model_io import ModelIO
 from fairseq_fsic.assembly.saved import Saved
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.extensions import SCORERS
+from fairseq_fsic.common.form import Form
 from fairseq_fsic.common.settings import listed, read_settings
 from fairseq_fsic.core.teachers import FullPrecision
 from fairseq_fsic.data import migrations
@@ -27,6 +28,8 @@ def build_model(settings: dict[str, Any], interface: ModelIO) -> CaptionModel:
     model.traits, model.vocabulary, model.unwritten = traits, vocabulary, vocabulary.unwritten
     if own.keep_form == "on" and interface.form:
         model.form = interface.form
+    elif own.decode_search == "sampling" and interface.form and interface.form.kind == "paragraph":
+        model.form = Form("paragraph")  # it has no rules, but is still decoded as one
     model.scorers = [SCORERS[name].bound(settings) for name in listed(own.scorers)]
     model.vocabulary_size = len(vocabulary)
     model.space = traits.space(size, model.space.centred, own.feature_scale)

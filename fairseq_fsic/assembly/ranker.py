@@ -59,13 +59,7 @@ def ranker_of(
         writes = not model.traits.copies_captions
         composer = CommonTags(form) if writes and form.kind == "tags" else None
         each: list[Scorer] = [expected, *model.scorers]
-        return Ranker(
-            proposers,
-            [(1, one) for one in each],
-            rules,
-            composer,
-            writes and form.kind == "paragraph",
-        )
+        return Ranker(proposers, [(1, one) for one in each], rules, composer)
     scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))

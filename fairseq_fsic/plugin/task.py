@@ -248,9 +248,12 @@ class FewShotCaptionTask(FairseqTask):
         for done, _ in enumerate(steps, 1):
             record("progress", job=f"Encoding {split} images", unit="image", done=done, total=total)
 
+    def _streams(self) -> Streams:
+        return Streams(self.data, self.settings, self.cfg.batch_size or 1, self.cfg.seed)
+
     def _images_to_learn(self) -> list[int]:
         """Any that this misses, as several processes take more, are encoded when they come."""
-        streams = Streams(self.data, self.settings, self.cfg.batch_size or 1, self.cfg.seed)
+        streams = self._streams()
         batches = self.cfg.max_update * self.cfg.update_freq[0]
         return [
             row
@@ -330,8 +333,8 @@ class FewShotCaptionTask(FairseqTask):
             self._report(done)
         due = done == self.cfg.max_update or done % self.settings.updates_per_epoch == 0
         if self.watched and due and not (distributed.is_initialized() and distributed.get_rank()):
-            board = self.cfg.tensorboard_logdir
-            log_pseudo_captions(model.core, self.data, self.watched, done, board)
+            rows, board = self._streams().images.first(0), self.cfg.tensorboard_logdir
+            log_pseudo_captions(model.core, self.data, rows, self.watched, done, board)
         self._warn_if_long(done)
 
     def _warn_if_long(self, done: int) -> None:

@@ -19,11 +19,13 @@ IMAGES, SIDE = 4, 224
 def log_pseudo_captions(
     model: CaptionModel,
     data: PreparedData,
+    rows: np.ndarray,
     settings: DistillationSettings,
     update: int,
     tensorboard: str | None,
 ) -> None:
-    entries, rows = data.parts["unpaired"].entries[:IMAGES], data.unpaired_image_rows[:IMAGES]
+    rows = np.sort(rows[:IMAGES])
+    entries = [entry for entry, row in zip(*data.parts["unpaired"], strict=True) if row in rows]
     found = pseudo_captions(model, next(stored_images(data, rows)).to(model.device), settings)
     captions = [
         [[data.vocabulary.decode(ids), round(w, 3)] for ids, w in zip(*image, strict=True) if w]

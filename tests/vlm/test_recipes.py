@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fairseq_fsic import Captioner, InputError
 from fairseq_fsic.api.suggestions import untrained_captioner
@@ -49,6 +50,12 @@ def adapted(own_data, tiny_model, tmp_path_factory):
 def test_all_streams_teach_it_and_it_resumes(own_data, tiny_model, adapted, tmp_path):
     terms = {f"loss_{term}" for term in ("pairs", "images", "retrieved", "captions")}
     assert terms <= read_history(adapted)["train_inner"][-1].keys()
+    shown = read_history(adapted)["pseudo_captions"][-1]["images"]
+    assert [sum(w for _, w in own) for own in shown.values()] == pytest.approx([1] * 4, abs=0.01)
+    board = EventAccumulator(str(adapted / "tensorboard" / "pseudo_captions")).Reload()
+    assert len(board.Tags()["images"]) == len(board.Tags()["tensors"]) == 4
+    curves = EventAccumulator(str(adapted / "tensorboard" / "train_inner")).Reload()
+    assert {"cr_entropy", "teacher_agreement"} <= {*curves.Tags()["scalars"]}
     for updates in (2, 6):
         train(own_data, tmp_path, tiny_model(), f"{FLAGS} --max-update {updates}")
     assert_same_weights(adapted, tmp_path)
