@@ -18,7 +18,6 @@ from fairseq_fsic.ranking.ranker import Proposer, Ranker, Scorer
 from fairseq_fsic.ranking.rules import Rules
 from fairseq_fsic.ranking.searched import Searched
 from fairseq_fsic.ranking.second import SecondOpinion
-from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords, RetrievedWords
 
 
@@ -42,9 +41,7 @@ def ranker_of(
         return Ranker(proposers, rules=rules)
     if search.sampling and form.kind in GREEDY_KINDS:
         own = [(1.0, scorer) for scorer in model.scorers]
-        return Ranker(proposers, own, rules, shortens=form.kind == "paragraph")
-    if form.tags:
-        proposers[0] = FamiliarTags(proposers[0], form)
+        return Ranker(proposers, own, rules, shortens=form.kind != "json")
     if model.second is not None:
         second = model.second.model
         assert isinstance(second, CaptionModel)
@@ -56,10 +53,8 @@ def ranker_of(
     if not form.is_even:
         retrieved = RetrievedWords(*near) if retrieves else None
         expected = ExpectedWords(form, retrieved, check, settings.rerank_check)
-        writes = not model.traits.copies_captions
-        composer = CommonTags(form) if writes and form.kind == "tags" else None
         each: list[Scorer] = [expected, *model.scorers]
-        return Ranker(proposers, [(1, one) for one in each], rules, composer)
+        return Ranker(proposers, [(1, one) for one in each], rules)
     scorers: list[tuple[float, Scorer]] = [(1, Retrieved(*near))] if retrieves else []
     if weight := settings.rerank_consensus if scorers else 1:
         scorers.append((weight, Consensus(captions, vocabulary)))

@@ -21,7 +21,7 @@ UNEVEN = 0.55  # a `spread`; sentences that people write to one brief have 0.3 t
 # The share of all tags that were seen only once estimates how often the next one will be new.
 FEW_NEW_TAGS, NO_NEW_TAGS = 0.15, 0.03
 # Of these kinds, a pretrained model's greedy caption is truer than any that ranking chooses.
-GREEDY_KINDS = ("paragraph", "json")
+GREEDY_KINDS = ("paragraph", "tags", "json")
 SEPARATORS = ",;、\n"  # between tags
 _COINED = re.compile(
     r"\b(?!(?i:tv|pc|cd|dvd|dj|mrs?|dr|st|ct|mri)\b)"

@@ -12,7 +12,7 @@ from fairseq_fsic.common.words import content_words, sentences, words
 LEAST_TEXTS = 4
 SUPPORT, SUPPORT_IF_EVEN = 0.2, 0.4  # short sentences have more in common
 SUPPORT_FOR_FACTS = 0.75  # numbers, materials and names, which a reader takes for facts
-SUPPORT_FOR_SENTENCES = 0.4  # of their words, on average
+SUPPORT_FOR_SENTENCES, SUPPORT_FOR_TAGS = 0.4, 0.3  # below which they are dropped
 _FACTS = frozenset(
     """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
     acrylic aluminium aluminum bamboo brass bronze ceramic chrome copper cotton granite iron leather
@@ -27,7 +27,7 @@ class Support:
 
     def __init__(self, texts: Sequence[str], votes: Sequence[float], form: Form, facts: str = ""):
         """`facts` is the image's context, whose words are never doubted."""
-        self.can_tell = sum(map(bool, votes)) >= LEAST_TEXTS
+        self.can_tell = len(votes) >= LEAST_TEXTS
         self.least = SUPPORT_IF_EVEN if form.is_even else SUPPORT
         self.shares = defaultdict[str, float](float)
         for text, vote in zip(texts, votes, strict=True):
@@ -42,7 +42,20 @@ class Support:
         return round(fmean(own or [0]), 4) if self.can_tell else None
 
     def without_unsupported(self, text: str) -> str:
-        """A shorter true caption beats a longer false one. The first sentence always stays."""
+        """A shorter true caption beats a longer false one. It is never left empty."""
+        return self._supported_tags(text) if self.form.kind == "tags" else self._supported(text)
+
+    def _supported_tags(self, text: str) -> str:
+        tags = self.form.split(text)
+        least = {
+            tag: min(self.shares[word] for word in own)
+            for tag in tags
+            if (own := content_words(tag) - self.fixed) and self.can_tell
+        }
+        bar = min(SUPPORT_FOR_TAGS, max(least.values(), default=0))
+        return self.form.separator.join(tag for tag in tags if least.get(tag, 1) >= bar)
+
+    def _supported(self, text: str) -> str:
         form, (first, *rest) = self.form, sentences(text) or [""]
 
         def stays(sentence: str) -> bool:

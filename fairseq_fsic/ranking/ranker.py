@@ -30,11 +30,6 @@ class Proposer(Protocol):
         """The best first. A text may be given several times, and then has as many votes."""
 
 
-class Composer(Protocol):
-    def __call__(self, images: Images, candidates: Candidates) -> Candidates:
-        """Further candidates, made of parts of these."""
-
-
 class Scorer(Protocol):
     def __call__(self, images: Images, candidates: Candidates) -> list[list[float]]:
         """Higher is better, and 1 is a good caption."""
@@ -45,8 +40,7 @@ class Ranker:
     proposers: Sequence[Proposer]
     scorers: Sequence[tuple[float, Scorer]] = ()  # with their weights
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
-    composer: Composer | None = None
-    shortens: bool = False  # drop the sentences that few candidates agree with
+    shortens: bool = False  # drop the sentences or tags that few candidates agree with
 
     def __call__(
         self, images: Images, first: Candidates | None = None, facts: Sequence[str] = ()
@@ -64,9 +58,6 @@ class Ranker:
             Support([one.text for one in own], [one.vote for one in own], self.rules.form, text)
             for own, text in zip(found, facts or [""] * len(found), strict=True)
         ]
-        if self.composer:
-            more = zip(found, self.composer(images, found), strict=True)
-            found = [[*image, *map(self._mended, composed)] for image, composed in more]
         found = self._scored(images, found) if self.scorers else found
         return [
             self._checked(sorted(own, key=lambda one: (one.mended, -(one.verdict or 0))), support)

@@ -17,7 +17,6 @@ from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
 from fairseq_fsic.ranking.doubts import Support
 from fairseq_fsic.ranking.ranker import Candidate, Ranker
 from fairseq_fsic.ranking.rules import Rules
-from fairseq_fsic.ranking.tags import CommonTags, FamiliarTags
 from fairseq_fsic.ranking.words import ExpectedWords
 from tests import tiny
 
@@ -178,12 +177,10 @@ def test_tags_come_once_and_from_a_closed_set():
     assert Rules(open_set).mend("tree; tree; bird") == "zq; tree; bird"
 
 
-def test_a_tag_that_no_example_has_needs_agreement_unless_the_set_is_whole():
+def test_a_tag_that_no_example_has_is_allowed_unless_the_set_is_whole():
     form = form_of(["cat, bed", "bed, cup", "cup, cat", "cat, bed, cup", "kite, bed"])
     assert form.tags and not form.closed
-    samples = ["cat, elephant", "elephant", "cup, hand", "cat", "cat"]
-    (found,) = FamiliarTags(lambda _: [[*map(Candidate, samples)]], form)(None)
-    assert [Rules(form).mend(one.text) for one in found[:3]] == ["cat, elephant", "elephant", "cup"]
+    assert Rules(form).mend("cat, elephant") == "cat, elephant"
     whole = form_of(["cat, dog", "cat, bed", "bed, dog", "cat, dog, bed", "cat, Ann", "Ann, bed"])
     assert whole.closed and not whole.without_rare_tags().closed
 
@@ -211,10 +208,13 @@ def test_word_f1_by_hand():
     assert scores == {"tag_precision": 75, "tag_recall": 62.5}
 
 
-def test_the_tags_that_most_samples_have_beat_any_one_sample():
-    drawn = ["cat, cow, dog", "cat, dog, hen", "bird, cat, dog", "cat, dog, fox"]
-    ranker = Ranker([lambda _: [[*map(Candidate, drawn)]]], [(1, ExpectedWords(Form(length=2)))])
-    assert replace(ranker, composer=CommonTags(Form("tags")))(None)[0][0].text == "cat, dog"
+def test_a_tag_that_few_samples_have_is_dropped():
+    def best(*drawn):
+        rules = Rules(Form("tags", opening="sks,"))
+        return Ranker([lambda _: [[*map(Candidate, drawn)]]], (), rules, True)(None)[0][0].text
+
+    assert best("sks, cat, cow, ^_^, hot dog", *["sks, cat, dog"] * 3) == "sks, cat, ^_^"
+    assert best("sks, cow", *["sks, cat"] * 3) == "sks, cow"
 
 
 def test_the_expected_word_f1_by_hand():

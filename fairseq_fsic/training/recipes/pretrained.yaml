@@ -51,8 +51,10 @@ for-paragraph:  # the caption is the greedy one, and the samples show what is do
   rerank-check: 0
 for-tags:
   prompt: List tags for this image.
-  decode-beam: 16
+  decode-beam: 8
   decode-temperature: 1.0
+  rerank: candidates
+  rerank-check: 0
 for-json:
   prompt: Describe this image as JSON.
   decode-beam: 6
