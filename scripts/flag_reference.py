@@ -1,23 +1,42 @@
-"""Print docs/flags.md from the settings' own declarations."""
+"""Print docs/reference/flags.md from the commands' and the settings' own declarations."""
 
 from dataclasses import fields
 from typing import Any
 
+import click
 import fairseq  # noqa: F401 (it registers the plugin's parts)
 
 from fairseq_fsic.assembly.model import ModelSettings
 from fairseq_fsic.assembly.objective import ObjectiveSettings
+from fairseq_fsic.cli.main import COMMANDS, fsic
 from fairseq_fsic.common.settings import flag
 from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings
 from fairseq_fsic.plugin.config import TaskSettings
 from fairseq_fsic.plugin.optimizer import AdamSettings
 
-HEAD = """# Flags
+HEAD = """# Commands and flags
 
-What the plugin adds to `fairseq-train`, and so to `fsic train`. The defaults hold where no
-[recipe](training.md#recipes) says otherwise. `fsic COMMAND --help` has each command's own options.
-`python scripts/flag_reference.py` writes this page.
+`python -m scripts.flag_reference` writes this page. The commands come first, as `--help` shows
+them. Then come the flags that the plugin adds to `fairseq-train`, which `learn`, `review`, `train`
+and `compare` pass on. Their defaults hold where no [recipe](../how-to/train.md#recipes) sets one.
 """
+PLAN = """
+## The plan
+
+These are for `fsic` alone.
+
+| Flag | Default | Sets |
+|---|---|---|
+| `--labeller` | | a registered labeller, whose captions of unpaired images the model learns too |
+| `--lesson-images` | 0 | images for that labeller (600), or else for the model's own reranker |
+| `--lesson-rounds` | 1 | how often the reranker labels them anew |
+"""
+
+
+def command(name: str) -> str:
+    own = fsic.commands[name]
+    context = click.Context(own, info_name=f"fsic {name}", show_default=True, terminal_width=100)
+    return f"\n## `fsic {name}`\n\n```text\n{own.get_help(context)}\n```\n"
 
 
 def section(title: str, settings: Any, without: Any = None) -> str:
@@ -43,7 +62,15 @@ def page() -> str:
         for name, entry in sorted(ARCHITECTURES.items())
         if name.startswith("fsic_")
     )
-    return "".join([HEAD, *(section(*group) for group in groups.items()), *decoders])
+    return "".join(
+        [
+            HEAD,
+            *map(command, COMMANDS),
+            PLAN,
+            *(section(*group) for group in groups.items()),
+            *decoders,
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ from tests.commands import ROOT
 def test_the_flag_reference_is_up_to_date():
     from scripts.flag_reference import page
 
-    assert (ROOT / "docs" / "flags.md").read_text() == page()
+    assert (ROOT / "docs" / "reference" / "flags.md").read_text() == page()
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name
+    "page", [*ROOT.glob("[CR]*.md"), *sorted((ROOT / "docs").rglob("*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):

@@ -1,4 +1,4 @@
-# The recipe paper-tiny, for fairseq-hydra-train. See docs/training.md.
+# The recipe paper-tiny, for fairseq-hydra-train. See docs/how-to/train.md.
 common:
   user_dir: fairseq_fsic
   log_format: json

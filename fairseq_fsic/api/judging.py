@@ -41,7 +41,7 @@ from fairseq_fsic.tutor.judge import judge_captions, truth_scores
 
 log = logging.getLogger(__name__)
 
-Scores = dict[str, Any]  # by the names in docs/reference.md
+Scores = dict[str, Any]  # by the names in docs/reference/scores.md
 _SCORING = [declared.name for declared in fields(scores.ScoreOptions)]
 
 

@@ -139,5 +139,5 @@ def test_learn_takes_sidecars_and_a_renamed_catalogue(scenes, tmp_path, monkeypa
 
 
 def test_the_docs_list_every_public_name():
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs" / "reference" / "python.md").read_text()
     assert [name for name in api.__all__ if not getattr(api, name) or f"`{name}" not in page] == []

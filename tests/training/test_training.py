@@ -107,7 +107,7 @@ def test_a_decoder_from_outside_the_package_trains_and_generates(data, tmp_path)
 
 def test_the_docs_show_that_very_decoder():
     source = (ROOT / "examples" / "gru_decoder" / "__init__.py").read_text()
-    assert source in (ROOT / "docs" / "decoders.md").read_text()
+    assert source in (ROOT / "docs" / "how-to" / "extend.md").read_text()
 
 
 @pytest.mark.parametrize(
