@@ -19,6 +19,7 @@ from fairseq_fsic.training.process import run_command
 from fairseq_fsic.training.recipes import Flags, recipe_section
 from fairseq_fsic.training.timing import Timings, training_seconds
 
+LABEL_PASSES = 2
 BLOCK = 20  # images; an interruption loses the labels of at most so many
 
 
@@ -53,7 +54,9 @@ class Train:
             own = recipe_section(self.recipe, "labelled")
             command = replace(command, recipe=command.recipe | own)
             size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
-            updates = 1 if self.learns_all else math.ceil(len(self.labels.rows) / size)
+            updates = (
+                1 if self.learns_all else math.ceil(LABEL_PASSES * len(self.labels.rows) / size)
+            )
             if not self.start:  # it has the pairs to learn too
                 updates = max(updates, command.number("max-update"))
             command = sizing.with_updates(command, updates)

@@ -25,6 +25,7 @@ def llama_server(folder):
         port = free.getsockname()[1]
     files = ["-m", folder / "model.gguf", "--mmproj", folder / "mmproj.gguf"]
     words = ["llama-server", *files, "--port", str(port), "-t", "1", "-c", "2048", "--offline"]
+    words += ["--flash-attn", "off"]  # without F16C, its halves are very slow
 
     def ready():
         assert server.poll() is None
