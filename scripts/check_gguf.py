@@ -70,16 +70,23 @@ def as_llama_cpp_shows(image: Image.Image, side: int) -> list[Image.Image]:
     """A tile that is padded with black, and a stretched overview. Neither is smoothed."""
     pixels = pil_to_tensor(image)[None].float()
     sizes = [min(side, math.ceil(n * side / max(image.size))) for n in image.size]
-    axes = [
-        2 * torch.arange(m) * n / m / (n - 1) - 1 for m, n in zip(sizes, image.size, strict=True)
-    ]
-    grid = torch.stack(torch.meshgrid(*axes, indexing="xy"), 2)[None]
-    fitted = F.grid_sample(pixels, grid, "bicubic", "border", align_corners=True).round()
+    across, down = map(cubic_weights, image.size, sizes)
+    fitted = (down @ pixels @ across.T).round()
+"bicubic", "border", align_corners=True).round()
     overview = F.interpolate(pixels, (side, side), mode="bilinear", align_corners=True)
     small, whole = (to_pil_image(one[0].clamp(0, 255).byte()) for one in (fitted, overview))
     tile = Image.new("RGB", (side, side))
     tile.paste(small, ((side - small.width) // 2, (side - small.height) // 2))
     return [tile, whole]
+
+
+def cubic_weights(before: int, after: int) -> torch.Tensor:
+    """Each new pixel lies on the polynomial through the four old ones around it."""
+    places, weights = torch.arange(after) * before / after, torch.zeros(after, before)
+    for tap in (taps := range(-1, 3)):
+        share = math.prod((places.frac() - other) / (tap - other) for other in taps if other != tap)
+        weights[torch.arange(after), (places.long() + tap).clamp(0, before - 1)] += share
+    return weights
 
 
 if __name__ == "__main__":

@@ -35,7 +35,9 @@ These are for `fsic` alone.
 
 def command(name: str) -> str:
     own = fsic.commands[name]
-    context = click.Context(own, info_name=f"fsic {name}", show_default=True, terminal_width=100)
+    context = click.Context(
+        own, info_name=f"fsic {name}", terminal_width=100, **fsic.context_settings
+    )
     return f"\n## `fsic {name}`\n\n```text\n{own.get_help(context)}\n```\n"
 
 

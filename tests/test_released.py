@@ -239,15 +239,26 @@ def test_a_project_of_learn_of_version_1_opens_whole(third):
     }
 
 
+def test_the_same_captions_in_one_row_are_not_new_to_an_old_project(third):
+    grouped = {}
+    for row in rows_of(Path("scenes/pairs.csv")):
+        grouped.setdefault(row["image"], []).append(row["caption"])
+    rows = [{"image": name, "caption": texts} for name, texts in grouped.items()]
+    (file := Path("scenes/pairs.json")).write_text(json.dumps(rows))
+    take_in(project := Project(Path("learned")), project.folder, [file], [], {})
+    items = [item for item in project.store.items() if item.name in grouped]
+    assert [(item.name, item.captions) for item in items] == [*grouped.items()]
+    assert not project.store.count("other_version NOT NULL")
+
+
 def test_a_review_project_of_version_1_opens_whole(third):
     Path("scenes/images/pairs-0.png").rename("scenes/images/renamed.png")
     project = Project(Path("reviewed"))
     take_in(project, project.folder, [Path("scenes/pairs.csv")], [], {})
     items = {item.name: item for item in project.store.items("NOT missing")}
-    assert (
-        len(items) == project.store.count("NOT missing") == 40
-        and len(items["renamed.png"].captions) == 4
-    )
+    assert len(items) == 40 and len(items["renamed.png"].captions) == 4
+    assert sum(len(item.captions) for item in project.store.items("NOT missing")) == 32 + 1
+    assert not project.store.count("other_version NOT NULL")
     assert items["test-1.png"].skipped and project.store.count("drafts != '[]'") == 24
     history = project.store.query(
         "SELECT caption FROM edits WHERE item = ?", items["test-0.png"].id

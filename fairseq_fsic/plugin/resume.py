@@ -15,6 +15,7 @@ from fairseq_fsic.common.locks import locked
 from fairseq_fsic.common.records import record
 from fairseq_fsic.data.checkpoints import read_checkpoint, updates_done
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.migrations import one_adapter
 from fairseq_fsic.plugin.config import FewShotCaptionConfig
 
 DATA_RECORD = "trained-on.json"
@@ -48,7 +49,7 @@ def check_resume(
     saved, built = (
         {name: w.shape for name, w in weights.items() if not any(s in name for s in _SIZED_BY_DATA)}
         | {"reranks": "core.memory.keys" in weights}
-        for weights in (state["model"], model.state_dict())
+        for weights in (one_adapter(state["model"], rerank=False), model.state_dict())
     )
     if saved != built:
         raise InputError(

@@ -7,6 +7,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from fairseq_fsic.common.words import clean
@@ -46,6 +47,7 @@ class Merge:
         self.before = {number: seen for number, seen in before.items() if number in self.items}
         self.links: list[tuple[Item, Seen]] = []
         self.added: list[Item] = []
+        self.emptied: list[Item] = []  # their captions have gone to another row
         self._taken: set[int] = set()
         self._by_name, self._by_listed = defaultdict(list), defaultdict(list)
         for item in (item for item in items if not (item.missing and item.digest)):
@@ -64,9 +66,10 @@ class Merge:
                 found[i] = same.pop()
                 self._taken.add(found[i].id)
         changed = [i for i in range(len(records)) if i not in found]
-        for exactly in (True, False):
+        exactly, loosely = (partial(self._item_for, exactly=value) for value in (True, False))
+        for match in (exactly, partial(self._regrouped, new_item=new_item), loosely):
             for i in (i for i in changed if i not in found):
-                if item := self._item_for(*records[i], exactly):
+                if item := match(*records[i]):
                     found[i] = item
                     self._taken.add(item.id)
         for i in changed:
@@ -112,6 +115,24 @@ class Merge:
             ),
             default=None,
         )
+
+    def _regrouped(self, name: str, record: Record, new_item: Callable[[str], Item]) -> Item | None:
+        """Captions that came from no known file may be in more or fewer rows than in this one."""
+        wanted, spoken = record.entry.captions, (self._taken, self.before, self.elsewhere)
+        holders = [
+            item
+            for item in self._by_name[name]
+            if {*wanted} & {*item.captions} and not any(item.id in ids for ids in spoken)
+        ]
+        if not wanted or {*wanted} - {text for item in holders for text in item.captions}:
+            return None
+        for item in holders:
+            item.set_captions([text for text in item.captions if text not in wanted])
+        self.emptied += [item for item in holders[1:] if not item.captions]
+        if (first := holders[0]).captions:
+            self.added.append(first := new_item(name))
+        first.set_captions(wanted)
+        return first
 
     def _agrees(self, item: Item, record: Record) -> bool:
         before = self.before.get(item.id)

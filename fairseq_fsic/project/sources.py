@@ -16,7 +16,6 @@ from fairseq_fsic.project import catalogue, photos
 from fairseq_fsic.project.catalogue import Catalogue
 from fairseq_fsic.project.merging import Merge, Seen
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.store import Item
 from fairseq_fsic.readers.columns import OWN_COLUMNS
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import images_among, list_files
@@ -209,7 +208,7 @@ def _merge(project: Project, source: str, records: list[Record], removes: bool) 
         return names.get(real(Path(path))) or _name_in(root, path) if path else record.entry.name
 
     merge.take([(name_of(one), one) for one in records], lambda n: photos.new_item(n, root))
-    emptied, lingering = list[Item](), {}
+    emptied, lingering = merge.emptied, {}
     for item, seen in merge.dropped() if removes else ():
         # A photograph that has moved away from its sidecar keeps its caption.
         moved = item.missing or (source == SIDECARS and item.name != seen.listed)

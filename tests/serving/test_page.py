@@ -180,6 +180,8 @@ def test_two_tabs_a_reload_and_a_dead_server_lose_nothing(window, scenes, tmp_pa
     for page, text in ((first, "Three"), (second, "Four")):
         write(page, text)
         expect(page.locator("#saved")).to_contain_text("Not saved yet")
+        # A closing tab may live long enough to reach the next server.
+        page.evaluate("() => { window.fetch = () => new Promise(() => {}); }")
         page.close()
     with page_of(project, int(re.search(r":(\d+)/", url)[1])):
         page = opened(window, url)
@@ -204,6 +206,7 @@ def test_only_a_deliberate_act_accepts_and_undo_brings_back_what_was_lost(window
         assert (project.store.count("caption NOT NULL"), project.store.count("skipped")) == (2, 1)
         page.click("[value=done]")
         expect(page.locator("#box")).to_have_value("Mine")
+        expect(page.locator("#box")).to_be_focused()
         for part in ("Some", "thing ", "else"):  # pauses in typing are one version
             page.keyboard.press("Control+a" if part == "Some" else "End")
             page.keyboard.type(part)

@@ -99,7 +99,20 @@ def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_report_in_a_real_browser(scenes, run, tmp_path):
+def test_the_report_in_a_real_browser(scenes, data, tmp_path):
+    fsic(
+        "train",
+        data,
+        "--recipe",
+        "paper-small",
+        "--save-dir",
+        run := tmp_path / "run",
+        *TINY,
+        "--log-interval",
+        1,
+        "--caption-warmup-updates",
+        0,
+    )
     attack = "<script>document.title = 'ran'</script>"
     rows = [{"image": f"test-{i}.png", "caption": [attack, f"a red {i}"]} for i in range(9)]
     (test := tmp_path / "test.json").write_text(json.dumps(rows))
@@ -134,5 +147,5 @@ def test_the_report_in_a_real_browser(scenes, run, tmp_path):
     ).out
     seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert seen["scripts"] == 0 and attack in seen["text"]
-    assert seen["drawn"] == [True] * (9 + 2 + 4)  # test images, curves, unpaired images
+    assert seen["drawn"] == [True] * (9 + 6 + 4)  # test images, curves, unpaired images
     assert "Confidence Reweighting" in seen["text"] and "No training: consensus" in seen["text"]

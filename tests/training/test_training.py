@@ -95,8 +95,9 @@ def test_pairs_alone_with_no_validation_set_and_a_time_budget(scenes, tmp_path):
 
 def test_a_decoder_from_outside_the_package_trains_and_generates(data, tmp_path):
     package = shutil.copytree(ROOT / "examples" / "gru_decoder", tmp_path / "my_decoder")
-    run = tmp_path / "run"
-    train(data, run, "--user-dir", package, "--arch", "gru", "--gru-layers", 2, "--log-interval", 1)
+    run, source = tmp_path / "run", package / "__init__.py"
+    source.write_text(source.read_text().replace('"gru"', '"own"'))  # other tests register "gru"
+    train(data, run, "--user-dir", package, "--arch", "own", "--gru-layers", 2, "--log-interval", 1)
     assert "core.students.0.gru.weight_ih_l1" in checkpoint(run)["model"]
     assert {"loss_images", "loss_captions"} <= read_history(run)["train_inner"][-1].keys()
     assert len(generate(data, run / "checkpoint_best.pt", user_dir=package, cwd=tmp_path)) == 9

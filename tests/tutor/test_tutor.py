@@ -153,7 +153,9 @@ def test_nothing_goes_where_the_user_did_not_send_it(monkeypatch, tmp_path):
         ):
             assert "answered 307" in refused(*LEARN, *flags, "--rewrite") and len(others) == count
     with tutor_server(lambda _: error(401, "key-for-this-one is wrong")) as (flags, _):
-        assert "[the key] is wrong" in refused(*LEARN, *flags, "--tutor-key-env", "MINE")
+        assert "[the key] is wrong" in refused(
+            *LEARN, *flags, "--tutor-key-env", "MINE", "--rewrite"
+        )
     assert "plain http" in refused(*LEARN, "--tutor", "http://me:word@127.0.0.1:1/v1")
 
 

@@ -177,7 +177,7 @@ $("search").oninput = () => {
   const view = !filter.search && filter.view === "todo" ? { view: "all" } : {};
   typed = setTimeout(() => narrow({ search: $("search").value, ...view }), 60);
 };
-for (const button of $("views").children) button.onclick = () => narrow({ view: button.value });
+for (const button of $("views").children) button.onclick = () => narrow({ view: button.value }).then(() => showAs(mode));
 for (const button of $("modes").children) button.onclick = () => showAs(button.value);
 for (const name of ["author", "folder"]) $(name).onchange = () => narrow({ [name]: $(name).value });
 
