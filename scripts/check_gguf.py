@@ -72,7 +72,6 @@ def as_llama_cpp_shows(image: Image.Image, side: int) -> list[Image.Image]:
     sizes = [min(side, math.ceil(n * side / max(image.size))) for n in image.size]
     across, down = map(cubic_weights, image.size, sizes)
     fitted = (down @ pixels @ across.T).round()
-"bicubic", "border", align_corners=True).round()
     overview = F.interpolate(pixels, (side, side), mode="bilinear", align_corners=True)
     small, whole = (to_pil_image(one[0].clamp(0, 255).byte()) for one in (fitted, overview))
     tile = Image.new("RGB", (side, side))
