@@ -40,9 +40,9 @@ def main() -> None:
         shown = f"{EDGE}<row_1_col_1>{tile}\n\n" * (len(views) - 1)
         text = chat.replace("<image>", f"{shown}{EDGE}<global-img>{tile}{EDGE}")
         ids = processor.tokenizer(text, return_tensors="pt")["input_ids"]
-        pixels = processor.image_processor([views], return_tensors="pt")["pixel_values"]
+        pixels = processor.image_processor([views], do_resize=len(views) == 1, return_tensors="pt")
         with torch.no_grad():
-            return model.generate(ids, pixel_values=pixels, max_new_tokens=48)[0, ids.size(1) :]
+            return model.generate(ids, **pixels, max_new_tokens=48)[0, ids.size(1) :]
 
     def spelled(ids: Any) -> str:
         return processor.decode(ids, skip_special_tokens=True).strip()
