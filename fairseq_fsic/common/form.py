@@ -164,6 +164,7 @@ class Form:
         found = {
             f"starts with {self.opening!r}": self.opening,
             f"has a sentence that starts with {self.last_opening!r}": self.last_opening,
+            f"goes on in it with {self.last_phrase!r}": self.last_phrase_text,
             **{f"has the sentence {text!r}": text for _, text in self.fixed},
             f"ends with {self.ending!r}": self.ending,
             "has its tags in alphabetical order": self.sorted_tags,

@@ -230,7 +230,8 @@ def _constrain(log_probs: Tensor, tokens: Tensor, options: Search) -> None:
             late = lacking & tokens.eq(options.stop).sum(1).ge(options.required_by)
             _force(log_probs, tokens, late, (options.stop,), options.required)
         if later := options.required_later:
-            due = ~lacking & ~_has(tokens, later)
+            # A long phrase counts without its first token, which may be a comma.
+            due = ~lacking & ~_has(tokens, later[len(later) > 3 :])
             _instead(log_probs, due, (EOS, options.stop), later[0])
             _force(log_probs, tokens, due, later[:1], later[1:])
 

@@ -276,6 +276,12 @@ def test_the_closing_sentence_does_not_end_without_its_phrase():
     for caption in found.flatten(0, 1).tolist():
         assert caption.index(6) < caption.index(2) and 5 not in caption[: caption.index(6)]
         assert caption[caption.index(6) :][:3] == [6, 7, 8]
+    said = replace(options, prefix=(4, 7, 8, 7))  # the phrase, but for its comma
+    asked, free = (
+        search(model.ensemble(), images, one).tokens
+        for one in (replace(said, required_later=(6, 7, 8, 7)), said)
+    )
+    assert asked.equal(free)
 
 
 def test_a_paragraph_may_repeat_what_its_references_repeat():
