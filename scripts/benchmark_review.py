@@ -15,10 +15,10 @@ from tests.project.folders import taken_in
 from tests.serving.browser import browser_window
 from tests.serving.pages import page_of
 
-TIMED = """async ([gesture, wanted]) => {
+TIMED = """async wanted => {
   const start = performance.now(), frame = () => new Promise(requestAnimationFrame);
   const cards = () => document.getElementById("cards"), before = cards().innerText;
-  new Function(gesture)();
+  GESTURE;
   const seen = image => image.getBoundingClientRect().top < innerHeight;
   const ready = () => cards().innerText !== before && cards().innerText.includes(wanted)
     && [...cards().querySelectorAll("img")].filter(seen).every(image => image.complete);
@@ -55,7 +55,7 @@ def main() -> None:
                 "a search": [(SEARCH.format(word), word) for word in words[:9]],
             }
             for name, each in gestures.items():
-                times = [page.evaluate(TIMED, one) for one in each]
+                times = [page.evaluate(TIMED.replace("GESTURE", do), text) for do, text in each]
                 print(f"{name}: median {statistics.median(times):.0f} ms, most {max(times):.0f}")
 
 

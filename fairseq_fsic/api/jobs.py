@@ -92,8 +92,8 @@ class Jobs:
         now, (job, first, since) = time.monotonic(), self._began
         if job != progress.job or progress.done < first:
             job, first, since = self._began = progress.job, progress.done, now
-        elif now - self._reported < 0.5 and progress.done != progress.total:
-            return
+        elif now - self._reported < 0.5 and first + 100 < progress.done != progress.total:
+            return  # early on, the rest of a batch matters to the time that is left
         rate = (now - since) / (progress.done - first) if progress.done > first else None
         left = rate and progress.total and rate * (progress.total - progress.done)
         self.store.record("progress", progress._asdict() | {"left": left})

@@ -9,6 +9,7 @@ from fairseq_fsic.common.form import ENDS, Form, is_json, joins
 from fairseq_fsic.common.words import repeats, sentences, tidy, words
 
 LOOP = 3  # times the same three words in one sentence
+_STUTTER = re.compile(r"\b([^\W\d]+)(?: \1\b){2,}")  # one word, three times or more
 _JSON_PART = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[\w.+-]+')
 
 
@@ -95,7 +96,7 @@ class Rules:
         ):  # it was made to write that late
             body += rest.partition(ending)[0].lstrip()
         fixed = [sentence for _, sentence in form.fixed]
-        parts = _without_loops(sentences(body.rstrip()))
+        parts = _without_loops(sentences(_STUTTER.sub(r"\1", body.rstrip())))
         if parts[1:] and form.punctuated and not joined and not parts[-1].rstrip().endswith(ENDS):
             parts.pop()  # it stops in mid-sentence
         closing = [i for i, part in enumerate(parts) if i and part.startswith(form.last_opening)]

@@ -157,6 +157,7 @@ def test_a_paragraph_ends_at_a_sentence_and_never_loops():
     text = "A bed is made. A lamp is on. A lamp is on. There is a"
     assert Rules(form).mend(text) == "A bed is made. A lamp is on."
     assert Rules(form, max_words=7).mend(text) == "A bed is made."
+    assert Rules(form).mend("A very very dim dim dim room.") == "A very very dim room."
     assert (
         Rules(form).mend("A bed. It is red and blue and red and blue and red and blue.") == "A bed."
     )

@@ -22,7 +22,7 @@ function showModel({ job, model, tutor, outcome, problem, resting, counts }) {
   for (const id of ["accept", "learn", "caption", "hand-out"]) $(id).classList.toggle("first", id === next);
   say("status", tutor ? `Drafts come from ${tutor}, which sees your corrections at once.`
     : model ? `Drafts come from ${model.name}${model.score ? `, which scores ${model.score}` : ""}.`
-    : `Correct ${ENOUGH} drafts or more, and press Learn.`);
+    : busy ? "You can go on meanwhile." : `Correct ${ENOUGH} drafts or more, and press Learn.`);
   say("outcome", problem ?? outcome?.text ?? "");
   $("outcome").className = problem || outcome?.failed ? "bad" : "";
   $("open-report").hidden = outcome?.job !== "report";
