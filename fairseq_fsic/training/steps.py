@@ -81,7 +81,8 @@ class Train:
             return f"Continue briefly on all {count} captioned images"
         what = [f"{count} captioned images"] * bool(count)
         what += [f"the {len(self.labels.rows)} labelled ones"] if self.labels else []
-        if not command.has_tower and (corpus := self.data.counts["unpaired_captions"]):
+        reads_corpus = not command.has_tower and command.number("unpaired-caption-batch-size", 1)
+        if reads_corpus and (corpus := self.data.counts["unpaired_captions"]):
             what.append(f"{corpus} unpaired captions")
         if command.traits.copies_captions:
             action = "Make a lookup model of"
