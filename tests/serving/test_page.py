@@ -195,6 +195,7 @@ def test_only_a_deliberate_act_accepts_and_undo_brings_back_what_was_lost(window
     typed(project := project_of(scenes, tmp_path, ["A red circle.", "Another."]), "0.png", "Mine")
     with page_of(project) as url:
         page = opened(window, url)
+        expect(page.locator("#status")).not_to_be_empty()  # its line moves the buttons down
         page.dblclick("#accept", delay=60)
         expect(page.locator("#position")).to_have_text("2 of 5")
         page.dblclick("#skip", delay=60)
@@ -211,6 +212,7 @@ def test_only_a_deliberate_act_accepts_and_undo_brings_back_what_was_lost(window
             page.keyboard.press("Control+a" if part == "Some" else "End")
             page.keyboard.type(part)
             saved(page)
+            page.evaluate("loadShown()")  # as it does every second
         page.click("#history summary")
         expect(page.locator("#versions li")).to_contain_text(["Something else", "Mine"])
         assert page.locator("#versions li").count() == 2

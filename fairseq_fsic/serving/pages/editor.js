@@ -124,7 +124,8 @@ $("history").ontoggle = async () => {
 
 // The store has other values for the image that is shown.
 function update(before) {
-  const edited = item.caption !== before.caption || !item.skipped !== !before.skipped;
+  // The store trims a caption, which must not take the space that was just typed.
+  const edited = plain(item.caption ?? "") !== plain(before.caption ?? "") || !item.skipped !== !before.skipped;
   const drafted = item.drafts[0]?.text !== before.drafts[0]?.text;
   if (edited || (drafted && !item.caption && !began.touched)) fill(Date.now());
   else if (drafted || item.name !== before.name || item.problem !== before.problem) showBox();
