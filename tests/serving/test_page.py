@@ -195,11 +195,13 @@ def test_only_a_deliberate_act_accepts_and_undo_brings_back_what_was_lost(window
     typed(project := project_of(scenes, tmp_path, ["A red circle.", "Another."]), "0.png", "Mine")
     with page_of(project) as url:
         page = opened(window, url)
-        expect(page.locator("#status")).not_to_be_empty()  # its line moves the buttons down
-        page.dblclick("#accept", delay=60)
-        expect(page.locator("#position")).to_have_text("2 of 5")
-        page.dblclick("#skip", delay=60)
-        expect(page.locator("#position")).to_have_text("3 of 5")
+        page.evaluate("refresh().then(loadOverview)")  # their lines move the buttons down
+        for button, position in (("#accept", "2 of 5"), ("#skip", "3 of 5")):
+            page.click(button)
+            expect(page.locator("#position")).to_have_text(position)
+            page.hover(button)  # the second click of a double click falls on the next image
+            page.mouse.down(click_count=2)
+            page.mouse.up(click_count=2)
         for key in ("Space", "PageDown"):
             page.keyboard.press(key)
         page.click("#drafts button")
