@@ -17,7 +17,7 @@ python -c 'import torch; print(torch.cuda.get_device_name())' || exit
 
 status=0
 within() { echo "== ${*:2}"; timeout -k 5 "$@" || { echo "== failed with status $?"; status=1; }; }
-within 220 python -m pytest -q -m gpu -n 8
+within 220 python -m pytest -q --tb=short -n 12 tests/host/test_gpu*.py
 within 170 python -m scripts.benchmark_device
 for autocast in off bf16; do
   within 80 python -m scripts.benchmark --device cuda --autocast "$autocast" --repeats 2 "$@"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, groupby
 
 from fairseq_fsic.common.words import content_words
 
@@ -13,11 +14,14 @@ LONGEST, MOST = 6, 3  # words in a phrase, and phrases
 
 def overused_phrases(drafts: Sequence[str], captions: Sequence[str]) -> list[tuple[str, float]]:
     """Each with the fraction of the drafts that have it, the commonest first."""
-    ours, theirs = _counts(drafts), _counts(captions)
+    least = max(LEAST_DRAFTS, LEAST_SHARE * len(drafts))
+    words = Counter(word for draft in drafts for word in set(chain(*_runs(draft))))
+    common = {word for word, count in words.items() if count >= least}  # no other is in a phrase
+    ours, theirs = _counts(drafts, common), _counts(captions, common)
     shares = {
         phrase: count / len(drafts)
         for phrase, count in ours.items()
-        if count >= max(LEAST_DRAFTS, LEAST_SHARE * len(drafts))
+        if count >= least
         and count / len(drafts) > TIMES * (theirs[phrase] + 0.25) / (len(captions) + 1)
         and len(content_words(phrase)) > 1
     }
@@ -28,9 +32,17 @@ def overused_phrases(drafts: Sequence[str], captions: Sequence[str]) -> list[tup
     return found[:MOST] if captions else []
 
 
-def _counts(texts: Sequence[str]) -> Counter[str]:
+def _runs(text: str) -> list[list[str]]:
+    """The words between one punctuation mark and the next."""
+    return [part.split() for part in re.split(r"[^\w '’-]+", text.casefold())]
+
+
+def _counts(texts: Sequence[str], words: set[str]) -> Counter[str]:
+    """How many texts have each phrase that is made of these words."""
+
     def phrases(text: str) -> set[str]:
-        runs = [part.split() for part in re.split(r"[^\w '’-]+", text.casefold())]
+        parts = (part for run in _runs(text) for part in groupby(run, words.__contains__))
+        runs = [list(run) for wanted, run in parts if wanted]
         spans = (
             (run, i, n) for run in runs for n in range(2, LONGEST + 1) for i in range(len(run))
         )

@@ -25,7 +25,8 @@ def log_pseudo_captions(
     tensorboard: str | None,
 ) -> None:
     rows = np.sort(rows[:IMAGES])
-    entries = [entry for entry, row in zip(*data.parts["unpaired"], strict=True) if row in rows]
+    unpaired = data.parts["unpaired"]
+    entries = [unpaired.entries[i] for i in np.flatnonzero(np.isin(unpaired.rows, rows))]
     found = pseudo_captions(model, next(stored_images(data, rows)).to(model.device), settings)
     captions = [
         [[data.vocabulary.decode(ids), round(w, 3)] for ids, w in zip(*image, strict=True) if w]

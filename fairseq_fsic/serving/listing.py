@@ -42,7 +42,8 @@ def ids_of(store: Store, wanted: Filter) -> list[int]:
         start = os.fsencode(f"{wanted.folder}/")
         where, values = f"{where} AND substr(name, 1, ?) = ?", [*values, len(start), start]
     with store.connection() as db:
-        found = db.execute(f"SELECT id FROM items WHERE {where} ORDER BY {order}, id", values)
+        # With the +, SQLite reads the rows in turn and sorts them, which beats following an index.
+        found = db.execute(f"SELECT id FROM items WHERE {where} ORDER BY +{order}, id", values)
         return [row[0] for row in found]
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.progress import reporting_to
@@ -16,7 +17,8 @@ from fairseq_fsic.project.sources import follow_photos, read_catalogue, write_ca
 
 log = logging.getLogger(__name__)
 
-SECONDS, WRITE_EVERY = 3, 20  # between looks; looks between writing the catalogue
+SECONDS, WRITE_EVERY = 3, 60  # between looks; at least between writing the catalogue
+BUSY = 0.01  # of the time goes into writing it, which slows the page of a large collection
 
 
 class Watcher:
@@ -45,9 +47,11 @@ class Watcher:
         stopped = threading.Event()
 
         def watch() -> None:
-            looks = 0
+            due = monotonic() + WRITE_EVERY
             while not stopped.wait(SECONDS):
-                self.look(write=(looks := looks + 1) % WRITE_EVERY == 0)
+                self.look(write=(start := monotonic()) >= due)
+                if start >= due:
+                    due = start + max(WRITE_EVERY, (monotonic() - start) / BUSY)
 
         threading.Thread(target=watch, daemon=True).start()
         try:

@@ -89,9 +89,9 @@ def make_command(
             flags.setdefault("pretrained-resolution", TILED)
     if tuned_on := recipe_section(name, "data").get("pairs"):
         least = LEAST_SHARE if data.form.is_plain else LEAST_SHARE_FOR_STYLE
-        share = max((len(data.split("train").rows) or tuned_on) / tuned_on, least)
+        own = (len(data.split("train").rows) or tuned_on) / tuned_on
+        share = max(own, least)
         if data.caption_kind == "paragraph":  # its form takes longer to learn
-            own = len(data.split("train").rows) / tuned_on
             share = max(share, min(own * MOST_PASSES / PASSES, SHARE_FOR_PARAGRAPHS))
         scale = _size_to_pairs(flags, share, scale or 1)
     elif resize and "lr-period-updates" in flags:

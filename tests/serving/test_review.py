@@ -1,5 +1,7 @@
 """The review page's guards, changes and jobs, without a browser."""
 
+import socket
+
 import pytest
 
 import fairseq_fsic as fsic
@@ -8,12 +10,19 @@ from fairseq_fsic.api.settings import Learning
 from fairseq_fsic.common.phrases import overused_phrases
 from fairseq_fsic.project import editing
 from fairseq_fsic.project.project import Project
+from fairseq_fsic.serving import guard
 from fairseq_fsic.serving.worker import Worker
 from tests.commands import refused
 from tests.project.folders import captions, rows_of
 from tests.project.test_following import typed
 from tests.serving.pages import SETTINGS, page_of, project_of
 from tests.serving.servers import ask, until
+
+
+def test_a_body_does_not_wait_for_its_headers_to_be_acknowledged():
+    listener, _ = guard.listen("127.0.0.1", 0)
+    with listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as served:
+        assert served.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_only_the_page_with_the_token_is_answered(scenes, tmp_path):

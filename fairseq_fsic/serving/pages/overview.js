@@ -148,11 +148,13 @@ function reveal() {
   showOverview();
 }
 
+const focusBox = () => mode === "one" && item && box.focus({ preventScroll: true });
+
 function showAs(wanted) {
   mode = wanted;
   showOverview();
   reveal();
-  if (mode === "one" && item) box.focus({ preventScroll: true });
+  focusBox();
   return loadShown();
 }
 
@@ -177,7 +179,7 @@ $("search").oninput = () => {
   const view = !filter.search && filter.view === "todo" ? { view: "all" } : {};
   typed = setTimeout(() => narrow({ search: $("search").value, ...view }), 60);
 };
-for (const button of $("views").children) button.onclick = () => narrow({ view: button.value }).then(() => showAs(mode));
+for (const button of $("views").children) button.onclick = () => narrow({ view: button.value }).then(focusBox);
 for (const button of $("modes").children) button.onclick = () => showAs(button.value);
 for (const name of ["author", "folder"]) $(name).onchange = () => narrow({ [name]: $(name).value });
 

@@ -54,7 +54,7 @@ document.onkeydown = event => {
 (async function start() {
   await sendLeftOver();
   await reporting(() => list(false, +hash.get("image")))();
-  if (item && mode === "one") box.focus({ preventScroll: true });
+  focusBox();
   for (;;) {
     if (unsent.size) await send();
     await refresh();
