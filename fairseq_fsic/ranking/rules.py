@@ -96,7 +96,7 @@ class Rules:
         ):  # it was made to write that late
             body += rest.partition(ending)[0].lstrip()
         fixed = [sentence for _, sentence in form.fixed]
-        parts = _without_loops(sentences(_STUTTER.sub(r"\1", body.rstrip())))
+        parts = _without_loops(sentences(body.rstrip()))
         if parts[1:] and form.punctuated and not joined and not parts[-1].rstrip().endswith(ENDS):
             parts.pop()  # it stops in mid-sentence
         closing = [i for i, part in enumerate(parts) if i and part.startswith(form.last_opening)]
@@ -122,7 +122,7 @@ class Rules:
 def _without_loops(parts: list[str]) -> list[str]:
     """Each sentence once, and only up to one that goes round in circles."""
     kept: dict[tuple[str, ...], str] = {}
-    for part in parts:
+    for part in (_STUTTER.sub(r"\1", part) for part in parts):
         if kept and repeats(part) >= LOOP:
             break
         kept.setdefault(tuple(words(part)) or (str(len(kept)),), part)

@@ -99,9 +99,7 @@ def plan_steps(data: PreparedData, run: Path, options: Options) -> list[Step]:
         steps, main = [*steps, teacher, label], replace(main, labels=label)
     elif tutored := options.tutored:
         rows, file = np.array(list(tutored)), folder / "labels-0.json"
-        label = Label(
-            data, rows, file, "the tutor's drafts", lambda _, some: map(tutored.__getitem__, some)
-        )
+        label = Label(data, rows, file, "the tutor's drafts", _giving(tutored), by_tutor=True)
         steps, main = [*steps, label], replace(main, labels=label)
     elif pretrained and not data.counts["paired_images"]:
         rows = _rows_to_label(main, RETRIEVED_IMAGES)
@@ -133,6 +131,10 @@ def _take_labeller(flags: Flags) -> tuple[str, labellers.Labeller] | None:
     own = LABELLERS[name]
     values = typed(own.settings, {key: flags.pop(key) for key in own.flags if key in flags})
     return f"the labeller {name}", labellers.registered(own.bound(values))
+
+
+def _giving(labels: Labels) -> labellers.Labeller:
+    return lambda _, rows: map(labels.__getitem__, rows)
 
 
 def _count(name: str, value: object) -> int:

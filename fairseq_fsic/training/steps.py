@@ -19,7 +19,6 @@ from fairseq_fsic.training.process import run_command
 from fairseq_fsic.training.recipes import Flags, recipe_section
 from fairseq_fsic.training.timing import Timings, training_seconds
 
-LABEL_PASSES = 2
 BLOCK = 20  # images; an interruption loses the labels of at most so many
 
 
@@ -52,11 +51,11 @@ class Train:
             command = sizing.continued(command, self.recipe)
         if self.labels and command.has_tower:
             own = recipe_section(self.recipe, "labelled")
+            own |= recipe_section(self.recipe, "tutored") if self.labels.by_tutor else {}
             command = replace(command, recipe=command.recipe | own)
             size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
-            updates = (
-                1 if self.learns_all else math.ceil(LABEL_PASSES * len(self.labels.rows) / size)
-            )
+            images = command.recipe.get("lesson-passes", 1) * len(self.labels.rows)
+            updates = 1 if self.learns_all else math.ceil(images / size)
             if not self.start:  # it has the pairs to learn too
                 updates = max(updates, command.number("max-update"))
             command = sizing.with_updates(command, updates)
@@ -125,6 +124,7 @@ class Label:
     author: str  # as the plan names it
     labeller: Labeller
     model: Train | None = None  # the step that trains the labeller, if one does
+    by_tutor: bool = False
     has_begun = False  # its file tells what is left, so it is never skipped on its own account
 
     def __str__(self) -> str:
