@@ -261,6 +261,7 @@ def _from_earlier(
     names = [n for n in (*usual, "ensemble_size") if n not in ("dropout", "pretrained_precision")]
     shape = {n.replace("_", "-"): settings[n] for n in names if settings.get(n, "") != ""}
     stated = {n.replace("_", "-"): value for n, value in usual.items()} | recipe_flags(recipe, arch)
-    stated.pop("pretrained-resolution", None)  # for a new model, the data would choose it
+    for chosen in ("pretrained-resolution", "lora-rank"):  # for a new model, by the data or a tutor
+        stated.pop(chosen, None)
     shape = {n: value for n, value in (shape | {"arch": arch}).items() if value != stated.get(n)}
     return Choice(recipe), shape | flags
