@@ -42,7 +42,9 @@ if TYPE_CHECKING:
     from fairseq_fsic.data.dataset import PreparedData
 
 
-SLOW_BATCH = 8  # images, for a pretrained model on a CPU
+# A pretrained model on a CPU takes so many images, or more if they give too few captions to repay
+# reading its weights at each step.
+SLOW_BATCH, LEAST_CAPTIONS = 8, 32
 T = TypeVar("T")
 
 
@@ -252,8 +254,9 @@ class Captioner(BaseCaptioner):
     def batch_size(self) -> int:
         """No more than one search takes, so that a slow model's first captions come early."""
         on_gpu = self.model.device.type == "cuda"
+        slow = max(SLOW_BATCH, LEAST_CAPTIONS // self.search.beam)
         return min(
-            DECODE_BATCH if self.model.traits.reads_features or on_gpu else SLOW_BATCH,
+            DECODE_BATCH if self.model.traits.reads_features or on_gpu else slow,
             self.model.images_at_once(self.search),
         )
 

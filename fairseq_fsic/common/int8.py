@@ -1,16 +1,20 @@
 """Matrix products in 8 bits, for x86 processors that have no instructions for bf16."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fairseq_fsic.common.allocator import return_freed_memory
+from fairseq_fsic.common.products import usual_rows
 
 _CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else {}
-SUPPORTED = _CPU.get("avx2", False)  # for `LaidOut`
-VNNI = _CPU.get("avx512_vnni", False)  # without it, `Int8Linear` would be a plain loop
+SUPPORTED = _CPU.get("avx2", False)
 LARGEST, ZERO = 127, 128
+# Without VNNI, two products are added in 16 bits, which only weights of 7 bits cannot overflow.
+LARGEST_WEIGHT = LARGEST if _CPU.get("avx512_vnni") else LARGEST // 2
 
 
 def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
@@ -20,30 +24,28 @@ def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
     return (rows / scales).round_().to(torch.int8), scales
 
 
-def product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """About rows @ matrix, for a matrix in 8 bits."""
-    rows, scales = quantized(rows)
-    whole = torch._int_mm(rows, matrix)
-    return whole.view(torch.float32).copy_(whole).mul_(scales)
+def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
+    return quantized(weight.float(), LARGEST_WEIGHT)
 
 
 class LaidOut:
-    """A layer for inputs of few shapes, as oneDNN compiles a kernel for each. No gradient."""
+    """Gives about x @ (weight * scales).T + bias, with no gradient."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        # AVX2 adds two products in 16 bits, which only weights of 7 bits cannot overflow.
-        rounded, scales = quantized(weight.float(), LARGEST if VNNI else LARGEST // 2)
-        packed = torch.ops.onednn.qlinear_prepack(rounded, None)
-        self.weight = packed, scales[:, 0], torch.zeros(len(scales), dtype=torch.long)
-        self.bias = bias.float().clone()
+    def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor | None = None) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), None)
+        self.weight = packed, scales[:, 0].float(), torch.zeros(len(scales), dtype=torch.long)
+        self.bias = None if bias is None else bias.float().clone()
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows, scales = quantized(x.flatten(0, -2))
+        rows, scales = quantized(x.float().flatten(0, -2))
         unsigned = rows.view(torch.uint8).bitwise_xor_(ZERO)  # for signed ones it has only a loop
+        if missing := usual_rows(len(rows)) - len(rows):
+            unsigned = F.pad(unsigned, (0, 0, 0, missing))
         y = torch.ops.onednn.qlinear_pointwise(
             unsigned, 1.0, ZERO, *self.weight, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return torch.addcmul(self.bias, y, scales, out=y).unflatten(0, x.shape[:-1])
+        )[: len(rows)]
+        y = y.mul_(scales) if self.bias is None else torch.addcmul(self.bias, y, scales, out=y)
+        return y.unflatten(0, x.shape[:-1])
 
 
 class Int8Linear(nn.Module):
@@ -51,9 +53,21 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, exact_gradient: bool = False) -> None:
         super().__init__()
-        self.weight, self.scales = quantized(layer.weight.float())
+        self.weight, self.scales = rounded_weight(layer.weight)
         self.out_features, self.bias = len(layer.weight), layer.bias
         self.exact = layer.weight.detach() if exact_gradient else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may get other weights, so it lays them out for itself."""
+        return {k: v for k, v in vars(self).items() if not isinstance(v, LaidOut)}
+
+    @cached_property
+    def to_output(self) -> LaidOut:
+        return LaidOut(self.weight, self.scales, self.bias)
+
+    @cached_property
+    def to_input(self) -> LaidOut:
+        return LaidOut(self.weight.T, torch.ones(self.weight.size(1), 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return _Product.apply(x, self)
@@ -73,15 +87,12 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Int8Linear) -> Tensor:
         ctx.layer = layer
-        y = product(x.float().flatten(0, -2), layer.weight.T).mul_(layer.scales.T)
-        y = y if layer.bias is None else y.add_(layer.bias)
         # Detached, as autograd forbids changing a custom function's view in place.
-        return y.unflatten(0, x.shape[:-1]).detach()
+        return layer.to_output(x).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer = ctx.layer
         if layer.exact is not None:
             return gradient @ layer.exact.float(), None
-        rows = product(gradient.flatten(0, -2) * layer.scales.T, layer.weight)
-        return rows.unflatten(0, gradient.shape[:-1]), None
+        return layer.to_input(gradient * layer.scales[:, 0]), None

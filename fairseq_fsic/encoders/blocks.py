@@ -28,7 +28,7 @@ class Dense(nn.Module):
         self.rounded: int8.LaidOut | None = None
 
     def quantize(self) -> None:
-        self.rounded = int8.LaidOut(self.weight, self.bias)
+        self.rounded = int8.LaidOut(*int8.rounded_weight(self.weight), self.bias)
         del self.weight
 
     def pack(self) -> None:

@@ -82,14 +82,14 @@ class FrozenModel:
     def __init__(
         self, source: ModelPlace, device: torch.device, dtype: torch.dtype, int8: bool
     ) -> None:
-        """With `int8`, the tower's products are in 8 bits, and where it pays the body's too."""
+        """With `int8`, the products of the tower and of the body are in 8 bits."""
         self.source, self.device, self.dtype, self.int8 = source, device, dtype, int8
         self.model = load_model(source, "auto" if int8 else dtype).to(device)  # as stored: no copy
-        self.body, self.int8_body = self.model.get_decoder(), int8 and eight_bits.VNNI
+        self.body = self.model.get_decoder()
         self._adapter: list[Tensor] = []
         for place, name in enumerate(adapted_layers(source)):
             layer = self.model.get_submodule(name)
-            base = eight_bits.Int8Linear(layer) if self.int8_body else layer
+            base = eight_bits.Int8Linear(layer) if int8 else layer
             self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
         if int8:
             self.image_features  # noqa: B018 (it rounds the tower)

@@ -44,7 +44,7 @@ class SharedPrefix(Backend):
         head = Linear(output.size(1), len(output), bias=False, device="meta")
         head.weight = nn.Parameter(output, requires_grad=False)
         # In 8 bits, the gradient of all the unlikely tokens would round to zero.
-        self.head = Int8Linear(head, exact_gradient=True) if self.frozen.int8_body else head
+        self.head = Int8Linear(head, exact_gradient=True) if self.frozen.int8 else head
         self.embed = self.frozen.body.get_input_embeddings()
 
     def begin(self, adapter: Adapter, images: Images) -> State:

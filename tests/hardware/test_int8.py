@@ -42,11 +42,11 @@ def test_a_row_of_zeros_gives_the_bias():
 WITH_AVX2 = """
 import torch
 from fairseq_fsic.common import int8
-int8.VNNI = False
+int8.LARGEST_WEIGHT = 63
 torch.manual_seed(0)
 weight, x = torch.randn(48, 256).sign(), torch.randn(1, 64, 256).sign()  # the largest products
 wanted = x @ weight.T
-print(float((int8.LaidOut(weight, torch.zeros(48))(x) - wanted).abs().max()))
+print(float((int8.LaidOut(*int8.rounded_weight(weight))(x) - wanted).abs().max()))
 """
 
 
