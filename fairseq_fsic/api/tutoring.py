@@ -66,12 +66,13 @@ def learn_with_tutor(
         )
     if student and not store.count(EXAMPLES):
         raise InputError("a student needs some captions of your own. Correct or accept a few first")
+    tries = bool(count or not done)
     if todo or student:
-        log.info("\n".join(_plan(tutor, count, student, len(todo) - count)))
+        log.info("\n".join(_plan(tutor, tries, count, student, len(todo) - count)))
     if dry_run:
         log.info("\nEvery request starts so:\n\n%s", tutor.requests.system(4)["content"])
         return None
-    if (count or not done) and not _try(project, tutor, count, asked.confirm):
+    if tries and not _try(project, tutor, count, asked.confirm):
         return tutor
     store.record("writer", "tutor")
     if count == len(todo):
@@ -90,7 +91,7 @@ def learn_with_tutor(
     return found
 
 
-def _plan(tutor: Tutor, count: int, student: bool, rest: int) -> list[str]:
+def _plan(tutor: Tutor, tries: bool, count: int, student: bool, rest: int) -> list[str]:
     where = tutor.asking.address
     lines = [f"The images go to {where.place}, with your examples."] * where.is_url
     lines += [f"The tutor reads the columns {', '.join(tutor.columns)}."] * bool(tutor.columns)
@@ -99,10 +100,8 @@ def _plan(tutor: Tutor, count: int, student: bool, rest: int) -> list[str]:
     ]
     if rules := tutor.rules.form.rules():
         lines.append(f"Like yours, every caption {'; '.join(rules)}. --keep-form off drops that.")
-    steps = [
-        f"Try {tutor.author} on some of your captioned images",
-        f"Have it caption {count} images",
-    ]
+    steps = [f"Try {tutor.author} on some of your captioned images"] * tries
+    steps += [f"Have it caption {count} images"] * bool(count)
     steps += ["Train a student on your captions alone, and one on the tutor's too"] * student
     steps += [f"Have the better student caption the other {rest}"] * (student and rest > 0)
     return [*lines, "The plan:", *(f"  {n}. {step}." for n, step in enumerate(steps, 1))]
@@ -128,7 +127,7 @@ def _try(project: Project, tutor: Tutor, count: int, confirm: Callable[[], bool]
         captions.append(text)
     used, share = tutor.asking.used - before, count / len(tried)
     score = WORD_F1.by_image(captions, [entry.captions for entry in tried]).mean()
-    log.info("Word F1 is %.0f on those %d images, which is a rough guide.", score, len(tried))
+    log.info("Word F1 is %.0f there, which on so few images is a rough guide.", score)
     if used["requests"]:
         tokens = (used["tokens_in"], used["tokens_out"])
         log.info("They took %d tokens in and %d out.", *tokens)

@@ -300,6 +300,8 @@ def test_a_student_learns_the_tutors_captions_and_writes_the_rest(tiny_model):
             text for text in drafts().values() if "called" in text
         }
         assert checkpoint(Path("project/run"))["cfg"]["task"]["labels"]
+        ranks = [checkpoint(Path(f"project/run-{n}"))["cfg"]["model"]["lora_rank"] for n in (1, 2)]
+        assert ranks == [8, 16]
         count = len(requests)
         assert "Training on" not in fsic(*LEARN, *flags, "--tutor-images", 3, *student).err
         assert isinstance(api.Captioner.load("project"), api.Captioner) and len(requests) == count
