@@ -51,7 +51,8 @@ class Train:
             command = sizing.continued(command, self.recipe)
         if self.labels and command.has_tower:
             own = recipe_section(self.recipe, "labelled")
-            own |= recipe_section(self.recipe, "tutored") if self.labels.by_tutor else {}
+            for name in ("tutored", f"tutored-{self.data.caption_kind}") * self.labels.by_tutor:
+                own |= recipe_section(self.recipe, name)
             command = replace(command, recipe=command.recipe | own)
             size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
             images = command.recipe.get("lesson-passes", 1) * len(self.labels.rows)

@@ -12,8 +12,8 @@ Under `data` it says how it depends on the data:
     vocabulary    the kind that it was published with
 
 `continued` has the flags for a run that starts from a trained model, and `labelled` for one that
-also learns a model's captions of unpaired images, in `lesson-passes` passes. `tutored` changes
-those where the model is a tutor.
+also learns a model's captions of unpaired images, in `lesson-passes` passes. Where that model
+is a tutor, `tutored` changes those, and then `tutored-tags` or the like for a kind of caption.
 """
 
 from pathlib import Path

@@ -41,11 +41,12 @@ labelled:  # one pass over a model's captions of unpaired images, with a pair in
   lr: 0.0005
   teacher-alpha: 0.9
 tutored:  # a tutor knows more than its student, so its captions repay harder training
-  lesson-passes: 3
   labelled-batch-size: 3
   lambda-labelled: 2.0  # for the three together, so that a pair still weighs more than each
   lr: 0.001
   lora-rank: 16
+tutored-tags:  # sentences would be learned by heart in so many passes
+  lesson-passes: 3
 continued:  # validating on more would take longer than the training
   lr: 0.0005
   max-valid-images: 30
