@@ -92,10 +92,10 @@ class Form:
             after = round(
                 median(len(own) - 1 - (p or 0) for own, p in zip(rest, places, strict=True))
             )
-            start = _shared_start(alike)
+            start = _without_article(_shared_start(alike))
             # People begin many a sentence with "There is a", and then it is no part of a form.
             if content_words(start) and count >= (LEAST_FOR_LONG if after else LEAST_IMAGES):
-                phrase = _shared_words([text[len(start) :] for text in alike])
+                phrase = _without_article(_shared_words([text[len(start) :] for text in alike]))
                 before = round(median(t.index(s) for t, s in zip(texts, alike, strict=True)))
                 own = replace(self, fixed=fixed, last_opening=start, last_phrase=phrase)
                 own = replace(own, last_phrase_text=_as_spelled(phrase, alike))
@@ -256,6 +256,11 @@ def _shared_start(texts: Sequence[str]) -> str:
     return start.rstrip()
 
 
+def _without_article(shared: str) -> str:
+    """Between "a" and "an", the next word decides."""
+    return re.sub(r" an?$", "", shared)
+
+
 def _is_evident(shared: str, count: int) -> bool:
     """For words that do not stand apart. A lone "A" or "The" is shared by chance, however often."""
     long = len(words(shared)) > 3 and len(content_words(shared)) > 1
@@ -278,7 +283,7 @@ def _shared_opening(texts: Sequence[str], count: int) -> str:
     start = _shared_start(texts)
     apart = re.match(r"(?s).*[,;:.!?，：。](?=\s|$|[^\x00-\x7f])", start)
     marker = apart[0] if apart and _is_marker(apart[0]) else ""
-    return start if _is_evident(start.removeprefix(marker), count) else marker
+    return _without_article(start) if _is_evident(start.removeprefix(marker), count) else marker
 
 
 def _shared_ending(texts: Sequence[str], count: int) -> str:

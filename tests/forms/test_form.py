@@ -172,6 +172,16 @@ def test_the_last_sentence_keeps_the_words_in_its_middle():
     assert Rules(form).holds(closed("soft")) and not Rules(form).holds(closed("soft", "and it is"))
 
 
+def test_a_shared_article_is_no_part_of_the_form():
+    def framed(thing, light, view):
+        return f"A studio photo of {thing}. The light is {light}, and the view is {view}."
+
+    things = ("hut", "cat", "dog", "bed", "car")
+    form = form_of([framed(f"a {one}", f"a {one}", f"a {one}") for one in things])
+    assert Rules(form).holds(framed("an owl", "an ember", "an aerial one"))
+    assert (form.opening, form.last_phrase) == ("A studio photo of", "and the view is")
+
+
 def test_tags_come_once_and_from_a_closed_set():
     assert Rules(form_of(TAGS)).mend("dog,cat, dog, Hi!") == "cat, dog"
     open_set = form_of(["zq; sea; sun", "zq; red; car", "zq; old; hut"])
