@@ -42,9 +42,12 @@ labelled:  # one pass over a model's captions of unpaired images, with a pair in
   teacher-alpha: 0.9
 tutored:  # a tutor knows more than its student, so its captions repay harder training
   labelled-batch-size: 3
-  lambda-labelled: 2.0  # for the three together, so that a pair still weighs more than each
+  lambda-labelled: 2.0  # for a batch of them together, so that a pair still weighs more than each
   lr: 0.001
   lora-rank: 16
+tutored-sentence:  # one of the many sentences that fit an image is a noisy lesson
+  labelled-batch-size: 6
+  lr: 0.0005
 tutored-tags:  # sentences would be learned by heart in so many passes
   lesson-passes: 3
 continued:  # validating on more would take longer than the training
