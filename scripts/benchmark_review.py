@@ -44,6 +44,7 @@ def main() -> None:
             item.author = "a model"
             item.drafts = [{"text": " ".join(draw.choices(words, k=60)), "doubtful": []}]
         project.store.save(items)
+        del items  # the server shares this process, and would sweep them in each collection
         with page_of(project) as url, browser_window() as window:
             page = window.new_page()
             page.goto(url)

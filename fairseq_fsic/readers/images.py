@@ -62,9 +62,12 @@ def as_square(image: Image.Image, steps: Preprocessing) -> np.ndarray:
     )
 
 
-def as_jpeg(source: Picture, side: int) -> bytes:
-    """Upright, no larger than `side`, and without its metadata."""
-    image, file = load_image(source, side), io.BytesIO()
+def as_jpeg(source: Picture, side: int, rough: bool = False) -> bytes:
+    """Upright, no larger than `side`, and without its metadata.
+
+    A `rough` one may be a quarter smaller, which lets a JPEG be decoded several times as fast.
+    """
+    image, file = load_image(source, side // 2 if rough else side), io.BytesIO()
     image.thumbnail((side, side))
     image.save(file, "jpeg", quality=85)
     return file.getvalue()

@@ -1,6 +1,8 @@
 """Which items the review page lists, and what it says about them all."""
 
 import os
+import time
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -11,6 +13,7 @@ from fairseq_fsic.common.phrases import overused_phrases
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import OPEN, TUTOR, Item, Store
 
+SETTLED = 3  # seconds
 # For each of the page's lists, its items and their order.
 VIEWS = {
     "todo": (OPEN, "place"),
@@ -49,6 +52,13 @@ def ids_of(store: Store, wanted: Filter) -> list[int]:
 
 def counts(store: Store, author: str) -> dict[str, int]:
     """Of each list, and of the items that are `undrafted` by the model that drafts now."""
+    changed = store.file.stat().st_mtime
+    # The page asks every second. A file's date may be too coarse to show a change this soon.
+    return _counts(store, author, changed if time.time() - changed > SETTLED else time.time())
+
+
+@lru_cache(maxsize=1)
+def _counts(store: Store, author: str, date: float) -> dict[str, int]:
     lists = {name: where for name, (where, _) in VIEWS.items()}
     lists["undrafted"] = (
         f"{OPEN} AND problem IS NULL AND (author IS NULL OR (author != ? AND author NOT LIKE ?))"

@@ -135,7 +135,7 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
             identify([item], project.photos)
             store.save([item])
         try:
-            content = as_jpeg(file := project.photos / item.name, SIDES[size])
+            content = as_jpeg(file := project.photos / item.name, SIDES[size], size == "small")
         except InputError as error:
             raise InputError(str(error).removeprefix(f"{file}: ")) from None
         return Response(content, 200, {"Cache-Control": "private, max-age=600"}, "image/jpeg")

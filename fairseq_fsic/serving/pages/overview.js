@@ -49,7 +49,7 @@ async function go(id, focus = true) {
   if (focus) (item ? box : $("empty")).focus({ preventScroll: true });
   if (focus && $("picture").getBoundingClientRect().top < 0) $("picture").scrollIntoView();
   const next = known.get(ids[index() + 1]);
-  if (next) new Image().src = store.picture(next, "large");
+  if (next && mode === "one") new Image().src = store.picture(next, "large");
   loadShown().catch(() => {});
 }
 
@@ -67,7 +67,7 @@ function visible() {
   }
   const { width, height } = CARDS[mode], { clientWidth, clientHeight, scrollTop } = $("scroller");
   const columns = Math.max(clientWidth > 300 && mode === "grid" ? 2 : 1, Math.floor(clientWidth / width));
-  const top = Math.max(0, Math.floor(scrollTop / height) - 1), rows = Math.ceil(clientHeight / height) + 3;
+  const top = Math.max(0, Math.floor((scrollTop - 20) / height)), rows = Math.ceil(clientHeight / height) + 2;  // a little more, for the Tab key
   return { first: top * columns, last: (top + rows) * columns, columns, height };
 }
 
@@ -177,7 +177,7 @@ $("search").oninput = () => {
   clearTimeout(typed);
   // A search that begins among the images to do is meant for all of them.
   const view = !filter.search && filter.view === "todo" ? { view: "all" } : {};
-  typed = setTimeout(() => narrow({ search: $("search").value, ...view }), 60);
+  typed = setTimeout(() => narrow({ search: $("search").value, ...view }), 20);
 };
 for (const button of $("views").children) button.onclick = () => narrow({ view: button.value }).then(focusBox);
 for (const button of $("modes").children) button.onclick = () => showAs(button.value);
