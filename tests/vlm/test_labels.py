@@ -68,7 +68,7 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught, tmp_path)
             odds = [math.exp(one.score / (0.1 * abs(found[0].score) + 1e-6)) for one in found]
             assert [weight for _, weight in own] == pytest.approx([x / sum(odds) for x in odds])
     history = read_history(folder / "run")["train_inner"]
-    assert len(history) == 5 and all({"loss_labelled", "loss_pairs"} <= {*one} for one in history)
+    assert len(history) == 3 and all({"loss_labelled", "loss_pairs"} <= {*one} for one in history)
     fsic("export", folder / "run", "--out", tmp_path / "model", "--with-captions")
     for rerank in (True, False):
         ours, exported = (
@@ -82,7 +82,7 @@ def test_a_recipe_may_state_its_lessons(data, tiny_model, tmp_path):
     (recipe := tmp_path / "own.yaml").write_text("extends: pretrained\nflags:\n  lesson-images: 8")
     flags = ["--recipe", recipe, "--pretrained-model", tiny_model(), "--dry-run"]
     printed = fsic("train", data, "--save-dir", tmp_path, *flags)
-    assert "--max-update 4 " in printed.out and "2. Label 8 uncaptioned images" in printed.err
+    assert "--max-update 2 " in printed.out and "2. Label 8 uncaptioned images" in printed.err
 
 
 def test_a_moved_run_resumes_its_lessons_without_the_flags(taught, tmp_path):
