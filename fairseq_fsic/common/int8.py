@@ -5,16 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fairseq_fsic.common.allocator import return_freed_memory
-from fairseq_fsic.common.products import usual_rows
+from fairseq_fsic.common.products import padded_rows
 
 _CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else {}
 SUPPORTED = _CPU.get("avx2", False)
+VNNI = _CPU.get("avx512_vnni", False)
 LARGEST, ZERO = 127, 128
-# Without VNNI, two products are added in 16 bits, which only weights of 7 bits cannot overflow.
-LARGEST_WEIGHT = LARGEST if _CPU.get("avx512_vnni") else LARGEST // 2
 
 
 def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
@@ -25,7 +23,8 @@ def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
 
 
 def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
-    return quantized(weight.float(), LARGEST_WEIGHT)
+    # Without VNNI, two products are added in 16 bits, which only weights of 7 bits cannot overflow.
+    return quantized(weight.float(), LARGEST if VNNI else LARGEST // 2)
 
 
 class LaidOut:
@@ -39,8 +38,7 @@ class LaidOut:
     def __call__(self, x: Tensor) -> Tensor:
         rows, scales = quantized(x.float().flatten(0, -2))
         unsigned = rows.view(torch.uint8).bitwise_xor_(ZERO)  # for signed ones it has only a loop
-        if missing := usual_rows(len(rows)) - len(rows):
-            unsigned = F.pad(unsigned, (0, 0, 0, missing))
+        unsigned = padded_rows(unsigned)
         y = torch.ops.onednn.qlinear_pointwise(
             unsigned, 1.0, ZERO, *self.weight, None, 1.0, 0, torch.float32, "none", [], ""
         )[: len(rows)]

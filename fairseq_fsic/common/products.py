@@ -66,7 +66,7 @@ def _large(x: Tensor, weight: Tensor) -> bool:
     return x.numel() * len(weight) >= LEAST_WORK
 
 
-def _padded(x: Tensor) -> Tensor:
+def padded_rows(x: Tensor) -> Tensor:
     rows = x.reshape(-1, x.size(-1))
     missing = usual_rows(len(rows)) - len(rows)
     return torch.cat([rows, rows.new_zeros(missing, rows.size(1))]) if missing else rows
@@ -89,7 +89,7 @@ class _Linear(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, uses: Uses | None
     ) -> Tensor:
-        rows, ctx.uses = _padded(x), uses
+        rows, ctx.uses = padded_rows(x), uses
         ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight)
         return _product(rows, weight, bias, x)
 
@@ -97,7 +97,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         to_x, to_weight, to_bias, _ = ctx.needs_input_grad
-        padded = _padded(gradient)
+        padded = padded_rows(gradient)
         if ctx.uses is not None:
             ctx.uses[id(ctx)], to_weight = (rows.detach(), padded), False
         return (
@@ -119,7 +119,9 @@ class _AllUses(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, nothing: None) -> tuple[Tensor, None]:
-        rows, gradient = (_padded(torch.cat(part)) for part in zip(*ctx.uses.values(), strict=True))
+        rows, gradient = (
+            padded_rows(torch.cat(part)) for part in zip(*ctx.uses.values(), strict=True)
+        )
         ctx.uses.clear()
         return _to_weight(rows, gradient), None
 
@@ -136,11 +138,11 @@ class _FixedLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layouts: _Layouts, bias: Tensor | None) -> Tensor:
         ctx.layouts = layouts
-        return _product(_padded(x), layouts.forward(), bias, x)
+        return _product(padded_rows(x), layouts.forward(), bias, x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(_padded(gradient), ctx.layouts.backward(), None, gradient), None, None
+        return _product(padded_rows(gradient), ctx.layouts.backward(), None, gradient), None, None
 
 
 class Linear(nn.Linear):

@@ -42,7 +42,7 @@ def test_a_row_of_zeros_gives_the_bias():
 WITH_AVX2 = """
 import torch
 from fairseq_fsic.common import int8
-int8.LARGEST_WEIGHT = 63
+int8.VNNI = False
 torch.manual_seed(0)
 weight, x = torch.randn(48, 256).sign(), torch.randn(1, 64, 256).sign()  # the largest products
 wanted = x @ weight.T
