@@ -1,15 +1,17 @@
-"""Lets fairseq 0.12.2 import on Python 3.11 and newer, with a current omegaconf.
+"""Lets fairseq 0.12.2 import on Python 3.11 and newer, with a current omegaconf and torch.
 
 fairseq fails before it reads `--user-dir`, so the plugin cannot do this. A `.pth` file imports
 this module when Python starts; it then idles until fairseq is imported, and changes no file.
 """
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+Execute = Callable[[ModuleType], None]
 _CONFIGS = ("fairseq.dataclass.configs", "fairseq.models.transformer.transformer_config")
 
 
@@ -23,8 +25,42 @@ def _restore_is_primitive_type() -> None:
         names["is_primitive_type_annotation"] = lambda kind: names["is_primitive_type"](kind)
 
 
-def _find_installed_plugin(utils: ModuleType) -> None:
+def _with_hashable_dataclasses(execute: Execute, module: ModuleType) -> None:
+    """These modules use dataclasses as defaults, which Python allows only if they are hashable."""
+    import dataclasses
+
+    plain = dataclasses.dataclass
+
+    def hashable(cls: "type | None" = None, **options: bool) -> object:
+        # Modules that these two import keep this function, so it must pass them by.
+        if cls is not None and cls.__module__ in _CONFIGS:
+            options["unsafe_hash"] = True
+        return plain(**options) if cls is None else plain(**options)(cls)
+
+    vars(dataclasses)["dataclass"] = hashable
+    try:
+        execute(module)
+    finally:
+        vars(dataclasses)["dataclass"] = plain
+    _restore_is_primitive_type()
+
+
+def _without_torchscript(execute: Execute, module: ModuleType) -> None:
+    """It compiles five helpers with `torch.jit.script`, which newer releases of torch lack."""
+    names = vars(import_module("torch.jit"))
+    if "script" in names:
+        execute(module)
+        return
+    names["script"] = lambda function: function
+    try:
+        execute(module)
+    finally:
+        del names["script"]
+
+
+def _finding_installed_plugin(execute: Execute, utils: ModuleType) -> None:
     """fairseq takes `--user-dir fairseq_fsic` for a folder, which only a checkout has."""
+    execute(utils)
     plain = utils.import_user_module
 
     def import_user_module(args: Any) -> None:
@@ -36,39 +72,21 @@ def _find_installed_plugin(utils: ModuleType) -> None:
     vars(utils)["import_user_module"] = import_user_module
 
 
+_REPAIRS = {
+    **dict.fromkeys(_CONFIGS, _with_hashable_dataclasses),
+    "fairseq.models.model_utils": _without_torchscript,
+    "fairseq.utils": _finding_installed_plugin,
+}
+
+
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: "list[str] | None", target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in (*_CONFIGS, "fairseq.utils") else None
+        spec = PathFinder.find_spec(name, path) if name in _REPAIRS else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
-
-        def execute_with_hashable_dataclasses(module: ModuleType) -> None:
-            # These modules use dataclasses as defaults, which Python allows only if hashable.
-            import dataclasses
-
-            plain = dataclasses.dataclass
-
-            def hashable(cls: "type | None" = None, **options: bool) -> object:
-                # Modules that these two import keep this function, so it must pass them by.
-                if cls is not None and cls.__module__ in _CONFIGS:
-                    options["unsafe_hash"] = True
-                return plain(**options) if cls is None else plain(**options)(cls)
-
-            vars(dataclasses)["dataclass"] = hashable
-            try:
-                execute(module)
-            finally:
-                vars(dataclasses)["dataclass"] = plain
-            _restore_is_primitive_type()
-
-        def execute_and_patch(module: ModuleType) -> None:
-            execute(module)
-            _find_installed_plugin(module)
-
-        own = execute_with_hashable_dataclasses if name in _CONFIGS else execute_and_patch
-        vars(spec.loader)["exec_module"] = own
+        vars(spec.loader)["exec_module"] = lambda module: _REPAIRS[name](execute, module)
         return spec
 
 

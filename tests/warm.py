@@ -22,6 +22,7 @@ def serve(address):
         print(flush=True)
         if os.environ.get("FSIC_STAND_IN"):
             runpy.run_path(os.path.join(os.path.dirname(__file__), "standin.py"))["install"]()
+        sys.modules["triton"] = None  # once it is frozen, it prints its leaks as a process ends
         for module in HEAVY.split():
             import_module(module)
         # fairseq abandons its loaders, and torch then waits so long for each of their workers.

@@ -1,6 +1,5 @@
 """Making the management of memory cheaper."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -23,6 +22,5 @@ def return_freed_memory() -> None:
 
 
 def collect_seldom() -> None:
-    """Python would search torch's many objects for garbage as they are imported, and at the end."""
+    """Python would search torch's many objects for garbage again and again as they are imported."""
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
