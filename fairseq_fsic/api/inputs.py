@@ -1,8 +1,10 @@
 """Opening a project, and reading a command's inputs into it."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +39,9 @@ def opened(folder: Path, force: bool = False) -> Iterator[Project]:
             f"{table}: exists, and a project would write over it. Use another --out, or --force"
         )
     with locked(lock_beside(folder), folder):
-        if force:
-            table.unlink(missing_ok=True)
+        if force and table.is_file():  # it is read like any catalogue, and then written anew
+            copies = (table.with_name(f"captions.before-{n}.csv") for n in count(1))
+            shutil.copyfile(table, next(copy for copy in copies if not copy.exists()))
         yield Project(folder)
 
 

@@ -159,3 +159,16 @@ def test_a_table_of_the_users_is_not_written_over(shop):
     before = Path("project/captions.csv").read_bytes()
     assert "Nothing was changed" in refused(*shop, *QUICK)
     assert Path("project/captions.csv").read_bytes() == before
+
+
+def test_force_loses_neither_a_correction_nor_the_users_only_table(shop):
+    fsic(*shop, *QUICK)
+    table = Path("project/captions.csv")
+    rewrite(table, lambda row: {"3.png": {"Description": "mended"}}.get(row["file_name"]))
+    fsic(*shop, *QUICK, "--force")
+    assert "mended" in [row["Description"] for row in rows_of(table)]
+
+    original = Path(shutil.copy("shop.csv", "captions.csv")).read_bytes()
+    fsic("learn", "photos", "--pairs", "captions.csv", "--out", ".", *QUICK, "--force")
+    assert Path("captions.before-1.csv").read_bytes() == original
+    assert "the circle number 0" in rows_of(Path("captions.csv"))[0].values()
