@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fairseq_fsic import models
 from fairseq_fsic.common import host
 from fairseq_fsic.common.errors import InputError, TrainingError
 from fairseq_fsic.common.extensions import register_labeller, register_scorer
@@ -10,44 +11,50 @@ from fairseq_fsic.common.settings import setting
 
 if TYPE_CHECKING:
     from fairseq_fsic.api.captioning import caption
-    from fairseq_fsic.api.destinations import CaptionedImage
+    from fairseq_fsic.api.comparison import Comparison, compare
+    from fairseq_fsic.api.evaluating import evaluate, score
     from fairseq_fsic.api.exporting import Exported, export
-    from fairseq_fsic.api.judging import Comparison, Evaluation, compare, evaluate, report, score
-    from fairseq_fsic.api.learning import learn, models
+    from fairseq_fsic.api.learning import learn
     from fairseq_fsic.api.preparing import Prepared, prepare
+    from fairseq_fsic.api.reporting import report
     from fairseq_fsic.api.reviewing import review
     from fairseq_fsic.api.serving import serve
     from fairseq_fsic.api.suggesting import Suggestion, suggest
-    from fairseq_fsic.api.training import Trained, train, training_command
-    from fairseq_fsic.assembly.objective import register_term
-    from fairseq_fsic.captioner import Caption, Captioner
+    from fairseq_fsic.api.training import train, training_command
+    from fairseq_fsic.captioners.base import Caption, Captioner
     from fairseq_fsic.common.progress import Progress
-    from fairseq_fsic.core.decoder import Decoder, State
-    from fairseq_fsic.core.lessons import Lesson
-    from fairseq_fsic.core.terms.term import Step, Term, TermSettings
-    from fairseq_fsic.decoders.registry import DecoderSettings, register_decoder
-    from fairseq_fsic.metrics.intervals import Interval
+    from fairseq_fsic.criterions.term import Lesson, Step, Term, TermSettings, register_term
+    from fairseq_fsic.evaluation.evaluation import Evaluation
+    from fairseq_fsic.evaluation.intervals import Interval
+    from fairseq_fsic.models.decoder import Decoder, LayeredDecoder, State
+    from fairseq_fsic.models.recurrent import RecurrentDecoder
+    from fairseq_fsic.models.registry import DecoderSettings, register_decoder
+    from fairseq_fsic.training.runs import Trained
+    from fairseq_fsic.writers.tables import CaptionedImage
 
-# Most of these import torch, which `fsic --help` should not wait for.
+# Many of these import torch, which `fsic --help` should not wait for.
 _HOMES = {
     "api.captioning": ("caption",),
-    "api.destinations": ("CaptionedImage",),
+    "api.comparison": ("Comparison", "compare"),
+    "api.evaluating": ("evaluate", "score"),
     "api.exporting": ("Exported", "export"),
-    "api.judging": ("Comparison", "Evaluation", "compare", "evaluate", "report", "score"),
-    "api.learning": ("learn", "models"),
+    "api.learning": ("learn",),
     "api.preparing": ("Prepared", "prepare"),
-    "api.suggesting": ("Suggestion", "suggest"),
-    "api.training": ("Trained", "train", "training_command"),
-    "captioner": ("Caption", "Captioner"),
-    "core.decoder": ("Decoder", "State"),
-    "core.terms.term": ("Step", "Term", "TermSettings"),
-    "core.lessons": ("Lesson",),
-    "assembly.objective": ("register_term",),
-    "decoders.registry": ("DecoderSettings", "register_decoder"),
-    "metrics.intervals": ("Interval",),
-    "common.progress": ("Progress",),
-    "api.serving": ("serve",),
+    "api.reporting": ("report",),
     "api.reviewing": ("review",),
+    "api.serving": ("serve",),
+    "api.suggesting": ("Suggestion", "suggest"),
+    "api.training": ("train", "training_command"),
+    "captioners.base": ("Caption", "Captioner"),
+    "common.progress": ("Progress",),
+    "criterions.term": ("Lesson", "Step", "Term", "TermSettings", "register_term"),
+    "evaluation.evaluation": ("Evaluation",),
+    "evaluation.intervals": ("Interval",),
+    "models.decoder": ("Decoder", "LayeredDecoder", "State"),
+    "models.recurrent": ("RecurrentDecoder",),
+    "models.registry": ("DecoderSettings", "register_decoder"),
+    "training.runs": ("Trained",),
+    "writers.tables": ("CaptionedImage",),
 }
 __all__ = [
     "Caption",
@@ -60,9 +67,11 @@ __all__ = [
     "Exported",
     "InputError",
     "Interval",
+    "LayeredDecoder",
     "Lesson",
     "Prepared",
     "Progress",
+    "RecurrentDecoder",
     "State",
     "Step",
     "Suggestion",

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic import assembly  # noqa: F401 (it registers the pretrained decoder)
-from fairseq_fsic.common.symbols import BOS, EOS, PAD, UNK
-from fairseq_fsic.core.batches import Images, Packed, pack
-from fairseq_fsic.core.decoder import SHARED, Decoder, State, select
-from fairseq_fsic.core.losses import cross_entropy, logits_of, summed_loss
-from fairseq_fsic.decoders.registry import ARCHITECTURES, architecture
+from fairseq_fsic.criterions.losses import cross_entropy, logits_of, summed_loss
+from fairseq_fsic.models.batches import Images, Packed, pack
+from fairseq_fsic.models.decoder import SHARED, Decoder, State, select
+from fairseq_fsic.models.registry import ARCHITECTURES, architecture, load_decoders
+from fairseq_fsic.text.symbols import BOS, EOS, PAD, UNK
 
 BATCH, REGIONS, STEPS = 3, 4, 6
 
@@ -37,6 +36,7 @@ def check_decoder(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         if not isinstance(decoder, Decoder):
+            load_decoders()
             named = {entry.decoder: name for name, entry in ARCHITECTURES.items()}
             built = architecture(
                 decoder if isinstance(decoder, str) else named.get(decoder, repr(decoder))

@@ -14,19 +14,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq_fsic.criterions.objective import build_objective
 from torch import Tensor
 
-from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
-from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
 from fairseq_fsic.common.allocator import keep_freed_memory
-from fairseq_fsic.common.products import ONEDNN, onednn_product
 from fairseq_fsic.common.settings import read_settings
-from fairseq_fsic.common.symbols import EOS, PAD, UNK
-from fairseq_fsic.core.batches import Batch, Images, pack
-from fairseq_fsic.core.inversion import refine
-from fairseq_fsic.core.terms.images import pseudo_captions
-from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.criterions.inner_loop import refine
+from fairseq_fsic.criterions.self_distillation import pseudo_captions
+from fairseq_fsic.kernels.products import ONEDNN, onednn_product
+from fairseq_fsic.models.batches import Batch, Images, pack
+from fairseq_fsic.models.caption_model import CaptionModel, ModelSettings
+from fairseq_fsic.models.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.text.symbols import EOS, PAD, UNK
 from fairseq_fsic.training.recipes import recipe_flags
 from scripts.benchmark_memory import megabytes
 from scripts.plain_update import plain_loss

@@ -13,10 +13,10 @@ import torch
 
 from fairseq_fsic.common.allocator import keep_freed_memory
 from fairseq_fsic.common.host import PACKAGE, fairseq_command
-from fairseq_fsic.data.checkpoints import find_checkpoint
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.encoders.extraction import Extraction
+from fairseq_fsic.models.checkpoint import find_checkpoint
 
 
 def race(first: Callable[[], object], second: Callable[[], object]) -> list[float]:

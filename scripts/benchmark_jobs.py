@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fairseq_fsic.common.devices import describe, dtype_for
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.kernels.devices import describe, dtype_for
 from fairseq_fsic.readers.tables import format_table
 
 SIZES = {"small": (512, 384), "large": (4000, 3000)}  # 0.2 and 12 megapixels

@@ -20,9 +20,9 @@ import gguf
 import openai
 import torch
 
-from fairseq_fsic.assembly.saved import read_stored
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.token_store import FOLDER as TOKENS
+from fairseq_fsic.models.checkpoint import read_stored
+from fairseq_fsic.training.recipes import FOLDER as TOKENS
 from scripts.benchmark_memory import megabytes
 
 FSIC, RIVAL = ("-m", "fairseq_fsic"), Path(__file__).with_name("plain_lora.py")

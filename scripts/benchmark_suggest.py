@@ -14,7 +14,8 @@ from fairseq_fsic.data.pipeline import prepare
 from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.tables import ReadOptions, format_table
+from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.readers.tables import format_table
 from fairseq_fsic.training.steps import Train
 
 COUNT = 30

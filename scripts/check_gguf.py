@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from fairseq_fsic.metrics.measures import CIDER
+from fairseq_fsic.evaluation.measures import CIDER
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions

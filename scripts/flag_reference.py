@@ -6,13 +6,13 @@ from typing import Any
 import click
 import fairseq  # noqa: F401 (it registers the plugin's parts)
 
-from fairseq_fsic.assembly.model import ModelSettings
-from fairseq_fsic.assembly.objective import ObjectiveSettings
 from fairseq_fsic.cli.main import COMMANDS, fsic
 from fairseq_fsic.common.settings import flag
-from fairseq_fsic.decoders.registry import ARCHITECTURES, DecoderSettings
-from fairseq_fsic.plugin.config import TaskSettings
-from fairseq_fsic.plugin.optimizer import AdamSettings
+from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.models.caption_model import ModelSettings
+from fairseq_fsic.models.registry import ARCHITECTURES, DecoderSettings
+from fairseq_fsic.tasks.config import TaskSettings
+from fairseq_fsic.tasks.optimizer import AdamSettings
 
 HEAD = """# Commands and flags
 

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from fairseq_fsic.api.evaluation import assess
+from fairseq_fsic.data.token_store import TokenStore
 from peft import LoraConfig, PeftModel, get_peft_model
 from PIL import Image
 from torch import Tensor
@@ -22,14 +24,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from fairseq_fsic.api.evaluation import assess
-from fairseq_fsic.common.devices import fastest_dtype
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.token_store import TokenStore
-from fairseq_fsic.vlm.data import PretrainedData
-from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
-from fairseq_fsic.vlm.vocabulary import PretrainedVocabulary, vocabulary_of
+from fairseq_fsic.kernels.devices import fastest_dtype
+from fairseq_fsic.models.pretrained.data import PretrainedData
+from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
+from fairseq_fsic.models.pretrained.vocabulary import PretrainedVocabulary, vocabulary_of
 
 PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 

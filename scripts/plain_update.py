@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.assembly.model import CaptionModel
-from fairseq_fsic.common.symbols import BOS, EOS, PAD, UNK
-from fairseq_fsic.core.batches import Batch, Images
-from fairseq_fsic.core.decoder import Decoder, select
+from fairseq_fsic.models.batches import Batch, Images
+from fairseq_fsic.models.caption_model import CaptionModel
+from fairseq_fsic.models.decoder import Decoder, select
+from fairseq_fsic.text.symbols import BOS, EOS, PAD, UNK
 
 
 def log_probs(decoder: Decoder, features: Tensor, tokens: Tensor) -> list[Tensor]:

@@ -8,20 +8,21 @@ from typing import Any
 
 import click
 import yaml
+from fairseq_fsic.api.arguments import take
+from fairseq_fsic.api.evaluation import references_of
+from fairseq_fsic.api.trials import run_folder
+from fairseq_fsic.data.request import Request
 
 from fairseq_fsic import Captioner, InputError
 from fairseq_fsic.api import plots
-from fairseq_fsic.api.arguments import take
-from fairseq_fsic.api.comparison import Study, outcomes
-from fairseq_fsic.api.evaluation import references_of
-from fairseq_fsic.api.trials import run_folder
+from fairseq_fsic.api.comparison import outcomes
 from fairseq_fsic.cli import options
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.common.atomic import write_bytes, write_text
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.pipeline import prepare
-from fairseq_fsic.data.request import Request
-from fairseq_fsic.metrics.scores import ScoreOptions
+from fairseq_fsic.evaluation.scores import ScoreOptions
+from fairseq_fsic.training.study import Study
 
 PAPER = yaml.safe_load(Path(__file__).with_name("paper_tables.yaml").read_bytes())
 EXPERIMENTS = [*PAPER["tables"], "figure2"]

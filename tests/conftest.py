@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.training import command as plan
-from fairseq_fsic.training import timing
+from fairseq_fsic.training import estimate, flags
 from tests import commands, standin
 from tests.commands import fsic, inputs
 
@@ -38,7 +37,7 @@ def warm_fairseq():
         warm = [sys.executable, "-u", str(commands.ROOT / "tests" / "warm.py"), f"{folder}/socket"]
         with subprocess.Popen(warm, stdout=subprocess.PIPE) as server:
             server.stdout.readline()
-            for module in (commands, plan):
+            for module in (commands, flags):
                 patch.setattr(module, "fairseq_command", lambda tool: [*warm, tool])
             yield
             server.kill()
@@ -47,9 +46,9 @@ def warm_fairseq():
 @pytest.fixture(scope="session", autouse=True)
 def stated_costs():
     """So that no choice depends on the machine's speed. Gives the function that really times."""
-    real = timing.measure
+    real = estimate.operations_per_second
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timing, "measure", lambda *_: timing.Costs(15, *[0.01] * 4))
+        patch.setattr(estimate, "operations_per_second", lambda *_: 1e10)
         yield real
 
 
@@ -83,7 +82,7 @@ def tiny_model(tmp_path_factory):
 def run(data, tmp_path_factory):
     """A model that has learned something, and reranks."""
     out = tmp_path_factory.mktemp("trained") / "run"
-    flags = "--ensemble-size 2 --width 32 --scale 0.1 --lr 0.02 --decode-beam 4 --teacher-alpha 0.8"
-    flags += " --best-after-updates 0"
-    fsic("train", data, "--recipe", "fast", "--save-dir", out, "--cpu", *flags.split())
+    given = "--ensemble-size 2 --width 32 --scale 0.1 --lr 0.02 --decode-beam 4 --teacher-alpha 0.8"
+    given += " --best-after-updates 0"
+    fsic("train", data, "--recipe", "fast", "--save-dir", out, "--cpu", *given.split())
     return out

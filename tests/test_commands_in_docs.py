@@ -13,7 +13,7 @@ import transformers
 
 from fairseq_fsic.common.identity import DEFAULT_ENCODER
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.vlm.spec import DEFAULT_MODEL
+from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL
 from tests.commands import ROOT, call
 from tests.tutor.mock import tutor_server
 from tests.vlm.models import SMALL, VISION

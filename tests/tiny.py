@@ -3,13 +3,14 @@
 import torch
 
 import examples.gru_decoder  # noqa: F401 (a decoder with none of the optional methods)
-from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
-from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
-from fairseq_fsic.common.symbols import EOS, PAD, SPECIALS
-from fairseq_fsic.common.vocabulary import Words
-from fairseq_fsic.core.batches import Batch, Images
-from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.criterions.extra_terms import TERM_TYPES, ObjectiveSettings
+from fairseq_fsic.criterions.self_distillation import WeightedSum
+from fairseq_fsic.models.batches import Batch, Images
+from fairseq_fsic.models.caption_model import CaptionModel, ModelSettings
+from fairseq_fsic.models.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.text.symbols import EOS, PAD, SPECIALS
+from fairseq_fsic.text.vocabulary import Words
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
 ARCHS = [*SHIPPED, "gru"]
@@ -52,7 +53,8 @@ def batch(dtype=torch.float64):
 
 
 def objective(seed=0, **settings):
-    return build_objective(ObjectiveSettings(**settings), seed)
+    own = ObjectiveSettings(**settings)
+    return WeightedSum([kind(own) for kind in TERM_TYPES], seed)
 
 
 def fitted(retrieve_by="text"):

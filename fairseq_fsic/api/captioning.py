@@ -1,33 +1,34 @@
 import logging
 import os
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairseq_fsic.api.arguments import READING, Place, captioner_of, reading_of, take
-from fairseq_fsic.api.destinations import (
-    TABLES,
-    CaptionedImage,
-    missing_sidecars,
-    write_sidecar,
-    write_table,
+from fairseq_fsic.captioners.base import (
+    Caption,
+    Captioner,
+    Captions,
+    Result,
+    in_order,
+    open_captioner,
 )
-from fairseq_fsic.captioner import Caption
 from fairseq_fsic.common import outputs
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.journal import Journal, journal_of, stamp
-from fairseq_fsic.common.progress import Listener, reporting_to
 from fairseq_fsic.common.ranks import ranks
-from fairseq_fsic.common.settings import SIDECARS
-from fairseq_fsic.project.captioning import BaseCaptioner
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.listings import Record, read_listing
 from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.readers.sidecars import sidecar_places
+from fairseq_fsic.settings import CaptionSettings, Place, command
+from fairseq_fsic.text.fields import ONLY
+from fairseq_fsic.writers.sidecars import SidecarWriter
+from fairseq_fsic.writers.tables import TABLES, CaptionedImage, write_table
 
 log = logging.getLogger(__name__)
 
@@ -41,62 +42,60 @@ class _Shown(NamedTuple):
     context: tuple[tuple[str, str], ...] = ()
 
 
-def caption(
-    model: Place | BaseCaptioner,
-    images: Place | Iterable[Place],
-    *,
-    out: Place | None = None,
-    sidecar: bool = False,
-    sidecar_suffix: str = SIDECARS[0],
-    images_in: Place | None = None,
-    only_new: bool = False,
-    nbest: int = 1,
-    force: bool = False,
-    distributed: bool = False,
-    each: Callable[[CaptionedImage], None] | None = None,
-    progress: Listener | None = None,
-    **decoding: Any,
-) -> list[CaptionedImage]:
+@command(CaptionSettings, "model", "images")
+def caption(settings: CaptionSettings) -> list[CaptionedImage]:
     """Caption files, folders and the images that tables list, calling `each` as the results come.
 
     With `out` or `sidecar`, the same call continues an interrupted job. `only_new` passes over
     the images that have a sidecar. `images_in` is the folder that a table's names start from.
     """
-    table = Path(out) if out else None
+    table = Path(settings.out) if settings.out else None
     if table:
         if table.suffix.lower() not in TABLES:
             raise InputError(f"{table}: --out must end in {', '.join(TABLES)}")
-        outputs.claim(table, force)
-    if sidecar_suffix not in SIDECARS:
-        raise InputError(f"--sidecar-suffix must be one of {', '.join(SIDECARS)}")
-    given = [images] if isinstance(images, str | os.PathLike) else images
-    rows = _listed(map(Path, given), images_in, reading_of(**take(decoding, *READING)))
-    with reporting_to(progress), ranks(distributed) as rank:
-        # The first rank's, as another may have begun to write sidecars.
-        wanted = (sidecar or only_new) and not rank.own
-        files = [*dict.fromkeys(shown.path for shown, _ in rows if shown)]
-        sidecars = rank.gather(missing_sidecars(files, sidecar_suffix) if wanted else {})[0]
-        rows = [row for row in rows if not only_new or (row[0] and row[0].path in sidecars)]
+        outputs.claim(table, settings.force)
+    given = [settings.images] if isinstance(settings.images, str | os.PathLike) else settings.images
+    rows = _listed(map(Path, given), settings.images_in, settings.read_options())
+    with ranks(settings.distributed) as rank:
+        captioner, own, sidecars = open_captioner(settings.model, settings), {}, {}
+        writer = SidecarWriter({field: rules.form for field, rules in captioner.rules.items()})
+        if (settings.sidecar or settings.only_new) and not rank.own:
+            files = [*dict.fromkeys(shown.path for shown, _ in rows if shown)]
+            sidecars = _free_sidecars(writer, files, settings.sidecar_suffix)
+        sidecars = rank.gather(sidecars)[0]  # the first rank's, as another may have begun to write
+        if settings.only_new:
+            rows = [(shown, cells) for shown, cells in rows if shown and shown.path in sidecars]
         if not (distinct := [*dict.fromkeys(shown for shown, _ in rows if shown)]):
             return []
-        captioner, own = captioner_of(model, **decoding), {}
         captioner.warn_of_unread([dict(shown.context) for shown in distinct])
-        cells = {shown: own for shown, own in reversed(rows)}
-        with journal_of(
-            table, table and [captioner.fingerprint(), nbest], force, rank.own
-        ) as journal:
+        cells, job = dict(reversed(rows)), table and [captioner.fingerprint(), settings.nbest]
+        with journal_of(table, job, settings.force, rank.own) as journal:
             share = rank.share(distinct, captioner.batch_size)
-            for shown, one in zip(share, _continued(captioner, share, nbest, journal), strict=True):
-                if sidecar and one.captions and shown.path in sidecars:
-                    write_sidecar(shown.path, sidecars.pop(shown.path), one.captions)
+            for shown, one in _continued(captioner, share, settings.nbest, journal):
+                if settings.sidecar and one.captions and shown.path in sidecars:
+                    texts = {
+                        f: [c.text for c in own]
+                        for f, own in (one.fields or {ONLY: one.captions}).items()
+                    }
+                    if writer.write(shown.path, sidecars.pop(shown.path), texts, texts) == "kept":
+                        log.info("%s keeps the caption that it has got meanwhile.", shown.path)
                 own[shown] = one
-                if each:
-                    each(replace(one, row=cells[shown]))
+                if settings.each:
+                    settings.each(replace(one, row=cells[shown]))
             everyone, blank = ChainMap(*rank.gather(own)), CaptionedImage("", [])
             found = [replace(everyone[shown] if shown else blank, row=row) for shown, row in rows]
-            if table and not rank.own:
-                write_table(table, found, nbest > 1, force)
+            if table and not rank.own and any(one.captions for one in found):
+                write_table(table, found, settings.nbest > 1, settings.force)
     return found
+
+
+def _free_sidecars(writer: SidecarWriter, images: list[Path], suffix: str) -> dict[Path, Path]:
+    """Where each image's caption goes, for those that have none."""
+    places = sidecar_places(images, suffix)
+    free = {image: own[0] for image, own in places.items() if writer.lacks(image, own)}
+    if len(free) < len(places):
+        log.info("%d images keep the caption that they have.", len(places) - len(free))
+    return free
 
 
 def _listed(
@@ -130,33 +129,49 @@ def _other_columns(record: Record) -> list[str]:
 
 def _as_given(entry: Entry, folders: list[Path]) -> Path:
     """Through the folder that the user named, even if that is a link."""
-    for folder in folders if entry.path else ():
-        if (folder / entry.name).exists() and (folder / entry.name).samefile(entry.path or ""):
+    for folder in folders:
+        if (
+            entry.path
+            and (folder / entry.name).exists()
+            and (folder / entry.name).samefile(entry.path)
+        ):
             return Path(os.path.relpath(folder / entry.name))
     return Path(os.path.relpath(entry.path or folders[0] / entry.name))
 
 
 def _continued(
-    captioner: BaseCaptioner, images: list[_Shown], nbest: int, journal: Journal
-) -> Iterator[CaptionedImage]:
-    keys = {
-        one: stamp(one.path) + f" {digest_of(one.context)}" * bool(one.context) for one in images
-    }
+    captioner: Captioner, images: list[_Shown], nbest: int, journal: Journal
+) -> Iterator[tuple[_Shown, CaptionedImage]]:
+    """In the images' order. The journal gets each as soon as it is ready."""
+    keys = {one: f"{stamp(one.path)} {digest_of(one.context)}" for one in images}
     rest = [one for one in images if keys[one] not in journal.done]
     if len(rest) < len(images):
         log.info("Continuing after %d images.", len(images) - len(rest))
-    stream = captioner.stream(
-        (o.path for o in rest), nbest, context=(dict(o.context) for o in rest)
-    )
-    results = captioner.with_progress(stream, len(rest))
+
+    def recorded() -> Iterator[tuple[int, Result]]:
+        paths, contexts = (one.path for one in rest), (dict(one.context) for one in rest)
+        for number, found in captioner.results(paths, nbest, contexts, total=len(rest)):
+            if not isinstance(found, InputError) and not found.problem:
+                journal.add(
+                    keys[rest[number]],
+                    {f: list(map(asdict, own)) for f, own in found.fields.items()},
+                )
+            yield number, found
+
+    results = in_order(recorded())
     for one in images:
         if record := journal.done.get(keys[one]):
-            yield CaptionedImage(str(one.path), list(map(_restored, record["captions"])))
-        elif isinstance(found := next(results), InputError):
-            yield CaptionedImage(str(one.path), [], found)
+            found: Result = Captions(
+                {field: list(map(_restored, own)) for field, own in record.items()}
+            )
         else:
-            journal.add(keys[one], {"captions": list(map(asdict, found))})
-            yield CaptionedImage(str(one.path), found)
+            found = next(results)
+        if isinstance(found, InputError):
+            yield one, CaptionedImage(str(one.path), [], found)
+        else:
+            error = InputError(f"{one.path}: {found.problem}") if found.problem else None
+            fields = found.fields if captioner.fields else {}
+            yield one, CaptionedImage(str(one.path), list(found), error, fields=fields)
 
 
 def _restored(record: dict[str, Any]) -> Caption:

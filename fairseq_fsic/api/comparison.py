@@ -1,28 +1,28 @@
 """Did the unpaired data help? Variants over seeds, with paired bootstrap intervals."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_fsic.api.evaluation import references_of
-from fairseq_fsic.api.trials import effective_flags, run_folder, run_trial, run_trunk
-from fairseq_fsic.api.variants import variant_flags
+from fairseq_fsic.api.subjects import data_set, usual_split
+from fairseq_fsic.common import outputs
+from fairseq_fsic.common.atomic import format_json
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.settings import SEEDS
+from fairseq_fsic.common.locks import locked
+from fairseq_fsic.common.settings import listed
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.metrics.diagnostics import diagnose
-from fairseq_fsic.metrics.intervals import Interval, bootstrap
-from fairseq_fsic.metrics.measures import CIDER, Measure
-from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
-from fairseq_fsic.training.plan import Options, Step, plan_steps
-from fairseq_fsic.training.recipes import Flags
-from fairseq_fsic.training.sizing import small_recipe
-from fairseq_fsic.training.steps import Train
+from fairseq_fsic.evaluation.diagnostics import diagnose
+from fairseq_fsic.evaluation.intervals import Interval, bootstrap
+from fairseq_fsic.evaluation.measures import CIDER, Measure, measure_for
+from fairseq_fsic.evaluation.scores import cider_by_image, score
+from fairseq_fsic.settings import CompareSettings, Scoring, command
+from fairseq_fsic.text.fields import texts_of
+from fairseq_fsic.training.planner import images_to_hold_out
+from fairseq_fsic.training.study import Study
 
 log = logging.getLogger(__name__)
 
@@ -30,68 +30,60 @@ FEW_IMAGES = 100
 
 
 @dataclass(frozen=True)
-class Study:
-    data: PreparedData
-    out: Path
-    recipe: str | None
-    flags: Flags
-    seeds: int = SEEDS
-    split: str = "test"
-    scale: float | None = None
-    jobs: int = 1
-    branch_after: int | None = None
+class Comparison:
+    outcomes: list["Outcome"]
+    table: str  # in Markdown
 
-    def steps(self, variant: str, seed: int) -> list[Step]:
-        flags: Flags = self.flags | variant_flags(variant) | {"seed": seed}
-        if self.branch_after:
-            flags["finetune-from-model"] = str(self.trunk(seed).run / "checkpoint_last.pt")
-        recipe = flags.pop("recipe", self.recipe)
-        options = Options(recipe or small_recipe(self.data), flags, self.scale, not recipe)
-        return plan_steps(self.data, run_folder(self.out, variant, seed), options)
+    def records(self) -> list[dict[str, Any]]:
+        return [one._asdict() | {"verdict": verdict(one.gain)} for one in self.outcomes]
 
-    def trunk(self, seed: int) -> Train:
-        """The run on the pairs alone that all of a seed's variants continue."""
-        flags = (
-            self.flags | variant_flags("pairs") | {"seed": seed, "max-update": self.branch_after}
+
+@command(CompareSettings, "data", "out")
+def compare(settings: CompareSettings) -> Comparison:
+    """Train variants, or else `recipes`, over several seeds."""
+    from fairseq_fsic.api import plots
+
+    folder, data, force = Path(settings.out), data_set(settings.data), settings.force
+    names, recipes = (
+        listed(one) if isinstance(one, str) else one
+        for one in (settings.variants, settings.recipes)
+    )
+    variants = [f"recipe={name}" for name in recipes] or list(names)
+    if not (settings.split or usual_split(data)) and (count := images_to_hold_out(data)):
+        log.info("There are no other images to score on, so %d of the pairs are held out.", count)
+        data = PreparedData(data.path, count)
+    for kind in ("md", "json", "png"):
+        outputs.claim(folder / f"comparison.{kind}", force)
+    if not (split := settings.split or usual_split(data)):
+        raise InputError(
+            f"{settings.data}: has no images to score on. Prepare it with --valid or --test"
         )
-        run, recipe = run_folder(self.out.resolve(), "trunk", seed), self.recipe
-        return Train(self.data, run, recipe or small_recipe(self.data), flags, resize=not recipe)
-
-    def distinct(self, variants: list[str]) -> tuple[list[str], dict[str, str]]:
-        """The variants worth training, and for each of the others the one that it equals."""
-        usual = ["all"] * (not any(name.startswith("recipe=") for name in variants))
-        trained = {name: effective_flags(self.steps(name, 1)) for name in [*usual, *variants]}
-        twins = {
-            name: next(one for one in trained if trained[one] == trained[name]) for name in variants
-        }
-        return list(dict.fromkeys(twins.values())), {
-            name: twin for name, twin in twins.items() if name != twin
-        }
-
-    def captions(self, variants: list[str]) -> dict[str, list[list[str]]]:
-        """Each variant's captions of the split, for each seed."""
-        if not all(references_of(self.data.split(self.split))):
-            raise InputError(f"the {self.split} split has no captions to score against")
-        plans = {
-            (variant, seed): self.steps(variant, seed)
-            for seed in range(1, self.seeds + 1)
-            for variant in variants
-        }
-
-        def grow(seed: int) -> None:
-            log.info("The trunk, seed %d", seed)
-            run_trunk(self.trunk(seed), quiet=self.jobs > 1)
-
-        def trial(key: tuple[str, int]) -> list[str]:
-            log.info("%s, seed %d", *key)
-            return run_trial(plans[key], self.split, quiet=self.jobs > 1)
-
-        with ThreadPoolExecutor(self.jobs) as pool:
-            each: Any = map if self.jobs == 1 else pool.map
-            if self.branch_after:
-                list(each(grow, range(1, self.seeds + 1)))
-            done = dict(zip(plans, each(trial, plans), strict=True))
-        return {name: [found for key, found in done.items() if key[0] == name] for name in variants}
+    if split == "valid" and data.hold_out < 0:
+        log.warning("This scores the images that chose the checkpoints.")
+    study = Study(data, replace(settings, split=split))
+    references = [texts_of(data.fields[0], entry.captions) for entry in data.split(split).entries]
+    if not all(references):
+        raise InputError(f"the {split} split has no captions to score against")
+    measure, (kept, twins) = measure_for(data.caption_kind), study.distinct(variants)
+    skipped = [
+        f"Skipped {name}: with this recipe and data, it is the same as {twin}."
+        for name, twin in twins.items()
+    ]
+    for line in skipped:
+        log.info(line)
+    with locked(folder / ".lock", folder):
+        found = outcomes(study.captions(kept), references, None, measure)
+    result = Comparison(
+        found, as_markdown(found, len(references)) + "".join(f"{s}\n" for s in skipped)
+    )
+    panels: dict[str, Any] = {
+        measure.name: {one.name: one.score for one in found},
+        "Gain over the first": {one.name: one.gain for one in found},
+    }
+    outputs.write_output(folder / "comparison.md", result.table, force)
+    outputs.write_output(folder / "comparison.json", format_json(result.records()), force)
+    outputs.write_output(folder / "comparison.png", plots.intervals(panels), force)
+    return result
 
 
 class Outcome(NamedTuple):
@@ -107,7 +99,7 @@ class Outcome(NamedTuple):
 def outcomes(
     captions: dict[str, list[list[str]]],
     references: list[list[str]],
-    options: ScoreOptions | None = None,
+    options: Scoring | None = None,
     measure: Measure = CIDER,
 ) -> list[Outcome]:
     found = []

@@ -2,23 +2,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fairseq_fsic.api.arguments import Place, data_of
-from fairseq_fsic.api.evaluation import captions_by_each, references_of
-from fairseq_fsic.assembly.building import restore_model
-from fairseq_fsic.assembly.export import write_export, write_whole
-from fairseq_fsic.assembly.private import without_captions
-from fairseq_fsic.assembly.saved import Saved, read_model
-from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.common.devices import default_device
+from fairseq_fsic.api.subjects import data_set
+from fairseq_fsic.captioners.trained import captioner_from
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.progress import Listener, reporting_to
+from fairseq_fsic.common.formats import is_data_set
 from fairseq_fsic.common.user_dir import import_user_dir
-from fairseq_fsic.data.dataset import PreparedData, is_data_set
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import some_of
 from fairseq_fsic.encoders.loading import find_encoder
-from fairseq_fsic.metrics.intervals import Interval
-from fairseq_fsic.metrics.measures import measure_for
-from fairseq_fsic.project.project import Project, find_model
+from fairseq_fsic.evaluation.evaluation import Examples, evaluate_on
+from fairseq_fsic.evaluation.intervals import Interval
+from fairseq_fsic.exports.folder import export_model
+from fairseq_fsic.models.checkpoint import Saved, read_model
+from fairseq_fsic.project.project import find_model
+from fairseq_fsic.settings import Decoding, ExportSettings, command
 
 JUDGED = 200  # validation images at most
 
@@ -41,64 +38,52 @@ class Exported:
         return str(self.path)
 
 
-def export(
-    run: Place,
-    out: Place,
-    *,
-    with_captions: bool = False,
-    onnx: bool = False,
-    merged: bool = False,
-    gguf: bool = False,
-    data: Place | None = None,
-    score: bool = True,
-    encoder: str | None = None,
-    pretrained_model: str | None = None,
-    user_dir: Place | None = None,
-    progress: Listener | None = None,
-) -> Exported:
+@command(ExportSettings, "run", "out")
+def export(settings: ExportSettings) -> Exported:
     """Write a portable model. `data` is the run's data set, by default where it was in training."""
-    import_user_dir(user_dir)
-    data = data or (run if Project.around(Path(run)) else None)
-    run = find_model(Path(run))
-    saved = read_model(run, pretrained_model)
-    if merged or gguf:
-        write_whole(saved, Path(out), onnx=onnx, merged=merged, gguf=gguf)
-        return Exported(Path(out), True, 0, 0, True)
-    if encoder and (identity := saved.interface.encoder):
-        moved = replace(identity, name=find_encoder(encoder, identity.revision).name)
+    import_user_dir(settings.user_dir)
+    given, out = Path(settings.run), Path(settings.out)
+    run = find_model(given)
+    saved = read_model(run, settings.pretrained_model)
+    if settings.encoder and (identity := saved.interface.encoder):
+        moved = replace(identity, name=find_encoder(settings.encoder, identity.revision).name)
         saved = saved._replace(interface=replace(saved.interface, encoder=moved))
-    prepared = data_of(data) if data else _own_data(run, saved)
-    shipped = saved if with_captions else without_captions(saved, prepared)
-    write_export(shipped, Path(out), onnx)
-
+    if settings.merged or settings.gguf:
+        export_model(saved, settings)
+        return Exported(out, True, 0, 0, True)
+    data = (
+        data_set(settings.data or given) if settings.data or run != given else _own_data(run, saved)
+    )
+    shipped = export_model(saved, settings, data)
     before, after = (len(one.interface.vocabulary.unwritten) for one in (saved, shipped))
     kept = sum(len(w) for name, w in shipped.weights.items() if name.endswith("memory.tokens"))
-    differs = after > before or any(
-        name.endswith("memory.tokens") for name in saved.weights.keys() - shipped.weights.keys()
-    )
-    found = Exported(Path(out), differs, kept, after - before, saved.interface.encoder is not None)
-    if not (differs and score and prepared and prepared.unseen_images):
+    lost = saved.weights.keys() - shipped.weights.keys()
+    differs = after > before or any(name.endswith("memory.tokens") for name in lost)
+    found = Exported(out, differs, kept, after - before, saved.interface.encoder is not None)
+    if not (differs and settings.score and data and data.unseen_images):
         return found
-    split = some_of(prepared.split("valid").without(saved.interface.learned), JUDGED)
+    split = some_of(data.split("valid").without(saved.interface.learned), JUDGED)
     if len(split.entries) < 2:
         return found
-    both = (
-        Captioner(restore_model(one).to(default_device(None)), one.interface)
-        for one in (shipped, saved)
+    examples = Examples("valid", split.entries, data, split.rows)
+    ours, theirs = (
+        evaluate_on(captioner_from(one, Decoding()), examples) for one in (shipped, saved)
     )
-    with reporting_to(progress):
-        captions = captions_by_each(list(both), prepared, split)
-    measure = measure_for(prepared.caption_kind)
-    ours, theirs = (measure(one, references_of(split)) for one in captions)
     return replace(
-        found, measure=measure.name, score=ours, run_score=theirs, images=len(split.entries)
+        found,
+        measure=ours.measure,
+        score=ours.score,
+        run_score=theirs.score,
+        images=len(split.entries),
     )
 
 
 def _own_data(run: Path, saved: Saved) -> PreparedData | None:
     """Where the checkpoint says, or beside the run if the two have moved together."""
     folder = run.resolve() if run.is_dir() else run.resolve().parent
-    for place in [saved.data, folder.parent / saved.data.name] if saved.data else []:
+    if not saved.data:
+        return None
+    for place in (saved.data, folder.parent / saved.data.name):
         with suppress(InputError):
             if is_data_set(place):
                 saved.interface.require_features(data := PreparedData(place))

@@ -1,88 +1,186 @@
 """Opening a project, and reading a command's inputs into it."""
 
 import logging
-import shutil
+import os
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from fairseq_fsic.api.arguments import (
-    READING,
-    reading_of,
-    take,
-)
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.atomic import write_bytes
+from fairseq_fsic.common.errors import BusyError, InputError
+from fairseq_fsic.common.formats import is_data_set
 from fairseq_fsic.common.locks import lock_beside, locked
 from fairseq_fsic.data.collect import corpus_of
-from fairseq_fsic.project import catalogue
-from fairseq_fsic.project.models import is_project
-from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.sources import Source, read_sources
-from fairseq_fsic.project.store import OPEN
-from fairseq_fsic.readers.findings import Findings
+from fairseq_fsic.project.catalogue import FILE
+from fairseq_fsic.project.catalogue_file import is_read, read_catalogue
+from fairseq_fsic.project.project import UNPACKED, Project, is_project
+from fairseq_fsic.project.sources import Source, read_sources, set_fields, set_root, source_name
+from fairseq_fsic.project.store import CAPTIONED, OPEN
+from fairseq_fsic.readers.columns import looks_like_field
+from fairseq_fsic.readers.folders import has_images
+from fairseq_fsic.readers.images import bytes_digest
 from fairseq_fsic.readers.memory import given
+from fairseq_fsic.settings import Place, Teaching
 
 log = logging.getLogger(__name__)
 
 _ROLES = {"pairs": "pairs", "valid": "valid", "test": "test", "unpaired_images": "images"}
-_JUDGING = (("valid", "validate"), ("test", "test"))
+
+
+class Read(NamedTuple):
+    corpus: list[str]
+    folders: list[Path]  # that this command names, or whose images its tables do
 
 
 @contextmanager
-def opened(folder: Path, force: bool = False) -> Iterator[Project]:
-    """For the one command that may write it."""
-    table = folder / catalogue.FILE
-    if table.is_file() and table.stat().st_size and not is_project(folder) and not force:
+def opened(folder: Path, tentative: bool, force: bool = False) -> Iterator[Project]:
+    """For the one command that may write it. A new project is tentative, too."""
+    table, is_new = folder / FILE, not is_project(folder)
+    if is_new and table.is_file() and table.stat().st_size and not force:
         raise InputError(
-            f"{table}: exists, and a project would write over it. Use another --out, or --force"
+            f"{table}: exists, and a project would write over it. Use another --out, or --force, "
+            "which keeps a copy"
         )
+    existed, unpacked = folder.exists(), {*folder.glob(f"{UNPACKED}/*")}
     with locked(lock_beside(folder), folder):
-        if force and table.is_file():  # it is read like any catalogue, and then written anew
-            copies = (table.with_name(f"captions.before-{n}.csv") for n in count(1))
-            shutil.copyfile(table, next(copy for copy in copies if not copy.exists()))
-        yield Project(folder)
+        project = Project(folder, tentative or is_new)
+        try:
+            yield project
+        finally:
+            if project.workshop != folder:  # it was never kept
+                for file in {*folder.glob(f"{UNPACKED}/*")} - unpacked:
+                    file.unlink()
+                for empty in [folder / UNPACKED] if existed else [folder / UNPACKED, folder]:
+                    with suppress(OSError):
+                        empty.rmdir()
 
 
-def read_inputs(project: Project, pairs: Any, options: dict[str, Any]) -> list[str]:
-    """Take the inputs out of `options`, say what they hold, and return the corpus."""
-    reading, inputs = reading_of(**take(options, *READING)), take(options, *_ROLES)
+def refresh(project: Project) -> None:
+    """Take in what has changed in its files, unless a command that writes it is doing so."""
+    if os.access(project.folder, os.W_OK) and project.photos.is_dir():
+        try:
+            with locked(lock_beside(project.folder), project.folder):
+                read_sources(project)
+        except BusyError:
+            pass
+
+
+def read_inputs(
+    project: Project, settings: Teaching, root: Place | None, force: bool = False
+) -> Read:
+    """And say what they hold. `root` is the folder that names start from."""
+    reading = settings.read_options()
     sources = [
         Source(one, role, reading)
         for name, role in _ROLES.items()
-        for one in given(name, pairs if name == "pairs" else inputs.get(name))
+        for one in given(name, getattr(settings, name))
     ]
-    folders = [s.given for s in sources if isinstance(s.given, Path) and s.given.is_dir()]
-    folders = [folder for folder in folders if not (folder / "dataset.json").exists()]
-    if root := options.pop("images", None) or next(reversed(folders), None):
-        project.store.record("photos", project.place_of(Path(root)))
-    sources += [Source(f, "images") for f in folders if all(s.role != "images" for s in sources)]
-    findings = read_sources(project, sources, options.pop("drop_captions", False))
-    judged = {item.name for item in project.store.items("split IN ('valid', 'test')")}
-    corpus = [
-        caption
-        for one in given("unpaired_captions", options.pop("unpaired_captions", None))
-        for caption in corpus_of(one, reading, findings, judged)
-    ]
-    _report(project, findings, len(corpus), options.get("strict", False))
-    return corpus
-
-
-def _report(project: Project, findings: Findings, corpus: int, strict: bool) -> None:
-    if strict and findings.items:
+    paths = [one.given for one in sources if isinstance(one.given, Path)]
+    folders = [path for path in paths if path.is_dir() and not is_data_set(path)]
+    if root := root or next(reversed(folders), None):
+        if (
+            project.store.count("NOT missing")
+            and not has_images(Path(root))
+            and Path(root).resolve() == project.photos.resolve()
+        ):
+            raise InputError(
+                f"{root}: has no images any more. Is its drive plugged in? Nothing was changed"
+            )
+        set_root(project, Path(root))
+    if all(one.role != "images" for one in sources):
+        sources += [Source(folder, "images") for folder in folders]
+    if force:
+        sources = _with_catalogue_aside(project, sources)
+    set_fields(project, reading)
+    findings = read_sources(project, sources, settings.drop_captions)
+    judged = {photo.name for photo in project.store.photos("split IN ('valid', 'test')")}
+    corpus = []
+    for one in given("unpaired_captions", settings.unpaired_captions):
+        corpus += corpus_of(one, replace(reading, fields=()), findings, judged)
+    if settings.strict and findings.items:
         raise InputError("\n  ".join(["--strict: the data check found", *findings.summary()]))
     for line in findings.summary():
         log.warning(line)
-    counts = project.store.query(
-        "SELECT COALESCE(split, 'train') AS part, COUNT(DISTINCT name) AS images FROM items "
-        "WHERE caption NOT NULL AND NOT missing GROUP BY 1"
+    _say_counts(project, len(corpus))
+    _say_unnamed_fields(project)
+    return Read(corpus, _folders_of(project, sources, [*folders, *([Path(root)] if root else [])]))
+
+
+def _with_catalogue_aside(project: Project, sources: list[Source]) -> list[Source]:
+    """A table that is not as we wrote it is kept under another name, and may then be replaced."""
+    table = project.folder / FILE
+    if is_read(project, table):
+        return sources
+    names = (table.with_name(f"captions.before-{n}.csv") for n in count(1))
+    content = table.read_bytes()
+    copy = next(name for name in names if not name.exists() or name.read_bytes() == content)
+    write_bytes(copy, content)
+    log.info("%s is kept as %s.", table, copy)
+    if project.store["catalogues"]:
+        with suppress(InputError):
+            read_catalogue(project)
+    else:  # it is the user's own
+        sources = [
+            one._replace(given=copy)
+            if isinstance(one.given, Path) and one.given.resolve() == table.resolve()
+            else one
+            for one in sources
+        ]
+    project.store["catalogues"] |= {FILE: [bytes_digest(content), None]}
+    return sources
+
+
+def _folders_of(project: Project, sources: list[Source], named: list[Path]) -> list[Path]:
+    linked = "id IN (SELECT item FROM links WHERE source = ? AND NOT gone) AND NOT missing"
+    outside = f"{linked} AND (name >= X'2E2E2F' AND name < X'2E2E30' OR name >= X'2F' AND name < X'30' OR name LIKE '_:%')"
+    where = outside if named else linked
+    photos = (
+        photo for one in sources for photo in project.store.photos(where, source_name(project, one))
     )
-    images = {row["part"]: row["images"] for row in counts}
+    parents = {os.path.dirname(photo.name) for photo in photos}
+    return named + [Path(os.path.normpath(project.photos / parent)) for parent in sorted(parents)]
+
+
+def _say_counts(project: Project, corpus: int) -> None:
+    rows = project.store.query(
+        f"SELECT COALESCE(split, 'train'), COUNT(DISTINCT photo) FROM listing WHERE {CAPTIONED} GROUP BY 1"
+    )
+    images = dict(map(tuple, rows))
     found = [
         f"{images.get('train', 0)} captioned images",
         f"{project.store.count(OPEN)} to caption",
     ]
-    found += [f"{images[part]} to {verb} on" for part, verb in _JUDGING if part in images]
-    found += [f"{corpus} unpaired captions"] * bool(corpus)
+    for part, verb in (("valid", "validate"), ("test", "test")):
+        if part in images:
+            found.append(f"{images[part]} to {verb} on")
+    if corpus:
+        found.append(f"{corpus} unpaired captions")
     log.info("Found %s.", ", ".join(found))
+
+
+def _say_unnamed_fields(project: Project) -> None:
+    """Columns such as a title, which the captioned rows have and the others lack."""
+    if not (names := [name for name in project.header.columns if looks_like_field(name)]):
+        return
+    captioned, others = (
+        project.store.items(where, order="place LIMIT 200")
+        for where in (CAPTIONED, f"{OPEN} AND NOT captioned")
+    )
+    unnamed = [
+        name
+        for name in names
+        if any(name in item.columns for item in captioned)
+        and not all(name in item.columns for item in others)
+    ]
+    if unnamed:
+        named = [field or project.caption_column for field in project.fields]
+        flags = shlex.join(word for name in (*named, *unnamed) for word in ("--field", name))
+        log.warning(
+            "The empty cells of %s stay empty. To have them written too, give %s",
+            " and ".join(unnamed),
+            flags,
+        )

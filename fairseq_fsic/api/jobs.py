@@ -12,28 +12,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from fairseq_fsic.api.arguments import captioner_of
-from fairseq_fsic.api.drafting import without_draft, write_drafts
-from fairseq_fsic.api.judging import report
-from fairseq_fsic.api.project_training import Learning, train_project
-from fairseq_fsic.api.suggestions import untrained_captioner
+from fairseq_fsic.api.reporting import report
+from fairseq_fsic.api.rounds import Round, hardware_of
+from fairseq_fsic.captioners.base import Captioner, captioner_of
+from fairseq_fsic.captioners.trained import untrained_captioner
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
-from fairseq_fsic.common.errors import InputError, TrainingError, printable
+from fairseq_fsic.common.errors import InputError, TrainingError, printable, require_torch
 from fairseq_fsic.common.identity import DEFAULT_ENCODER
 from fairseq_fsic.common.progress import Bar, Progress, reporting_to, tracked
-from fairseq_fsic.core.uncertainty import most_covering
-from fairseq_fsic.data.alignment import centred
-from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.project.captioning import BaseCaptioner
-from fairseq_fsic.project.models import RUN
+from fairseq_fsic.project.drafts import ask_again, draftable, without_draft, write_drafts
+from fairseq_fsic.project.items import Item
 from fairseq_fsic.project.project import REPORT, Project
-from fairseq_fsic.project.store import OPEN, Item
+from fairseq_fsic.project.store import OPEN
 from fairseq_fsic.readers.images import load_square
-from fairseq_fsic.serving.worker import kill
-from fairseq_fsic.tutor.tutor import Tutor
+from fairseq_fsic.settings import Decoding, Hardware, Limits, Teaching
+from fairseq_fsic.web.worker import kill
 
 POOL = 200  # uncaptioned images among which the most useful are sought at a time
 AHEAD, AHEAD_FOR_TUTOR = 24, 8  # items that get drafts before the person comes to them
@@ -43,48 +36,47 @@ class Jobs:
     """Each returns what the page then says."""
 
     def __init__(self, project: Project, settings: dict[str, Any]) -> None:
-        self.project, self.store, self.ids = project, project.store, settings.get("ids", [])
-        self.learning, self.tutor = Learning(**settings["learning"]), settings.get("tutor")
+        self.project, self.store, self.ids = project, project.store, settings.pop("ids")
+        self.settings, self.model = Teaching(**settings), project.current()
         self._began, self._reported = ("", 0, 0.0), 0.0
 
     def draft(self) -> None:
         """For the items that the person comes to next. Then put the most useful images first."""
-        wanted = self.store.with_ids(self.ids) or self.store.items(
-            OPEN, order=f"place LIMIT {AHEAD}"
-        )
-        some = wanted[: AHEAD_FOR_TUTOR if self.tutor else AHEAD]
-        if not self.tutor and self.store.count(f"{OPEN} AND place < 0") < AHEAD // 2:
-            first = wanted[:1]  # the page shows it already
-            self._write(first)
-            if self._put_in_order(first) and all(item.place >= 0 for item in some):
-                some = self.store.items(OPEN, order=f"place LIMIT {AHEAD}")
+        wanted = self.store.with_ids(self.ids) or self._next()
+        if self.model and self.model.tutor:
+            self._write(wanted[:AHEAD_FOR_TUTOR])
+            return
+        some = wanted[:AHEAD]
+        if self.store.count(f"{OPEN} AND place < 0") < AHEAD // 2:
+            self._write(wanted[:1])  # the page shows it already
+            if self._put_in_order(wanted[:1]) and all(item.place >= 0 for item in some):
+                some = self._next()
         self._write(self.store.with_ids(item.id for item in some))
 
     def learn(self) -> str:
-        before = self.project.current()
-        data = before and self.project.data_of(before)
+        data = self.model and self.model.data and self.project.data_of(self.model)
         corpus = list(map(data.caption, data.unpaired_caption_rows)) if data else []
         self._wait("Starting to learn")
-        model = train_project(self.project, replace(self.learning, pool=POOL), corpus, False)
-        self.store.record("writer", "model")
-        if before and before.number == model.number:
+        training = Round(self.project, self.settings, corpus, pool=POOL)
+        plan = training.plan(drafts=False)
+        plan.show()
+        plan.run()
+        if self.model and self.model.number == training.model.number:
             return "There is nothing new to learn. Correct or accept more drafts first."
-        return f"Model {model.number} has learned from {model.learned} of your images."
+        return f"Model {training.model.number} has learned from {training.model.learned} of your images."
 
     def caption(self) -> str:
-        count = self._write(without_draft(self.project, self._author()))
-        failed = self.store.count(f"{OPEN} AND drafts = '[]'")
-        return f"Wrote {count} drafts." + f" {failed} images could not be captioned." * bool(failed)
+        todo = without_draft(self.project, self.project.author())
+        failed = len(todo) - (count := self._write(todo))
+        return f"Wrote {count} drafts." + (f" {failed} images got no new one." if failed else "")
 
     def rewrite(self) -> str:
-        self.store.query(f"UPDATE items SET author = NULL WHERE {OPEN}")
+        ask_again(self.project, lambda *_: True)
         return self.caption()
 
     def report(self) -> str:
         self._wait("Writing the report")
-        decoding: dict[str, Any] = self.learning.hardware | {
-            "user_dir": self.learning.flags.get("user-dir")
-        }
+        decoding = hardware_of(self.settings).changed(Decoding)
         report(self.project.folder, out=self.project.folder / REPORT, **decoding)
         return "The report is ready."
 
@@ -96,59 +88,64 @@ class Jobs:
             return  # early on, the rest of a batch matters to the time that is left
         rate = (now - since) / (progress.done - first) if progress.done > first else None
         left = rate and progress.total and rate * (progress.total - progress.done)
-        self.store.record("progress", progress._asdict() | {"left": left})
+        self.store["progress"] = progress._asdict() | {"left": left}
         self._reported = now
 
-    def _author(self) -> str:
-        return self.tutor or self.project.author()
+    def _next(self) -> list[Item]:
+        return self.store.items(OPEN, order=f"place LIMIT {AHEAD}")
 
     def _write(self, items: list[Item]) -> int:
-        items = [item for item in items if item.wants_draft(self._author())]
-        if items:
-            model = None if self.tutor else self.project.current()
-            data = self.project.data_of(model) if model else None
-            write_drafts(self.project, items, self._captioner, self._author(), data)
-        return sum(not item.problem for item in items)
+        items = draftable(self.project, items)
+        return write_drafts(self.project, items, self._captioner) if items else 0
 
     @cached_property
-    def _captioner(self) -> BaseCaptioner:
+    def _captioner(self) -> Captioner:
         self._wait("Loading the model")
-        flags, hardware = self.learning.flags, self.learning.hardware
-        if self.tutor:
-            return Tutor.of(self.project, None, **hardware)
-        if self.project.current():
-            return captioner_of(self.project.folder / RUN, flags.get("user-dir"), **hardware)
-        return untrained_captioner(flags.get("pretrained-model"), **hardware)
+        decoding = replace(hardware_of(self.settings), **self.settings.changed(Limits))
+        if self.model:
+            return captioner_of(self.project, self.model, decoding)
+        require_torch("Drafting without a tutor")
+
+        base = self.settings.fairseq_flags().get("pretrained-model")
+        return untrained_captioner(replace(decoding, pretrained_model=base))
 
     def _put_in_order(self, first: list[Item]) -> bool:
         """Of a pool of images, those that cover the others best come first."""
+        import numpy as np
+        import torch
+
+        from fairseq_fsic.data.alignment import centred
+        from fairseq_fsic.encoders.encoder import Encoder
+        from fairseq_fsic.models.uncertainty import most_covering
+
         pool = self.store.items(
-            f"{OPEN} AND place >= 0 AND problem IS NULL", order=f"place LIMIT {POOL}"
+            f"{OPEN} AND place >= 0 AND NOT failed", order=f"place LIMIT {POOL}"
         )
-        done = self.store.items("caption NOT NULL AND NOT missing", order=f"place LIMIT {POOL}")
+        done = self.store.items("NOT unwritten AND NOT missing", order=f"place LIMIT {POOL}")
         if not pool:
             return False
-        name = self.learning.preparing.get("encoder", DEFAULT_ENCODER)
-        encoder, squares = Encoder(name, **self.learning.hardware), {}
+        encoder = Encoder(
+            self.settings.encoder or DEFAULT_ENCODER, **self.settings.changed(Hardware)
+        )
+        squares = {}
         for item in pool + done:
             with suppress(InputError):  # drafting will say why
                 squares[item.id] = load_square(
                     self.project.photos / item.name, encoder.identity.preprocessing
                 )
+        if not (readable := [item.id for item in pool if item.id in squares]):
+            return False
         encoded = tracked(
             encoder.encode(squares.values()), "Finding useful images", len(squares), "image"
         )
-        readable = [item for item in pool if item.id in squares]
-        if not readable:
-            return False
         points = torch.from_numpy(centred(np.stack([found.mean(0) for found in encoded])))
         order = most_covering(points[: len(readable)], points[len(readable) :], len(readable))
-        for place, i in enumerate(order):
-            readable[i].place = (
-                -POOL - 1 if readable[i].id in (f.id for f in first) else place - POOL
-            )
-        self.store.save(readable)
-        self.store.record("ordered", time.time())
+        with self.store.transaction():
+            items = self.store.with_ids(readable[i] for i in order)
+            for place, item in enumerate(items):
+                item.place = -POOL - 1 if item.id in (one.id for one in first) else place - POOL
+            self.store.save(items)
+            self.store["ordered"] = time.time()
         return True
 
     def _wait(self, job: str) -> None:
@@ -172,11 +169,9 @@ def main(folder: str, job: str, settings: str) -> int:
     try:
         with reporting_to(jobs.show):
             if said := getattr(jobs, job)():
-                jobs.store.record("outcome", {"text": said, "failed": False, "job": job})
+                jobs.store["outcome"] = {"text": said, "failed": False, "job": job}
     except (InputError, TrainingError, OSError) as error:
-        jobs.store.record(
-            "outcome", {"text": f"That failed: {printable(str(error))}", "failed": True}
-        )
+        jobs.store["outcome"] = {"text": f"That failed: {printable(str(error))}", "failed": True}
         return 2
     return 0
 

@@ -3,142 +3,177 @@
 import logging
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from fairseq_fsic.api.arguments import (
-    Place,
-    flags_of,
-    model_of,
-    require_positive,
-)
-from fairseq_fsic.api.drafting import draft_the_rest
 from fairseq_fsic.api.inputs import opened, read_inputs
-from fairseq_fsic.api.project_training import train_project
-from fairseq_fsic.api.settings import Learning
-from fairseq_fsic.api.tutoring import Tutoring, learn_with_tutor
-from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.phrases import overused_phrases
-from fairseq_fsic.common.progress import Listener, reporting_to
-from fairseq_fsic.project.captioning import BaseCaptioner
-from fairseq_fsic.project.models import Model, is_project
-from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.sources import write_catalogue
-from fairseq_fsic.project.store import OPEN
-from fairseq_fsic.tutor.address import Address
+from fairseq_fsic.api.plan import DeclinedError
+from fairseq_fsic.api.rounds import Round, hardware_of, to_draft
+from fairseq_fsic.api.tutoring import Judging, Tutoring
+from fairseq_fsic.captioners.base import Captioner, captioner_of
+from fairseq_fsic.common.errors import InputError, require_torch
+from fairseq_fsic.project.catalogue_file import write_catalogue
+from fairseq_fsic.project.models import Model
+from fairseq_fsic.project.photos import identify
+from fairseq_fsic.project.project import Project, is_project
+from fairseq_fsic.project.store import EXAMPLES, OPEN, UNREAD
+from fairseq_fsic.settings import LearnSettings, ModelsSettings, Training, command
+from fairseq_fsic.text.phrases import overused_phrases
+from fairseq_fsic.text.shape import LEAST_EXAMPLES
+from fairseq_fsic.tutor.address import Address, set_named
 
 log = logging.getLogger(__name__)
 
+_FOR_TUTORS = ("student", "rewrite", "tutor_images")
 
-def learn(
-    pairs: Any,
-    *,
-    out: Place | None = None,
-    caption_unpaired: bool = False,
-    recipe: Place | None = None,
-    scale: float | None = None,
-    time_budget: float | None = None,
-    gpus: int | None = None,
-    prompt: str | None = None,
-    context: str | Sequence[str] | None = None,
-    flags: Mapping[str, Any] | None = None,
-    tutor: Place | None = None,
-    tutor_model: str | None = None,
-    tutor_key_env: str | None = None,
-    tutor_images: int | None = None,
-    tutor_requests: int | None = None,
-    student: bool = False,
-    rewrite: bool = False,
-    confirm: Callable[[], bool] | None = None,
-    force: bool = False,
-    dry_run: bool = False,
-    progress: Listener | None = None,
-    **options: Any,
-) -> BaseCaptioner | None:
+
+@command(LearnSettings, "pairs")
+def learn(settings: LearnSettings) -> Captioner | None:
     """Read the inputs into the project `out`, and train a model unless it has that one already.
 
-    `options` are those of `prepare`. With no `out`, the files last as long as the captioner.
-    A `tutor` writes the catalogue instead, once `confirm` has agreed after its trial.
-    A `dry_run` logs the plan, trains nothing and returns None.
+    With no `out`, the files last as long as the captioner. A `tutor` writes the catalogue instead.
+    It returns None after a `dry_run`, or if `confirm` has said no.
     """
-    require_positive(scale=scale, time_budget=time_budget, tutor_requests=tutor_requests)
-    address = Address.named(tutor, tutor_model, tutor_key_env)
-    if not address and (student or rewrite or tutor_requests or tutor_images is not None):
-        raise InputError("--student, --rewrite, --tutor-images and --tutor-requests need --tutor")
-    flags = flags_of(flags, prompt, context, gpus)
-    scratch = None if out else tempfile.TemporaryDirectory(prefix="fsic-")
-    folder = Path(scratch.name if scratch else out or "")
-    with opened(folder, force) as project, reporting_to(progress):
-        corpus = read_inputs(project, pairs, options)
-        settings = Learning.of(options, recipe, scale, time_budget, flags)
+    if settings.out:
+        load = carry_out(settings, Path(settings.out))
+        return load and load()
+    scratch = tempfile.TemporaryDirectory(prefix="fsic-")
+    if captioner := (load := carry_out(settings, Path(scratch.name))) and load():
+        vars(captioner)["_scratch"] = scratch
+    return captioner or None
+
+
+def carry_out(settings: LearnSettings, folder: Path) -> Callable[[], Captioner] | None:
+    """It returns a function that loads the model, which the command does not wait for."""
+    tutor, judge = Address.of_tutor(settings), Address.of_judge(settings)
+    _refuse_idle(settings, folder)
+    may_decline = settings.dry_run or bool(settings.confirm and (tutor or judge))
+    with opened(folder, may_decline, settings.force) as project:
+        corpus, folders = read_inputs(
+            project, settings, settings.images, settings.force and not settings.dry_run
+        )
+        if not may_decline:
+            project.keep()  # so that an interruption does not lose the images' features
+        tutoring = Tutoring(project, settings, tutor, folders) if tutor else None
+        if tutoring:
+            plan = tutoring.plan(settings, corpus)
+        else:
+            plan = (training := Round(project, settings, corpus)).plan(settings.caption_unpaired)
+        if judge:
+            drafting = to_draft(project, (tutoring or training).model, settings)
+            plan.add(Judging(project, settings, judge, folders).plan(drafting, tutoring))
+        plan.show()
+        if settings.dry_run and tutoring:
+            prompt = tutoring.tutor.prompt
+            log.info(
+                "\nEvery request has this:\n\n%s\n\n%s",
+                prompt.system(len(prompt.pictured), True),
+                prompt.notes(True),
+            )
+        if settings.dry_run or (plan.sends and settings.confirm and not settings.confirm()):
+            return None
+        project.keep()
         try:
-            if address:
-                asked = Tutoring(address, tutor_images, tutor_requests, student, rewrite, confirm)
-                captioner = learn_with_tutor(project, asked, settings, corpus, dry_run)
-            else:
-                captioner = _learn_alone(project, settings, corpus, caption_unpaired, dry_run)
+            plan.run()
+        except DeclinedError:
+            return None
         finally:
+            identify(project.store, project.photos, project.store.photos(UNREAD))
             write_catalogue(project)
-        if captioner:
-            _warn_of_drafts(project)
-            vars(captioner)["_scratch"] = scratch
-    return captioner
+        if tutoring and tutoring.asking.used:
+            log.info("The tutor answered %s.", tutoring.asking.cost())
+        _say_outcome(project)
+    if tutoring and not tutoring.model.finished:  # it was only tried
+        return lambda: tutoring.tutor
+    return partial(captioner_of, project, project.model(), hardware_of(settings))
 
 
-def _learn_alone(
-    project: Project, settings: Learning, corpus: list[str], captions: bool, dry_run: bool
-) -> Captioner | None:
-    model = train_project(project, settings, corpus, captions, dry_run)
-    if dry_run:
-        return None
-    project.store.record("writer", "model")
-    if captions:
-        captioner = draft_the_rest(project, model, settings)
-    else:
-        captioner = model_of(project.folder, settings.flags.get("user-dir"), **settings.hardware)
-    log.info(model.summary)
-    if captioner.model.form.kind == "paragraph" and not captioner.model.traits.copies_captions:
-        log.warning(
-            "A model of this size cannot see enough for long captions: expect a false detail in "
-            "most of them. A large one writes far truer ones. With Ollama, add:\n"
-            "  --tutor http://localhost:11434/v1 --tutor-model qwen3-vl:8b"
+def _refuse_idle(settings: LearnSettings, folder: Path) -> None:
+    if not settings.tutor and settings.changed(LearnSettings).keys() & _FOR_TUTORS:
+        raise InputError("--student, --rewrite and --tutor-images need --tutor")
+    if settings.tutor_requests and not (settings.tutor or settings.judge):
+        raise InputError("--tutor-requests needs --tutor")
+    if settings.rewrite_false and not settings.judge:
+        raise InputError("--rewrite-false needs --judge")
+    if not settings.tutor or settings.student or settings.tutor_images:
+        check_flags(
+            settings,
+            Project(folder, tentative=True) if is_project(folder) and settings.flags else None,
         )
-    return captioner
 
 
-def _warn_of_drafts(project: Project) -> None:
-    for phrase, share in overused_phrases(*project.sample()):
-        log.warning(
-            "%.0f%% of the drafts say %r, and you seldom do. Check those.", 100 * share, phrase
+def check_flags(settings: Training, project: Project | None = None) -> None:
+    """Before any slow work. Those that a project was last trained with are known to be good."""
+    flags = settings.fairseq_flags()
+    if settings.gpus:
+        require_torch("Training")
+        from fairseq_fsic.kernels.devices import require_gpus
+
+        require_gpus(settings.gpus, "cpu" in flags)
+    known = project.store["learning"].get("flags", {}) if project else {}
+    if settings.flags and any(str(known.get(n)) != str(v) for n, v in flags.items() if n != "cpu"):
+        require_torch("Training")
+        from fairseq_fsic.training.flags import refuse_unknown
+
+        refuse_unknown(flags)
+
+
+def _say_outcome(project: Project) -> None:
+    store, model = project.store, project.current()
+    if model and not model.tutor:
+        log.info(model.summary)
+    drafts, misshapen = store.count(f"{OPEN} AND drafted"), store.count(f"{OPEN} AND misshapen")
+    if drafts and store.count(EXAMPLES) >= LEAST_EXAMPLES:
+        others = f" The other {misshapen} come first in `fsic review`." if misshapen else ""
+        log.info(
+            "%d of %d drafts have the shape of your examples.%s", drafts - misshapen, drafts, others
         )
-    if failed := project.store.count(f"{OPEN} AND problem NOT NULL"):
-        log.warning("%d images got no caption. The column `remark` says why.", failed)
+    for field in project.fields:
+        for phrase, share in overused_phrases(*project.sample(field)):
+            log.warning(
+                "%.0f%% of the drafts say %r, and you seldom do. Check those.", 100 * share, phrase
+            )
+    if failed := store.count(f"{OPEN} AND failed"):
+        log.warning("%d images got no new caption. The column `remark` says why.", failed)
 
 
-def models(
-    project: Place, *, use: str | int | None = None, name: str | None = None
-) -> tuple[list[Model], Model]:
+@command(ModelsSettings, "project")
+def models(settings: ModelsSettings) -> tuple[list[Model], Model | None]:
     """A project's finished models, and the current one, after any change that is asked for."""
-    if not is_project(Path(project)):
-        raise InputError(f"{project}: is no project. `fsic learn` makes one")
-    own = Project(Path(project))
-    found = [one for one in own.models() if one.finished]
-    if use is not None:
-        chosen = [
-            one for one in found if str(use) in (str(one.number), f"run-{one.number}", one.name)
-        ]
-        if not chosen:
-            raise InputError(f"{project}: has no model {use!r}")
-        own.use(chosen[0])
-    current = own.model()
-    if name:
-        taken = (own.folder / name).exists() or any(one.name == name for one in found)
-        if not re.fullmatch(r"(?!(run|data)(-\d+)?$)\w[\w.-]*", name) or (
-            taken and name != current.name
-        ):
+    if not is_project(Path(settings.project)):
+        raise InputError(f"{settings.project}: is no project. `fsic learn` makes one")
+    project = Project(Path(settings.project))
+    if settings.use is not None:
+        project.use(_chosen(project, settings.use))
+    if settings.forget is not None:
+        _forget(project, _chosen(project, settings.forget))
+    if name := settings.name:
+        current = project.model()
+        is_taken = name != current.name and (
+            (project.folder / name).exists() or project.named(name)
+        )
+        if is_taken or not re.fullmatch(r"(?!(run|data)(-\d+)?$)\w[\w.-]*", name):
             raise InputError(f"--name {name!r} is taken, or is not a single word")
         current.name = name
-        own.update(current)
-    return [one for one in own.models() if one.finished], current
+        project.use(current)
+    return [one for one in project.models() if one.finished], project.current()
+
+
+def _chosen(project: Project, asked: str | int) -> Model:
+    found = project.named(f"run-{asked}") or project.named(str(asked))
+    tutors = [one for one in project.models() if one.tutor and str(asked) in (one.base, "tutor")]
+    if not (found := found or next(reversed(tutors), None)):
+        raise InputError(f"{project.folder}: has no model {asked!r}")
+    return found
+
+
+def _forget(project: Project, model: Model) -> None:
+    if not model.tutor:
+        raise InputError(f"--forget is for a tutor, and model {model.number} is a trained one")
+    set_named(project, model.tutor, None)
+    project.store.query("DELETE FROM models WHERE number = ?", model.number)
+    if not project.current():
+        project.store["model"] = None
+        for other in [one for one in project.models() if one.finished and not one.tutor][-1:]:
+            project.use(other)

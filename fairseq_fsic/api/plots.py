@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from fairseq_fsic.metrics.intervals import Interval
+from fairseq_fsic.evaluation.intervals import Interval
 
 Curve = tuple[Sequence[float], Sequence[float]]
 

@@ -3,71 +3,59 @@ import os
 import secrets
 import socket
 import webbrowser
-from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_fsic.api.arguments import Place, flags_of, require_positive, take
 from fairseq_fsic.api.inputs import opened, read_inputs
-from fairseq_fsic.api.settings import Learning
+from fairseq_fsic.api.learning import check_flags
+from fairseq_fsic.api.plan import Plan
+from fairseq_fsic.api.tutoring import Tutoring
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import LOOPBACK, ROUND_MINUTES
-from fairseq_fsic.project.models import is_project
-from fairseq_fsic.project.project import Project
+from fairseq_fsic.project.project import Project, is_project
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.images import file_digest
-from fairseq_fsic.serving import guard
-from fairseq_fsic.serving.review_app import review_app
-from fairseq_fsic.serving.watching import Watcher
-from fairseq_fsic.serving.worker import Worker
-from fairseq_fsic.tutor.address import Address, UnnamedTutorError
-from fairseq_fsic.tutor.asking import Asking
+from fairseq_fsic.readers.memory import given
+from fairseq_fsic.settings import Hardware, Limits, ReviewSettings, Teaching, command
+from fairseq_fsic.tutor.address import Address
+from fairseq_fsic.web import guard
+from fairseq_fsic.web.review_app import review_app
+from fairseq_fsic.web.watcher import Watcher
+from fairseq_fsic.web.worker import Worker
 
 log = logging.getLogger(__name__)
 
 TOKEN = ".token"  # of the page's address, in a file that only its owner can read
 
 
-def review(
-    folder: Place,
-    *,
-    out: Place | None = None,
-    pairs: Place | Iterable[Place] = (),
-    unpaired_images: Place | Iterable[Place] = (),
-    port: int | None = None,
-    browser: bool = True,
-    recipe: Place | None = None,
-    scale: float | None = None,
-    time_budget: float | None = None,
-    gpus: int | None = None,
-    prompt: str | None = None,
-    context: str | Sequence[str] | None = None,
-    flags: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> None:
+@command(ReviewSettings, "folder")
+def review(settings: ReviewSettings) -> None:
     """Serve the page until interrupted. `folder` holds photographs, or is a project."""
-    require_positive(time_budget=time_budget, scale=scale)
-    place = project_of(Path(folder), Path(out) if out else None)
-    with opened(place) as project:
-        named = Address.named(**take(options, "tutor", "tutor_model", "tutor_key_env"))
-        take_in(project, Path(folder), pairs, unpaired_images, options)
-        asked = Learning.of(
-            options, recipe, scale, time_budget, flags_of(flags, prompt, context, gpus)
-        )
-        settings: dict[str, Any] = {
-            "learning": asdict(asked.after(project.store.fact("learning"), ROUND_MINUTES))
-        }
-        settings["tutor"] = _tutor_of(project, named, asked)
+    folder, address = Path(settings.folder), Address.of_tutor(settings)
+    place = project_of(folder, Path(settings.out) if settings.out else None)
+    check_flags(settings)
+    with opened(place, tentative=bool(address and settings.confirm)) as project:
+        folders = take_in(project, folder, settings)
+        if address:
+            tutoring = Tutoring(project, settings, address, folders)
+            Plan(
+                [*tutoring.notes, "It drafts a few images ahead of you: one request for each."]
+            ).show()
+            if tutoring.is_new and settings.confirm and not settings.confirm():
+                return
+            project.keep()
+            tutoring.adopt()
+        project.keep()
         # With the same address as last time, an open tab saves what it still holds.
-        token, (listener, address) = _token(place), _listen(port, project.store.fact("port", 0))
-        project.store.record("port", listener.getsockname()[1])
-        log.info("Your work is kept in %s. The page is at %s/%s/", place, address, token)
-        worker, watcher = Worker(project, settings), Watcher(project)
+        token, (listener, url) = _token(place), _listen(settings.port, project.store["port"])
+        project.store["port"] = listener.getsockname()[1]
+        log.info("Your work is kept in %s. The page is at %s/%s/", place, url, token)
+        worker, watcher = Worker(project, _for_jobs(project, settings)), Watcher(project)
         try:
-            if browser:
-                webbrowser.open(f"{address}/{token}/")
+            if settings.browser:
+                webbrowser.open(f"{url}/{token}/")
             with watcher.running():
                 guard.run(review_app(project, worker, watcher, token), listener)
         finally:
@@ -85,36 +73,39 @@ def project_of(folder: Path, out: Path | None) -> Path:
     if out or usual.exists():
         return out or usual
     others = (one for one in usual.parent.glob("*.fsic") if is_project(one))
-    return next((one for one in others if _was_renamed(Project(one), folder)), usual)
+    return next(
+        (one for one in others if _was_renamed(Project(one, tentative=True), folder)), usual
+    )
 
 
-def take_in(
-    project: Project, folder: Path, pairs: Any, listings: Any, options: dict[str, Any]
-) -> None:
+def take_in(project: Project, folder: Path, settings: Teaching) -> list[Path]:
+    """It returns the folders that the command means."""
     photos = project.photos if is_project(folder) else folder
     if not photos.is_dir():
         raise InputError(
             f"{photos}: is gone. Give the photographs' folder, and --out {project.folder}"
         )
-    listings = [listings] if isinstance(listings, str | os.PathLike) else list(listings)
-    new = not project.store.count()
-    options |= {"images": photos, "unpaired_images": listings + [photos] * (photos == folder)}
-    read_inputs(project, pairs or (photos if new else None), options)
+    listings = [*given("unpaired_images", settings.unpaired_images or None)]
+    if photos == folder:
+        listings.append(photos)
+    pairs = settings.pairs or (None if project.store.count() else photos)
+    return read_inputs(
+        project, replace(settings, pairs=pairs, unpaired_images=listings), photos
+    ).folders
 
 
-def _tutor_of(project: Project, named: Address | None, asked: Learning) -> str | None:
-    """Its name as an author, if the project has one that this user has named."""
-    if named:
-        (Asking(named, None).address if named.is_url else named).remember(project)
-        own = {name: asked.flags[name] for name in ("prompt", "context") if name in asked.flags}
-        project.store.record("asked", project.store.fact("asked", {}) | own)
-        project.store.record("writer", "tutor")
-    try:
-        address = Address.of(project)
-    except UnnamedTutorError as error:
-        log.warning("%s", error)
-        return None
-    return address.author if address else None
+def _for_jobs(project: Project, settings: ReviewSettings) -> dict[str, Any]:
+    """The settings of the page's Learn. Whatever the command leaves open is as it was last time."""
+    before, model = project.store["learning"] or {"time_budget": ROUND_MINUTES}, project.current()
+    own = {
+        name: v
+        for name in ("recipe", "scale", "time_budget", "encoder")
+        if (v := getattr(settings, name))
+    }
+    is_same_kind = str(settings.recipe or before.get("recipe")) == str(before.get("recipe"))
+    flags = (before.get("flags", {}) if is_same_kind else {}) | settings.fairseq_flags()
+    limits = (model.limits if model else {}) | settings.changed(Limits)
+    return before | own | limits | settings.changed(Hardware) | {"flags": flags}
 
 
 def _was_renamed(project: Project, folder: Path) -> bool:
@@ -122,7 +113,7 @@ def _was_renamed(project: Project, folder: Path) -> bool:
     if project.photos.exists() and project.photos.resolve() != folder.resolve():
         return False
     some = project.store.items("digest NOT NULL", order="version DESC LIMIT 20")
-    files = ((folder / item.name, item.digest) for item in some)
+    files = ((folder / item.name, item.photo.digest) for item in some)
     return any(file.is_file() and file_digest(file) == digest for file, digest in files)
 
 

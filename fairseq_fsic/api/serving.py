@@ -1,39 +1,25 @@
 import logging
 import secrets
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-from fairseq_fsic.api.arguments import Place, captioner_of, require_positive
-from fairseq_fsic.captioner import Captioner
-from fairseq_fsic.common.settings import LOOPBACK, QUEUE, SERVER_PORT
-from fairseq_fsic.project.captioning import BaseCaptioner
-from fairseq_fsic.serving import guard
-from fairseq_fsic.serving.chat import chat_app
+from fairseq_fsic.captioners.base import open_captioner
+from fairseq_fsic.settings import ServeSettings, command
+from fairseq_fsic.web import guard
+from fairseq_fsic.web.chat import chat_app
 
 log = logging.getLogger(__name__)
 
 
-def serve(
-    model: Place | BaseCaptioner,
-    *,
-    host: str = LOOPBACK,
-    port: int = SERVER_PORT,
-    token: str | None = None,
-    queue: int = QUEUE,
-    client_prompts: bool = False,
-    allow_origin: Sequence[str] = (),
-    **decoding: Any,
-) -> None:
+@command(ServeSettings, "model")
+def serve(settings: ServeSettings) -> None:
     """Answer OpenAI's clients until interrupted. Beyond loopback, there is always a token."""
-    require_positive(queue=queue)
-    listener, address = guard.listen(host, port)
+    listener, address = guard.listen(settings.host, settings.port)
     with listener:
-        captioner = captioner_of(model, **decoding)
-        if isinstance(captioner, Captioner) and captioner.raw_images.needs_features:
-            captioner.encoder  # noqa: B018 (a model that cannot read images must fail now)
-        if not token and not guard.is_loopback(host):
+        captioner, token = open_captioner(settings.model, settings), settings.token
+        captioner.load_encoder()  # a model that cannot read images must fail now
+        if not token and not guard.is_loopback(settings.host):
             token = secrets.token_urlsafe()
             log.warning("Clients must give this API key: %s", token)
-        app = chat_app(captioner, host, token, queue, client_prompts, allow_origin)
+        app = chat_app(captioner, replace(settings, token=token))
         log.info("Serving at %s/v1", address)
         guard.run(app, listener)

@@ -1,1 +1,1 @@
-"""One file for each `fsic` command: parse, call, print. Heavy imports wait until the call."""
+"""The `fsic` command: parse, call, print. Heavy imports wait until the call."""

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 import fairseq_fsic as fsic
-from fairseq_fsic.cli import options
+from fairseq_fsic.cli.output import echo
+from fairseq_fsic.common.errors import require_torch
 from fairseq_fsic.common.host import require_fairseq
 
 _FILES = ("pairs.csv", "valid.csv", "test.csv", "unpaired-images.txt", "unpaired-captions.txt")
@@ -14,9 +15,15 @@ _WITHOUT = {"unpaired-image-batch-size": 0, "unpaired-caption-batch-size": 0}
 
 
 @click.command()
-@click.option("--out", type=options.NEW_FOLDER, default="demo", help="Where to write everything.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="demo",
+    help="Where to write everything.",
+)
 def demo(out: Path) -> None:
     """Show on built-in drawings, offline, what unpaired data adds."""
+    require_torch("The demo")
     require_fairseq()
     from fairseq_fsic.data.scenes import write_scenes
 
@@ -44,7 +51,7 @@ def demo(out: Path) -> None:
     )
     click.echo(f"  {'With the unpaired data':<34}{after.score}")
     _announce("report", run, data, flags={"out": page})
-    options.echo(f"Open {fsic.report(run, data, page)} to see the pictures with their captions.")
+    echo(f"Open {fsic.report(run, data, page)} to see the pictures with their captions.")
 
 
 def _announce(*words: object, flags: Mapping[str, object]) -> None:

@@ -1,35 +1,32 @@
 """The `fsic` command."""
 
 import errno
+import io
 import logging
 import sys
-from functools import partial
-from importlib import import_module
 
 import click
-from tqdm import tqdm
 
+from fairseq_fsic.cli import projects, research
+from fairseq_fsic.cli.demo import demo
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.common.errors import InputError, TrainingError, printable
 
 COMMANDS = [
-    *"learn review caption report models export serve".split(),
-    *"prepare train evaluate score compare suggest demo".split(),
+    *(projects.learn, projects.review, projects.caption, projects.report, projects.models),
+    *(projects.export, projects.serve, research.prepare, research.train, research.evaluate),
+    *(research.score, research.compare, projects.suggest, demo),
 ]
-
-
-def _only_the_default(option: click.Option, context: click.Context) -> dict[str, object]:
-    extra = click.Option.get_help_extra(option, context)
-    return {name: value for name, value in extra.items() if name != "range" and value != '""'}
 
 
 class _InOrder(click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(self.commands)
 
 
 @click.group(
     cls=_InOrder,
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="fairseq-fsic")
@@ -37,18 +34,19 @@ def fsic() -> None:
     """Caption a folder of images in your own style, from a few examples. Start with `learn`."""
 
 
-for _name in COMMANDS:
-    fsic.add_command(_command := getattr(import_module(f"fairseq_fsic.cli.{_name}"), _name))
-    for _option in _command.params:  # click would show every limit, and every empty default
-        _option.get_help_extra = partial(_only_the_default, _option)
-
-
 class _Printable(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         tqdm.write(printable(self.format(record)), sys.stderr)  # above any bar
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, a redirected one has a code page
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     log = logging.getLogger("fairseq_fsic")
     log.handlers, log.propagate = [_Printable()], False
     log.setLevel(logging.INFO)
@@ -57,10 +55,8 @@ def main() -> None:
     try:
         fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-        click.echo(
-            printable(f"Error: {error}{'. Free some space, and repeat the command' * full}"),
-            err=True,
-        )
+        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        advice = ". Free some space, and repeat the command" if is_full else ""
+        click.echo(printable(f"Error: {error}{advice}"), err=True)
         paths = FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
         sys.exit(2 if isinstance(error, InputError | PermissionError | paths) else 1)

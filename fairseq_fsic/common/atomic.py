@@ -25,6 +25,8 @@ def replacing(path: Path, writer: str = "") -> Iterator[Path]:
         for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
+        if draft.is_dir() and path.is_dir():
+            path.rmdir()  # Windows renames nothing onto a folder, even an empty one
         draft.replace(path)
     except OSError as error:
         if error.errno and not error.filename:  # a write names no file

@@ -3,15 +3,16 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fairseq_fsic.common.words import clean
+from fairseq_fsic.text.words import clean
 
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as we write one that is not UTF-8
 # As pandas, R, databases and spreadsheets write them.
 MISSING = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
 MISSING |= {"#N/A", "#NV", "#NAME?", "#REF!", "#VALUE!", "#NULL!", "#NUM!", "#DIV/0!", "#ERROR!"}
+Context = Mapping[str, object]  # what is known of an image, by column
 MOST_CONTEXT = 300  # characters of a column that a model reads
 SPLITS = {
     "train": "train",
@@ -45,11 +46,23 @@ class Entry:
 
 
 class Asked(dict[str, object]):
-    """An image's context, with a prompt that takes the place of the model's own."""
+    """An image's context, with what else its captioner is told."""
 
-    def __init__(self, context: Mapping[str, object], prompt: str) -> None:
+    def __init__(
+        self,
+        context: Context,
+        prompt: str = "",
+        filled: Mapping[str, str] | None = None,
+        false_parts: Sequence[Sequence[str]] = (),
+    ) -> None:
+        """`prompt` replaces the model's own. `filled` has the fields that need no writing, and
+        `false_parts` what a judge found false in an earlier draft, each with the reason."""
         super().__init__(context)
-        self.prompt = prompt
+        self.prompt, self.filled, self.false_parts = prompt, filled or {}, false_parts
+
+    @classmethod
+    def of(cls, context: Context) -> "Asked":
+        return context if isinstance(context, Asked) else cls(context)
 
 
 def file_key(name: str) -> str:

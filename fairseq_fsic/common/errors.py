@@ -14,6 +14,10 @@ class OtherInputsError(InputError):
     """A data set exists, but was prepared from something else."""
 
 
+class BusyError(InputError):
+    """Another command is writing the same thing."""
+
+
 class TrainingError(RuntimeError):
     """fairseq stopped for a reason other than bad input."""
 
@@ -26,6 +30,11 @@ def printable(text: str, keep: str = "\n\t") -> str:
 def one_line(text: str) -> str:
     """For output with a line for each caption."""
     return printable(text.replace("\n", "\\n"), keep="")
+
+
+def require_torch(purpose: str) -> None:
+    """A tutor's users may have the light install."""
+    require_extra("train", purpose, "torch")
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

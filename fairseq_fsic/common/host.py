@@ -11,7 +11,13 @@ from types import ModuleType
 from fairseq_fsic.common.errors import InputError
 
 PACKAGE = Path(__file__).resolve().parents[1]
-_ADAPTERS = ("patches", "saving", "optimizer", "model", "criterion", "task")
+_REGISTERING = (
+    "tasks.trainer_patches",
+    "tasks.optimizer",
+    "models.fairseq_model",
+    "criterions.extra_terms",
+    "tasks.few_shot_caption",
+)
 
 
 def fairseq_is_loaded() -> bool:
@@ -21,8 +27,8 @@ def fairseq_is_loaded() -> bool:
 def register_with_fairseq() -> None:
     """Now, or once fairseq is imported: its `--user-dir` skips a package that is loaded."""
     if fairseq_is_loaded():
-        for adapter in _ADAPTERS:
-            import_module(f"fairseq_fsic.plugin.{adapter}")
+        for module in _REGISTERING:
+            import_module(f"fairseq_fsic.{module}")
     else:
         sys.meta_path.insert(0, _AfterFairseq)  # type: ignore[arg-type]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import BusyError
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def locked(lock: Path, target: Path) -> Iterator[None]:
         lock.parent.mkdir(parents=True, exist_ok=True)
         held.acquire()
     except Timeout:
-        raise InputError(
+        raise BusyError(
             f"{target}: another command is writing it. Wait for that one, or stop it"
         ) from None
     except (OSError, NotImplementedError) as error:  # a read-only folder, or some network drives

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from fairseq_fsic.common.atomic import encoded, is_stream, write_bytes
-from fairseq_fsic.common.digests import digest_of
+from fairseq_fsic.common.digests import digest_of, sampled_digest
 from fairseq_fsic.common.errors import InputError
 
 LEDGER = ".fsic-written"  # in the outputs' folder: a line with the digest and the name of each
@@ -23,14 +23,21 @@ class Ledger:
     def __init__(self) -> None:
         self._lines = cache(_read_ledger)
 
-    def is_draft(self, text: str, sidecar: Path) -> bool:
+    def is_draft(self, text: str, sidecar: Path, image: Path | None = None) -> bool:
         """Did a model write it, here or in a folder that this one is a copy of?"""
         text_alone, named = _draft_lines(text, sidecar)
         listed = self._lines(sidecar.parent / DRAFTS)
-        # A person may well write a short draft's words. A long one under a new name was renamed.
-        renamed = text_alone in listed and len(text.split()) >= LONG
-        known = named in listed or renamed or named in self._lines(state_folder() / DRAFTS)
-        return known and f"accepted {named}" not in listed
+        if self.was_saved(text, sidecar):
+            return False
+        if named in listed or named in self._lines(state_folder() / DRAFTS):
+            return True
+        # A person may well write a short draft's words, but hardly for the very same image.
+        is_long = len(text.split()) >= LONG
+        return text_alone in listed and (is_long or _image_line(text, image) in listed)
+
+    def was_saved(self, text: str, sidecar: Path) -> bool:
+        """Did we write it there, as a person's text?"""
+        return f"accepted {_draft_lines(text, sidecar)[1]}" in self._lines(sidecar.parent / DRAFTS)
 
     def is_ours(self, path: Path) -> bool:
         path = path.resolve()
@@ -57,16 +64,19 @@ def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
     write_bytes(path, encoded(content))
 
 
-def record_draft(text: str, sidecar: Path, is_draft: bool = True) -> None:
+def record_sidecar(text: str, sidecar: Path, image: Path, is_draft: bool) -> None:
     """Before the sidecar is written. A person who accepts a draft takes it off the lists."""
     text_alone, named = _draft_lines(text, sidecar)
-    own = [text_alone, named, f"-accepted {named}"] if is_draft else [f"accepted {named}"]
+    if is_draft:
+        own = [text_alone, named, _image_line(text, image), f"-accepted {named}"]
+    else:
+        own = [f"-{_image_line(text, image)}", f"accepted {named}"]
     with (sidecar.parent / DRAFTS).open("a", encoding="ascii") as file:
         print(*own, sep="\n", file=file)
     with suppress(OSError):
         state_folder().mkdir(parents=True, exist_ok=True)
         with (state_folder() / DRAFTS).open("a", encoding="ascii") as file:
-            print("-" * (not is_draft) + named, file=file)
+            print(named if is_draft else f"-{named}", file=file)
 
 
 def state_folder() -> Path:
@@ -78,15 +88,19 @@ def _draft_lines(text: str, sidecar: Path) -> tuple[str, str]:
     return digest_of(text.split()), digest_of([text.split(), sidecar.name])
 
 
+def _image_line(text: str, image: Path | None) -> str:
+    return digest_of([text.split(), image and image.is_file() and sampled_digest([image])])
+
+
 def record(path: Path, content: bytes, ours: bool = True) -> None:
-    """Before the file is written, so that a kill between the two leaves no stranger.
+    """Before the file is written, so that a kill between the two leaves no file that we do not know.
 
     What is not `ours` is a person's work, even if a model once wrote the same.
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(LEDGER).open("a", encoding="ascii") as ledger:
-        print("-" * (not ours) + _line(path, content), file=ledger)
+        print(_line(path, content) if ours else f"-{_line(path, content)}", file=ledger)
 
 
 def _line(path: Path, content: bytes) -> str:

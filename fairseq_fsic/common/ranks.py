@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
-from torch import distributed
-
 from fairseq_fsic.common.errors import InputError
 
 T = TypeVar("T")
@@ -29,6 +26,8 @@ class Ranks:
         """Every rank's. It returns once all have come here."""
         found: list[Any] = [value] * self.count
         if self.count > 1:
+            from torch import distributed
+
             distributed.all_gather_object(found, value)
         return found
 
@@ -41,6 +40,9 @@ def ranks(wanted: bool) -> Iterator[Ranks]:
         return
     if "RANK" not in os.environ:
         raise InputError("distributed=True is for a program that torchrun started")
+    import torch
+    from torch import distributed
+
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     # torchrun ends all ranks if one dies, so a long wait is only a slow rank.

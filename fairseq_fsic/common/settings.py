@@ -9,9 +9,7 @@ from fairseq_fsic.common.errors import InputError
 T = TypeVar("T")
 MOST_BEAM = 1024
 DECODE_BATCH = 50  # images
-SUGGESTED, SEEDS = 50, 3  # images that `suggest` lists, and runs of a variant in `compare`
-JAVA_TIMEOUT = 600.0  # seconds
-LOOPBACK, SERVER_PORT, QUEUE = "127.0.0.1", 8000, 32  # of `serve`; requests that may wait
+LOOPBACK = "127.0.0.1"
 ROUND_MINUTES = 15.0  # the time budget of "Learn" on the review page
 SIDECARS = (".txt", ".caption", ".xmp")  # that `caption` writes
 PRECISIONS = ("auto", "float32", "bf16")  # of frozen models
@@ -61,3 +59,6 @@ def read_settings(kind: type[T], source: Any) -> T:
 def listed(names: str) -> list[str]:
     """From "one, other"."""
     return [name.strip() for name in names.split(",") if name.strip()]
+
+
+OLLAMA = "--tutor http://localhost:11434/v1 --tutor-model qwen3-vl:8b-instruct"  # it does not think

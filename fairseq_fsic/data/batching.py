@@ -1,17 +1,21 @@
 """From the prepared data's arrays to what the method takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from fairseq_fsic.common.settings import DECODE_BATCH
-from fairseq_fsic.core.batches import Batch, Images, Labelled
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Arrays, unpaired_rows
+from fairseq_fsic.models.batches import Batch, Images, Labelled
+from fairseq_fsic.models.caption_model import CaptionModel
+from fairseq_fsic.models.model_io import ModelIO
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
+from fairseq_fsic.retrieval.pooled import rare_tokens
 
 
 def as_tensors(arrays: Arrays) -> dict[str, Any]:
@@ -55,3 +59,17 @@ def fit_parts(data: PreparedData, settings: SampleSettings, retrieve_by: str) ->
         return as_images(as_tensors(data.images(rows)))
 
     return FittedParts(sample, retrieve_by, lenders if data.has_requests else None)
+
+
+def fit_to_data(
+    model: "CaptionModel", interface: "ModelIO", data: PreparedData, settings: SampleSettings
+) -> "ModelIO":
+    """Take from the training data what a model measures and its checkpoints record."""
+    fitted = fit_parts(data, settings, model.settings.retrieve_by)
+    model.fit(fitted)
+    rare = rare_tokens(fitted.sample.tokens, fitted.sample.owners, len(data.vocabulary))
+    return replace(
+        interface,
+        learned=interface.learned | data.split("train").digests(),
+        rare=tuple(rare) if data.vocabulary.learned else None,
+    )

@@ -12,12 +12,12 @@ import numpy as np
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.progress import tracked
-from fairseq_fsic.common.words import words
 from fairseq_fsic.data.collect import Collection, place
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.copies import COARSE, copies_among, miniature
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.images import file_digest, load_image
+from fairseq_fsic.text.words import words
 
 FEW_IMAGES = 20  # with fewer, chance could make most of them share a sentence with the corpus
 _GARBLED = re.compile("Ã[\x80-\xbf]|â€")  # UTF-8 that was read as cp1252

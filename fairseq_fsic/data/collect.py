@@ -7,16 +7,17 @@ from pathlib import Path
 
 from fairseq_fsic.common.entries import Entry, file_key
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.data.dataset import PARTS, PreparedData, is_data_set
-from fairseq_fsic.data.request import Request
+from fairseq_fsic.common.formats import is_data_set
+from fairseq_fsic.data.dataset import PARTS, PreparedData
 from fairseq_fsic.readers.captions import METADATA, read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import list_images
 from fairseq_fsic.readers.listings import read_listing
 from fairseq_fsic.readers.matching import Finder, find_files
-from fairseq_fsic.readers.memory import Given, InMemory
+from fairseq_fsic.readers.memory import Given, InMemory, given
 from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.settings import PrepareSettings
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")
 
@@ -48,19 +49,25 @@ def draw_paired(count: int, fraction: float) -> list[int]:
     return random.Random(0).sample(range(count), int(fraction * count + 0.5))
 
 
-def collect(request: Request, findings: Findings) -> Collection:
+def collect(settings: PrepareSettings, findings: Findings) -> Collection:
     parts: dict[str, list[Entry]] = {part: [] for part in PARTS}
-    earlier = [path for path in request.pairs if isinstance(path, Path) and is_data_set(path)]
-    for path in (path for path in request.pairs if path not in earlier):
-        for entry in _read(path, request, findings):
+    pairs, images = (
+        given("pairs", settings.pairs),
+        given("unpaired_images", settings.unpaired_images),
+    )
+    earlier = [path for path in pairs if isinstance(path, Path) and is_data_set(path)]
+    for path in (path for path in pairs if path not in earlier):
+        for entry in _read(path, settings, findings):
             parts[entry.split or "train"].append(entry)
-    for split, given in (("valid", request.valid), ("test", request.test)):
-        if given:
-            entries = _read(given, request, findings)
+    for split, value in (("valid", settings.valid), ("test", settings.test)):
+        if len(sources := given(split, value)) > 1:
+            raise InputError(f"{split}: takes one file or folder")
+        for source in sources:
+            entries = _read(source, settings, findings)
             labelled = [entry for entry in entries if entry.split == split]
             if not labelled and len({entry.split for entry in entries}) > 1:
-                raise InputError(f"{given}: has several splits, but no {split} images")
-            for entry in parts[split] if given not in request.pairs else []:
+                raise InputError(f"{source}: has several splits, but no {split} images")
+            for entry in parts[split] if source not in pairs else []:
                 findings.add(
                     f"images of the pairs' {split} split, replaced by --{split}", entry.name
                 )
@@ -78,23 +85,23 @@ def collect(request: Request, findings: Findings) -> Collection:
     held_out = {entry.name for entry in parts["valid"] + parts["test"]}
     held_out -= {entry.name for entry in training}
     corpus: list[str] = []
-    for path in request.unpaired_captions:
-        corpus += corpus_of(path, request.reading, findings, held_out)
+    for path in given("unpaired_captions", settings.unpaired_captions):
+        corpus += corpus_of(path, settings.read_options(), findings, held_out)
 
-    if request.paired_fraction is not None:
+    if settings.paired_fraction is not None:
         everything = parts["train"]
-        drawn = draw_paired(len(everything), request.paired_fraction)
+        drawn = draw_paired(len(everything), settings.paired_fraction)
         if everything and not drawn:
             raise InputError(
-                f"--paired-fraction {request.paired_fraction} of {len(everything)} images is none"
+                f"--paired-fraction {settings.paired_fraction} of {len(everything)} images is none"
             )
         parts["train"] = [everything[i] for i in drawn]
         rest = [everything[i] for i in sorted(set(range(len(everything))) - set(drawn))]
         parts["unpaired"] += [replace(entry, captions=[]) for entry in rest]
         # An outside corpus takes the place of the other images' captions, as in Table 2.
         corpus = corpus or [caption for entry in rest for caption in entry.captions]
-    for path in request.unpaired_images:
-        parts["unpaired"] += _unpaired(path, request, findings)
+    for path in images:
+        parts["unpaired"] += _unpaired(path, settings, findings)
     # A folder of unpaired images usually holds the captioned ones too.
     paired = {place(entry) for entry in parts["train"]}
     parts["unpaired"] = [e for e in _merged(parts["unpaired"]) if place(e) not in paired]
@@ -108,6 +115,11 @@ def corpus_of(
         data = PreparedData(source)
         return list(map(data.caption, data.unpaired_caption_rows))
     return read_corpus(source, options, findings, held_out)
+
+
+def root_of(settings: PrepareSettings) -> Path | None:
+    """The folder that the images' names start from."""
+    return Path(settings.images) if settings.images else None
 
 
 def place(entry: Entry) -> str:
@@ -128,19 +140,21 @@ def _add_earlier(parts: dict[str, list[Entry]], data: PreparedData) -> None:
         parts[part] = [replace(entry, copy_of=None) for entry in kept] + parts[part]
 
 
-def _options(request: Request, folders: list[Path | None]) -> ReadOptions:
+def _options(settings: PrepareSettings, folders: list[Path | None]) -> ReadOptions:
     finder = Finder([folder for folder in folders if folder])
-    return replace(request.reading, unpack_to=unpacked_folder(request.out), find=finder.file_of)
+    return replace(
+        settings.read_options(), unpack_to=unpacked_folder(Path(settings.out)), find=finder.file_of
+    )
 
 
-def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
+def _read(path: Given, settings: PrepareSettings, findings: Findings) -> list[Entry]:
     if isinstance(path, InMemory):
-        own, folders = None, [request.images, Path()]
+        own, folders = None, [root_of(settings), Path()]
     else:
         # The captions of a folder are for its own images.
         own = path if path.is_dir() else path.parent if path.name.lower() in METADATA else None
-        folders = [request.images, None if path.is_dir() else path.parent]
-    entries = read_captions(path, _options(request, [own, *folders]), findings)
+        folders = [root_of(settings), None if path.is_dir() else path.parent]
+    entries = read_captions(path, _options(settings, [own, *folders]), findings)
     if not any(entry.captions for entry in entries) and DRAFTS not in findings.items:
         files = sorted(own.iterdir()) if own and own == path else []
         tables = [file for file in files if file.suffix.lower() in _TABLES]
@@ -151,15 +165,16 @@ def _read(path: Given, request: Request, findings: Findings) -> list[Entry]:
     return _located(entries, folders, findings)
 
 
-def _unpaired(path: Given, request: Request, findings: Findings) -> list[Entry]:
-    if isinstance(path, InMemory) and path.has_entries:
-        return path.items
+def _unpaired(path: Given, settings: PrepareSettings, findings: Findings) -> list[Entry]:
     if isinstance(path, InMemory) or not path.is_dir():
         near = Path() if isinstance(path, InMemory) else path.parent
-        folders = [folder for folder in (request.images, near) if folder]
-        records = read_listing(path, folders, _options(request, []), findings)
+        folders = [folder for folder in (root_of(settings), near) if folder]
+        records = read_listing(path, folders, _options(settings, []), findings)
         return [one.entry for one in records if one.entry.name]
-    folder, images = path.resolve(), request.images and request.images.resolve()
+    folder, images = (
+        path.resolve(),
+        (root_of(settings) or Path()).resolve() if settings.images else None,
+    )
     root = images if images and folder.is_relative_to(images) else folder
     names = [file.relative_to(root).as_posix() for file in list_images(folder, findings)]
     return _located([Entry(file_key(name), name) for name in names], [root], findings)

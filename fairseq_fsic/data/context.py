@@ -6,7 +6,7 @@ from statistics import fmean
 from fairseq_fsic.common.entries import Entry, context_value
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import listed
-from fairseq_fsic.common.words import content_words, word_f1
+from fairseq_fsic.text.words import content_words, word_f1
 
 MOST_IMAGES = 300  # by which a column is judged
 LONG = 200  # characters, on average

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from fairseq_fsic.core.uncertainty import most_covering
 from fairseq_fsic.data.batching import fit_parts, stored_images
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.models.uncertainty import most_covering
 
 
 def covering_images(data: PreparedData, count: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The prepared data set.
 
-dataset.json    format version, counts, what the data check found
+dataset.json    format version, counts, fields, what the data check found
 images.json     the images of `train`, `valid`, `test` and `unpaired`, in the store's row order
 text.npy        all training captions end to end in UTF-8, the paired ones first
 text_starts.npy where each caption starts in them
@@ -10,7 +10,7 @@ offsets.npy     where each caption starts in those
 text_rows.npy   each caption's row among the store's text embeddings, if it has any
 text_keys.txt   the caption of each of those rows
 features.h5     the feature store
-tokens-2/       the token store, once a pretrained decoder has used the data
+tokens-2/       the cache, once a pretrained decoder has used the data outside a project
 """
 
 import json
@@ -23,23 +23,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_fsic import upgrade
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.form import Form, kind_of
-from fairseq_fsic.common.symbols import EOS, PAD
-from fairseq_fsic.common.vocabulary import Vocabulary, learned_vocabulary
-from fairseq_fsic.data import migrations
+from fairseq_fsic.common.formats import DATABASE, check_version, is_data_set
 from fairseq_fsic.data.feature_store import FeatureStore
-from fairseq_fsic.data.versions import check_version
+from fairseq_fsic.text.fields import texts_of
+from fairseq_fsic.text.form import Form, kind_of
+from fairseq_fsic.text.symbols import EOS, PAD
+from fairseq_fsic.text.vocabulary import Vocabulary, learned_vocabulary
 
 PARTS = ("train", "valid", "test", "unpaired")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.15, 500
 EXAMPLES = 5000  # images by whose captions the form is judged
 ENOUGH_IMAGES = 100  # on fewer, luck would decide between checkpoints
-
-
-def is_data_set(path: Path | None) -> bool:
-    return path is not None and (path / "dataset.json").exists()
 
 
 def as_batch_of_tokens(captions: Sequence[Sequence[int]]) -> np.ndarray:
@@ -71,7 +68,9 @@ class PreparedData:
             raise InputError(f"{path}: not a prepared data set. Make one with `fsic prepare`")
         stored = self._json("dataset.json")
         check_version("data set", stored.get("format_version"), self.path)
-        self.manifest = migrations.manifest_of(stored)
+        self.manifest = upgrade.manifest(stored)
+        in_project = (self._parent / DATABASE).exists()
+        self.cache_homes = [self._parent, self.path] if in_project else [self.path]
         self.counts: dict[str, int] = self.manifest["counts"]
         self.vocabulary = self.own_vocabulary = self._vocabulary(self.manifest["vocabulary"])
         self.store = FeatureStore(self.path / "features.h5")
@@ -123,7 +122,8 @@ class PreparedData:
             copies.setdefault(entry.picture, []).append(row)
         groups, generator = list(copies.values()), random.Random(0)
         count = min(round(HELD_OUT_SHARE * len(groups)), HELD_OUT_MOST)
-        count *= not self.counts["valid_images"] and count >= ENOUGH_IMAGES
+        if self.counts["valid_images"] or count < ENOUGH_IMAGES:
+            count = 0
         if self.hold_out >= len(groups) > 0:
             raise InputError(f"--hold-out is {self.hold_out}, which leaves no pair to learn")
         chosen = generator.sample(groups, count if self.hold_out < 0 else self.hold_out)
@@ -134,7 +134,6 @@ class PreparedData:
             raise InputError(f"there is no split {name!r}, only {', '.join(PARTS)}")
         pairs = self.parts["train"]
         if name == "train":
-            # Before version 3, `prepare` left validation and test images among the pairs.
             judged = self.parts["valid"].digests() | self.parts["test"].digests()
             rows = np.setdiff1d(pairs.without(judged).rows, self.held_out)
         elif name == "valid" and self.held_out:
@@ -145,14 +144,26 @@ class PreparedData:
             raise InputError(f"{self.path}: has no {name} images. Give them to `fsic prepare`")
         return Split([pairs.entries[row] for row in rows], rows)
 
-    @cached_property
+    @property
+    def fields(self) -> list[str]:
+        return self.manifest["fields"]
+
+    @property
     def caption_kind(self) -> str:
-        """By all the pairs, so that it is the same whichever are held out."""
-        return kind_of([text for texts in self._examples(self.parts["train"]) for text in texts])
+        """Of the first field, which validation goes by."""
+        return self.forms[self.fields[0]].kind
 
     @cached_property
-    def form(self) -> Form:
-        return Form.of(self._examples(self.split("train")), self.caption_kind)
+    def forms(self) -> dict[str, Form]:
+        forms = {}
+        for field in self.fields:
+            whole, learned = (
+                [own for texts in self._examples(pairs) if (own := texts_of(field, texts))]
+                for pairs in (self.parts["train"], self.split("train"))
+            )
+            # The kind goes by all the pairs, so that it is the same whichever are held out.
+            forms[field] = Form.of(learned, kind_of([text for own in whole for text in own]))
+        return forms
 
     def _examples(self, pairs: Split) -> list[list[str]]:
         """Some images' captions, or with no pairs, some of the corpus."""
@@ -184,20 +195,16 @@ class PreparedData:
         return self.store.batch(rows)
 
     def prepare_images(self, rows: Sequence[int] | np.ndarray) -> tuple[int, Iterable[object]]:
-        """Any slow work that `images` would first do for them: its number of steps, and those."""
+        """The number of uncached images, and an iterator that encodes them."""
         return 0, ()
 
     def caption(self, row: int) -> str:
         """A training caption, as the user wrote it."""
-        if self.manifest["has_texts"]:
-            return (
-                self._text[self._text_starts[row] : self._text_starts[row + 1]].tobytes().decode()
-            )
-        if row < self.counts["paired_captions"]:
-            image = int(self._first_caption.searchsorted(row, "right")) - 1
-            return self.parts["train"].entries[image].captions[row - self._first_caption[image]]
-        ids = self._tokens[self._offsets[row] : self._offsets[row + 1]]
-        return self.own_vocabulary.decode(ids.tolist())
+        return self._text[self._text_starts[row] : self._text_starts[row + 1]].tobytes().decode()
+
+    def encode(self, captions: Sequence[str]) -> list[list[int]]:
+        """Other captions, as the model learns them."""
+        return self.vocabulary.encode_all(captions)
 
     def tokens(self, rows: np.ndarray, limit: int = 0) -> np.ndarray:
         """Captions [B, T], cut at any `limit`, then ended and padded."""
@@ -241,6 +248,10 @@ class PreparedData:
     def _text_starts(self) -> np.ndarray:
         return self._array("text_starts.npy")
 
+    @property
+    def _parent(self) -> Path:
+        return self.path.resolve().parent
+
     @cached_property
     def _here(self) -> str:
         return str(self.path.resolve())
@@ -253,6 +264,8 @@ class PreparedData:
             raise InputError(f"{path}: the vocabulary is missing or damaged") from error
 
     def _array(self, name: str) -> np.ndarray:
+        if (made := upgrade.missing_array(self, name)) is not None:
+            return made
         try:
             return np.load(self.path / name, mmap_mode="r")
         except (OSError, ValueError, EOFError) as error:

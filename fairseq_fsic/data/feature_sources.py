@@ -6,43 +6,47 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.formats import is_data_set
 from fairseq_fsic.common.identity import DEFAULT_ENCODER, Identity, describe
-from fairseq_fsic.common.words import clean
 from fairseq_fsic.data import given_features as sources
 from fairseq_fsic.data.collect import place
-from fairseq_fsic.data.dataset import PreparedData, is_data_set
+from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.feature_store import Named
-from fairseq_fsic.data.request import Request
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.encoders.extraction import NOTHING, Extraction
+from fairseq_fsic.encoders.extraction import BLOCK, NOTHING, Extraction
 from fairseq_fsic.encoders.loading import find_encoder
 from fairseq_fsic.readers.features import Precomputed
+from fairseq_fsic.settings import PrepareSettings
+from fairseq_fsic.text.words import clean
 
 
 class Features:
     """Given features are read, and the rest are extracted into `folder`."""
 
-    def __init__(self, request: Request, entries: list[Entry], folder: Path) -> None:
-        self.request, self.folder = request, folder
+    def __init__(self, settings: PrepareSettings, entries: list[Entry], folder: Path) -> None:
+        self.settings, self.folder = settings, folder
         self.earlier: PreparedData | None = None
         self.encoder: Encoder | None = None
         self.images: Precomputed | None = None
         self.texts: Precomputed | None = None
         self.known: dict[tuple[str, str], np.ndarray] = {}  # so that nothing is encoded twice
-        if request.features and is_data_set(request.features):
-            self.earlier = PreparedData(request.features)
+        if settings.features and is_data_set(Path(settings.features)):
+            self.earlier = PreparedData(Path(settings.features))
             self.images = sources.earlier_images(self.earlier)
             self.texts = sources.earlier_texts(self.earlier)
-        elif request.features:
-            self.images = sources.open_given(request.features, request.reading)
-        if request.text_features:
-            self.texts = sources.open_given(request.text_features, request.reading, text=True)
+        elif settings.features:
+            self.images = sources.open_given(Path(settings.features), settings.read_options())
+        if settings.text_features:
+            self.texts = sources.open_given(
+                Path(settings.text_features), settings.read_options(), text=True
+            )
         self.keys = sources.match_images(entries, self.images) if self.images else {}
         if self.images and not (self.earlier and self.earlier.store.encoder):
             # An image may lack features only if its file is missing too, which the check reports.
-            expected = [entry for entry in entries if entry.digest or not request.images]
+            expected = [entry for entry in entries if entry.digest or not settings.images]
             sources.require(self.images, [e.name for e in expected if not self.has(e)], "images")
 
     def has(self, entry: Entry) -> bool:
@@ -57,23 +61,23 @@ class Features:
         return self.texts is not None or bool(self.encoder and self.encoder.reads_text)
 
     def load_encoder(self, entries: list[Entry]) -> None:
-        request = self.request
+        settings = self.settings
         recorded = self.earlier.store.encoder if self.earlier else None
-        if request.encoder or not request.features:
-            name = request.encoder or DEFAULT_ENCODER
+        if settings.encoder or not settings.features:
+            name = settings.encoder or DEFAULT_ENCODER
             source = find_encoder(
                 name, recorded.revision if recorded and _is(name, recorded) else None
             )
             self.encoder = Encoder(
-                source, request.grid, request.crop, request.device, request.precision
+                source, settings.grid, settings.crop, settings.device, settings.precision
             )
-        elif request.grid or request.crop:
+        elif settings.grid or settings.crop:
             raise InputError("--grid and --crop need --encoder: given features stay as they are")
         elif recorded:
-            self.encoder = Encoder.restore(recorded, request.device, request.precision)
+            self.encoder = Encoder.restore(recorded, settings.device, settings.precision)
         if recorded and recorded != self.identity:
             raise InputError(
-                f"{request.features}: its features come from {describe(recorded)}, "
+                f"{settings.features}: its features come from {describe(recorded)}, "
                 f"not from {describe(self.identity)}"
             )
         if self.encoder and self.images and not recorded:
@@ -127,15 +131,16 @@ class Features:
         if not self.encoder:
             return NOTHING
         paths, digests = [place(entry) for entry in todo], [str(entry.digest) for entry in todo]
-        return Extraction(self.folder, self.encoder.key, paths, digests, self.encoder.images)
+        cache = self.encoder.cache_in(self.settings.caches or [self.folder])
+        block = 1 if self.settings.caches else BLOCK
+        return Extraction(cache, paths, digests, self.encoder.images, block)
 
     def _extract_captions(self, captions: list[str]) -> Extraction:
         todo = [text for text in captions if not (self.texts and clean(text) in self.texts.index)]
         todo = [text for text in todo if ("text", text) not in self.known]
         if self.encoder and self.encoder.reads_text:
-            return Extraction(
-                self.folder, f"{self.encoder.key} text", todo, todo, self.encoder.texts
-            )
+            cache = self.encoder.cache_in(self.settings.caches or [self.folder], "text")
+            return Extraction(cache, todo, list(map(digest_of, todo)), self.encoder.texts)
         if self.texts:
             sources.require(self.texts, todo, "captions")
         return NOTHING

@@ -17,8 +17,8 @@ import h5py
 import numpy as np
 
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.formats import VERSIONS, check_version
 from fairseq_fsic.common.identity import Identity
-from fairseq_fsic.data.versions import VERSIONS, check_version
 
 T = TypeVar("T")
 Named = tuple[str, np.ndarray]  # what to call it in a message, and its features [R, D]

@@ -8,11 +8,11 @@ import numpy as np
 
 from fairseq_fsic.common.entries import Entry, file_key
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.words import clean
 from fairseq_fsic.data.collect import place
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.features import Precomputed, open_precomputed
 from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.text.words import clean
 
 
 def open_given(path: Path, options: ReadOptions, text: bool = False) -> Precomputed:

@@ -6,12 +6,16 @@ and that image's captions with their weights.
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairseq_fsic.common.atomic import write_json
 from fairseq_fsic.common.errors import InputError
 
-Label = list[tuple[str, float]]  # an image's captions, with weights that sum to 1
-Labels = dict[int, Label]
+if TYPE_CHECKING:
+    from fairseq_fsic.data.dataset import PreparedData
+
+PseudoLabel = list[tuple[str, float]]  # an image's captions, with weights that sum to 1
+Labels = dict[int, PseudoLabel]
 
 
 def read_labels(path: Path) -> tuple[str, Labels]:
@@ -27,3 +31,7 @@ def read_labels(path: Path) -> tuple[str, Labels]:
 
 def write_labels(path: Path, data: str, labels: Labels) -> None:
     write_json(path, {"data": data, "images": list(labels.items())})
+
+
+def labels_key(data: "PreparedData") -> str:
+    return data.manifest["inputs"]["images or captions"]

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.uncertainty import most_covering
 from fairseq_fsic.data.alignment import centred
+from fairseq_fsic.models.uncertainty import most_covering
 
 SAMPLE_SHARE, MOST_IMAGES = 0.2, 1000
 NEAREST = 5  # images by which a caption is judged

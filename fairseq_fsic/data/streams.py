@@ -110,7 +110,7 @@ class Streams:
             *((i, *one) for i, row in enumerate(rows) for one in self.labels[row]), strict=True
         )
         return self.data.images(rows) | {
-            "tokens": as_batch_of_tokens(self.data.vocabulary.encode_all(texts)),
+            "tokens": as_batch_of_tokens(self.data.encode(texts)),
             "image": np.array(owners),
             "weights": np.array(weights, np.float32),
         }

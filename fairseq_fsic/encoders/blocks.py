@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fairseq_fsic.common import int8
-from fairseq_fsic.common.products import AMX, ONEDNN, WIDE, laid_out
+from fairseq_fsic.kernels import int8
+from fairseq_fsic.kernels.products import AMX, ONEDNN, WIDE, laid_out
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
 Weights = Mapping[str, Tensor]

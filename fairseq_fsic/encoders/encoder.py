@@ -3,18 +3,21 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_fsic.common.devices import default_device, dtype_for, in_halves
+from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.identity import Identity
-from fairseq_fsic.common.products import use_fast_products
 from fairseq_fsic.common.threads import ahead
+from fairseq_fsic.data.cache import Cache
 from fairseq_fsic.encoders.blocks import pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.encoders.loading import find_encoder, load_backbone
+from fairseq_fsic.kernels.devices import default_device, dtype_for, in_halves
+from fairseq_fsic.kernels.products import use_fast_products
 from fairseq_fsic.readers.images import Picture, load_square
 
 
@@ -59,10 +62,11 @@ class Encoder:
         encoder.identity = identity
         return encoder
 
-    @property
-    def key(self) -> str:
-        """All that decides its features, besides the images."""
-        return f"{self.identity} {self.identity.revision} {self.dtype}"
+    def cache_in(self, homes: Sequence[Path], side: str = "image") -> Cache:
+        """Exact features serve an encoder in 8 bits as well."""
+        exact = [repr(self.identity), self.identity.revision, self.dtype, side]
+        networks = [[*exact, "int8"], exact] if self.backbone.int8 else [exact]
+        return Cache(homes, *map(digest_of, networks))
 
     @property
     def reads_text(self) -> bool:

@@ -1,65 +1,52 @@
-"""Running an encoder over many items, in blocks that survive an interruption."""
+"""Running an encoder over many items, through the cache, so that an interruption loses little."""
 
-import hashlib
-import re
-import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
+import torch
 
-from fairseq_fsic.common.atomic import replacing
+from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.progress import tracked
+from fairseq_fsic.data.cache import Cache
 
-BLOCK = 128
+BLOCK = 128  # items in one file of the cache, where no item is wanted again by itself
+FEATURES = "features"
 
 
 class Extraction:
-    """A block's file is named by what went into it, so a stale one is never taken for it."""
-
     def __init__(
         self,
-        folder: Path,
-        encoder: str,
+        cache: Cache,
         items: Sequence[str],
         digests: Sequence[str],
         encode: Callable[[Sequence[str]], Iterator[np.ndarray]],
+        block: int = BLOCK,
     ) -> None:
-        self.encode = encode
-        self.blocks: list[tuple[Path, Sequence[str]]] = []
-        for start in range(0, len(items), BLOCK):
-            content = "\n".join([encoder, *digests[start : start + BLOCK]])
-            name = hashlib.sha256(content.encode()).hexdigest()
-            self.blocks.append((folder / f"{name}.npy", items[start : start + BLOCK]))
+        self.cache, self.encode = cache, encode
+        self.blocks: list[tuple[str, Sequence[str]]] = []
+        for start in range(0, len(items), block):
+            own = digests[start : start + block]
+            name = digest_of(own) if own[1:] else own[0]
+            self.blocks.append((name, items[start : start + block]))
 
     def run(self, unit: str, shard: int = 0, shards: int = 1) -> None:
         blocks = self.blocks[shard::shards]
-        missing = [(path, items) for path, items in blocks if not path.exists()]
+        missing = {name: items for name, items in blocks if not self.cache.has(name)}
         if not missing:
             return
-        todo = [item for _, items in missing for item in items]
+        todo = [item for items in missing.values() for item in items]
         total = sum(len(items) for _, items in blocks)
         features = tracked(self.encode(todo), f"Encoding {unit}s", total, unit, total - len(todo))
-        for path, items in missing:
+        for name, items in missing.items():
             block = np.stack(list(islice(features, len(items))))
-            with replacing(path, uuid.uuid4().hex) as draft, draft.open("wb") as file:
-                np.save(file, block)
+            self.cache.write(name, {FEATURES: torch.from_numpy(block)})
         next(features, None)  # lets the progress bar finish
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for path, _ in self.blocks:
-            yield from np.load(path)
+        for name, items in self.blocks:
+            found = self.cache.read(name)
+            yield from found[FEATURES].numpy() if found else self.encode(items)
 
 
-NOTHING = Extraction(Path(), "", (), (), lambda items: iter(()))
-
-
-def discard_blocks(folder: Path) -> None:
-    """Only our own files, as a user may have a folder of the same name."""
-    for path in folder.iterdir() if folder.is_dir() else ():
-        if re.fullmatch(r"\.?[0-9a-f]{64}\.npy(\.draft\w*)?", path.name):
-            path.unlink()
-    with suppress(OSError):
-        folder.rmdir()
+NOTHING = Extraction(Cache([]), (), (), lambda items: iter(()))

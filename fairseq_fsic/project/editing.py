@@ -1,139 +1,136 @@
-"""A person's changes to the captions: one at a time, or many at once."""
+"""A person's changes on the page, each of which is one step of Undo and Redo in their tab."""
 
-import secrets
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
-
-import regex
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.form import separator_of, split_tags
-from fairseq_fsic.common.words import tidy
-from fairseq_fsic.project.photos import identify
-from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.store import Item
-from fairseq_fsic.readers.cells import MAX_CAPTION
+from fairseq_fsic.project.items import Cell, Item
+from fairseq_fsic.project.photos import join
+from fairseq_fsic.project.store import Store
+from fairseq_fsic.text.words import tidy
 
-Change = Callable[[str], str]
-Match = Literal["words", "text", "pattern"]
-PATTERN_SECONDS, KEPT_UNDOS = 1, 20
+KEPT_STEPS = 200
 
 
-def save_edit(
-    project: Project, item: Item, caption: str | None, skipped: bool, seen: int, continues: bool
-) -> str | None:
-    """The latest edit wins. It returns any text that it replaces and its writer had not seen."""
-    old, version = item.caption, item.version
-    item.caption, item.skipped = (
-        tidy((caption or "").encode(errors="replace").decode()) or None,
-        skipped,
-    )
-    identify([item] * (item.caption != old or skipped), project.photos)
-    project.store.save([item])
-    if continues and version == seen != item.version:  # a pause in typing is no earlier version
-        project.store.query("DELETE FROM edits WHERE id = ?", version)
-    return old if version > seen and old != item.caption else None
+@contextmanager
+def step(store: Store, ids: Sequence[int], tab: str, name: str = "") -> Iterator[list[Item]]:
+    """The items, to be changed in the block. Changes under one `name` in a row are one step."""
+    with store.transaction():
+        items = store.with_ids(ids)
+        before = {str(item.id): _state(item) for item in items}
+        yield items
+        store.save(items)
+        after = {
+            str(item.id): _state(item) for item in items if _state(item) != before[str(item.id)]
+        }
+        if not after:
+            return
+        store.query("DELETE FROM changes WHERE tab = ? AND undone", tab)
+        before = {number: before[number] for number in after}
+        for last in store.query(
+            "SELECT * FROM changes WHERE tab = ? ORDER BY id DESC LIMIT 1", tab
+        ):
+            if name and last["step"] == name and json.loads(last["after"]) == before:
+                before = json.loads(last["before"])
+                store.query("DELETE FROM changes WHERE id = ?", last["id"])
+        row = (tab, name, json.dumps(before), json.dumps(after))
+        store.query("INSERT INTO changes (tab, step, before, after) VALUES (?, ?, ?, ?)", *row)
+        store.query("DELETE FROM changes WHERE id <= (SELECT MAX(id) FROM changes) - ?", KEPT_STEPS)
 
 
-def replacing(find: str, by: str, match: Match, case: bool) -> Change:
-    if not find:
-        raise InputError("there is nothing to find")
-    text = find if match == "pattern" else regex.escape(find)
-    letter = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"  # others have no spaces
-    try:
-        pattern = regex.compile(
-            f"(?<!{letter}){text}(?!{letter})" if match == "words" else text,
-            regex.V1 | regex.IGNORECASE * (not case),
+def write(store: Store, item: Item, field: str, texts: list[str], continues: bool) -> None:
+    """`continues` says that the person has only paused in typing."""
+    cell = item.cells[field]
+    texts = [own for text in texts if (own := tidy(text.encode(errors="replace").decode()))]
+    if (
+        continues
+        and cell.texts
+        and texts
+        and texts[0] != cell.text
+        and texts[0].startswith(cell.text)
+    ):
+        last = "SELECT MAX(id) FROM history WHERE item = ? AND field = ?"
+        store.query(
+            f"DELETE FROM history WHERE id = ({last}) AND text = ?", item.id, field, cell.text
         )
-    except regex.error as error:
-        raise InputError(f"the pattern is not valid: {error}") from None
-
-    def replacement(found: regex.Match[str]) -> str:
-        new = found.expand(by) if match == "pattern" else by
-        capital = not case and found[0][:1].isupper() and not find[:1].isupper()
-        return new[:1].upper() + new[1:] if capital else new
-
-    def change(caption: str) -> str:
-        try:
-            changed = pattern.sub(replacement, caption, timeout=PATTERN_SECONDS)
-        except TimeoutError:
-            raise InputError("the pattern takes too long") from None
-        except (regex.error, IndexError) as error:
-            raise InputError(f"the replacement is not valid: {error}") from None
-        return regex.sub(r" +([,.])", r"\1", changed) if changed != caption and not by else changed
-
-    return change
+    cell.write(texts)
 
 
-def retagging(remove: str, add: str, separator: str) -> Change:
-    """With both, it renames a tag where that stands."""
-    remove, add = remove.strip(), add.strip()
-    if not (remove or add):
-        raise InputError("name a tag")
-
-    def change(caption: str) -> str:
-        tags = split_tags(caption, separator)
-        new = [add if tag == remove else tag for tag in tags] + [add] * (not remove)
-        return separator.join(dict.fromkeys(filter(None, new))) if {*new} != {*tags} else caption
-
-    return change
-
-
-def tag_counts(items: Sequence[Item]) -> tuple[Counter[str], str]:
-    """With the separator that the captions use."""
-    texts = [text for item in items if (text := item.caption or item.draft)]
-    separator = separator_of(texts)
-    return Counter(tag for text in texts for tag in {*split_tags(text, separator)}), separator
+def attach(store: Store, aside: int, target: int, tab: str) -> None:
+    """Give the rows of a photograph that is gone to the one that another item has."""
+    with store.transaction():
+        found = store.with_ids([aside, target])
+        if len(found) < 2 or not found[0].photo.missing or found[1].photo.missing:
+            raise InputError("only a caption whose image is gone can go to an image that is there")
+        old, new = (item.photo for item in found)
+        ids = [item.id for item in store.items("photo = ?", old.id)]
+        with step(store, ids, tab) as items:
+            for item in items:
+                item.listed = None
+            join(store, items, store.items("photo = ?", new.id), new)
+        store.query("UPDATE photos SET maybe = NULL WHERE maybe = ? OR id = ?", old.id, new.id)
 
 
-def changes(items: Sequence[Item], change: Change) -> list[tuple[Item, str, str]]:
-    """Each item that it changes, with the text before and after."""
-    found = []
-    for item in (item for item in items if not item.skipped):
-        before = item.caption or item.draft
-        if before and (after := change(before)) != before:
-            if len(after) > MAX_CAPTION:
-                raise InputError(f"a caption would have more than {MAX_CAPTION:,} characters")
-            found.append((item, before, tidy(after)))
-    return found
+def undo(store: Store, tab: str, again: bool = False) -> tuple[list[int], int]:
+    """The tab's last step, or `again` the last one that it undid.
+
+    It returns the items that it has changed, and how many it left as they were changed since.
+    """
+    order, (now, wanted) = ("ASC", ("before", "after")) if again else ("DESC", ("after", "before"))
+    with store.transaction():
+        last = f"SELECT * FROM changes WHERE tab = ? AND undone = ? ORDER BY id {order} LIMIT 1"
+        for row in store.query(last, tab, again):
+            expected, states = json.loads(row[now]), json.loads(row[wanted])
+            items = store.with_ids(map(int, states))
+            same = [i for i in items if _restore(store, i, expected[str(i.id)], states[str(i.id)])]
+            store.query("UPDATE changes SET undone = ? WHERE id = ?", not again, row["id"])
+            return [item.id for item in same], len(states) - len(same)
+    raise InputError(f"there is nothing to {'redo' if again else 'undo'}")
 
 
-def apply(project: Project, changed: Sequence[tuple[Item, str]], accept: bool = False) -> str:
-    """A draft stays a draft, unless it is to be accepted. `undo` takes the result."""
-    states = {}
-    for item, text in changed:
-        before = _state(item)
-        if item.caption or accept:
-            item.caption = text or None
-        else:
-            doubtful = [word for word in item.drafts[0]["doubtful"] if word in text.casefold()]
-            item.drafts = [{"text": text, "doubtful": doubtful}] * bool(text) + item.drafts[
-                1:
-            ] * bool(text)
-        states[item.id] = (before, _state(item))
-    items, token = [item for item, _ in changed], secrets.token_hex(8)
-    identify(items, project.photos)
-    project.store.record(f"undo {token}", states)
-    project.store.save(items)
-    project.store.query(
-        "DELETE FROM facts WHERE name LIKE 'undo %' AND rowid NOT IN "
-        f"(SELECT rowid FROM facts WHERE name LIKE 'undo %' ORDER BY rowid DESC LIMIT {KEPT_UNDOS})"
-    )
-    return token
+def steps_left(store: Store, tab: str) -> dict[str, bool]:
+    kinds = {
+        row[0] for row in store.query("SELECT DISTINCT undone FROM changes WHERE tab = ?", tab)
+    }
+    return {"undo": 0 in kinds, "redo": 1 in kinds}
 
 
-def undo(project: Project, token: str) -> tuple[int, int]:
-    """How many items are as before, and how many have changed again since, and stay so."""
-    if (states := project.store.fact(f"undo {token}")) is None:
-        raise InputError("that change is too old to undo")
-    items = project.store.with_ids(map(int, states))
-    same = [item for item in items if _state(item) == states[str(item.id)][1]]
-    for item in same:
-        item.caption, item.drafts = states[str(item.id)][0]
-    project.store.save(same)
-    return len(same), len(items) - len(same)
+def _state(item: Item) -> dict[str, Any]:
+    """All that a person can change, as JSON has it."""
+    state: dict[str, Any] = {"photo": item.photo.id, "skipped": bool(item.skipped)}
+    for name, cell in item.cells.items():
+        if cell.texts or cell.other_versions or cell.drafts or cell.mended:
+            state[f"cell {name}"] = [cell.texts, cell.other_versions, cell.mended, cell.drafts]
+    return json.loads(json.dumps(state))
 
 
-def _state(item: Item) -> list[Any]:
-    return [item.caption, item.drafts]
+def _by_hand(state: Any) -> Any:
+    """A model's newer drafts are no change by anyone."""
+    if not isinstance(state, list | None):
+        return state
+    texts, others, mended, drafts = state or ([], [], False, [])
+    return [texts, others, drafts if mended else None]
+
+
+def _restore(store: Store, item: Item, expected: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    """False if what the step changed has been changed again."""
+    now = _state(item)
+    parts = [k for k in expected | wanted if _by_hand(expected.get(k)) != _by_hand(wanted.get(k))]
+    if any(_by_hand(now.get(part)) != _by_hand(expected.get(part)) for part in parts):
+        return False
+    for part in (part for part in parts if part.startswith("cell ")):
+        cell = item.cells[part.removeprefix("cell ")]
+        cell.texts, cell.other_versions, mended, drafts = wanted.get(part, ([], [], False, []))
+        if mended or cell.mended:
+            cell.mended, cell.drafts = mended, Cell.of({"drafts": drafts}).drafts
+    if "skipped" in parts:
+        item.skipped = wanted["skipped"]
+    if "photo" in parts:
+        left, others = item.photo, store.items("photo = ? AND id != ?", wanted["photo"], item.id)
+        join(store, [item], others, store.photo(wanted["photo"]))
+        if not left.missing and not store.count("photo = ?", left.id):
+            store.save([Item.of(left)])
+    store.save([item])
+    return True

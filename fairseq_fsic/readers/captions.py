@@ -9,9 +9,8 @@ from pathlib import Path
 from fairseq_fsic.common.atomic import write_bytes
 from fairseq_fsic.common.entries import SPLITS, Entry, file_key
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.words import tidy
 from fairseq_fsic.readers.cells import captions_in, names_in
-from fairseq_fsic.readers.columns import no_columns
+from fairseq_fsic.readers.columns import no_columns, says_yes, simple_name
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import images_among, is_image_name, list_files, list_images
 from fairseq_fsic.readers.json_files import read_json_rows
@@ -24,14 +23,14 @@ from fairseq_fsic.readers.tables import read_table
 from fairseq_fsic.readers.text import UserFile
 from fairseq_fsic.readers.token_files import is_token_file, read_token_file
 from fairseq_fsic.readers.workbooks import is_workbook, read_workbook
+from fairseq_fsic.text.fields import ONLY, with_name
+from fairseq_fsic.text.words import tidy
 
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's image folder
 
 
 def read_captions(path: Given, options: ReadOptions, findings: Findings) -> list[Entry]:
     """One entry for each image, in the file's order."""
-    if isinstance(path, InMemory) and path.has_entries:
-        return path.items
     return as_entries(read_rows(path, options, findings), options, findings)
 
 
@@ -81,15 +80,42 @@ def structured_rows(
 
 
 def captions_of(row: Row, options: ReadOptions, findings: Findings) -> list[str]:
+    """As a model learns them. A file without the fields' columns holds the first field."""
+    first = next(iter(options.fields), ONLY)
+    texts, _ = texts_by_field(row, options, findings)
+    return [with_name(field or first, text) for field, own in texts.items() for text in own]
+
+
+def texts_by_field(
+    row: Row, options: ReadOptions, findings: Findings
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """A person's texts, and the drafts that nobody has changed or accepted."""
     if row.flagged:
         findings.add("captions flagged as precanned or rejected, left out", row.where)
-        return []
-    captions = list(captions_in(row.captions, row.where, findings, row.literal))
-    draft = tidy(row.draft) if isinstance(row.draft, str) else None
-    if draft in captions and not (row.accepted or options.accept_drafts):
-        findings.add(DRAFTS, row.where)
-        captions.remove(draft)
-    return captions
+        return {}, {}
+    columns, cells = row.header.captions, row.cells or {}
+    if options.fields and columns:
+        names = {simple_name(field): field for field in options.fields}
+        parts = {
+            names[simple_name(column)]: (column, [value])
+            for column, value in zip(columns, row.captions, strict=False)
+            if simple_name(column) in names
+        }
+    else:
+        parts = {ONLY: (next(iter(columns), ""), row.captions)} if row.captions else {}
+    texts, drafts = {}, {}
+    for field, (column, values) in parts.items():
+        draft = cells.get(f"{column} draft", row.draft)
+        draft = tidy(draft) if isinstance(draft, str) else None
+        if options.fields and isinstance(values[0], list):  # such as keywords in JSON
+            values = [", ".join(map(str, values[0]))]
+        texts[field] = list(captions_in(values, row.where, findings, row.literal))
+        is_accepted = row.accepted or says_yes(cells.get(f"{column} accepted"))
+        if draft and draft in texts[field] and not (is_accepted or options.accept_drafts):
+            findings.add(DRAFTS, row.where)
+            texts[field].remove(draft)
+            drafts[field] = draft
+    return texts, drafts
 
 
 def split_of(row: Row) -> str | None:

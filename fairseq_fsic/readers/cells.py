@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from fairseq_fsic.common.entries import MISSING
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.words import tidy
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import SUFFIXES, is_image_name
 from fairseq_fsic.readers.markup import without_markup
+from fairseq_fsic.text.words import tidy
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")  # numpy prints no commas

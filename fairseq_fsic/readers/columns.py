@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairseq_fsic.common.entries import SPLITS
@@ -23,6 +25,7 @@ _CAPTION = (
     "captionstr|report|raw|(image)?alt(text)?|imagedescription|captionabstract",
     "bodyhtml|shortdescription",
 )
+_FIELD_NAMES = r"(seo|meta|image)?(title|headline|keywords|tags|alt(text)?)|\w*description"
 _FIELDS = {"split": "split|setname", "alias": "(image|img)id", "draft": "draft"}
 # What our own tables say about a caption. It is no fact about the image.
 OWN_COLUMNS: tuple[str, ...] = (
@@ -33,7 +36,14 @@ OWN_COLUMNS: tuple[str, ...] = (
     "confidence",
     "unfamiliar",
 )
-OWN_COLUMNS += ("other_version", "remark", "log_probability", "agreement")
+OWN_COLUMNS += (
+    "other_version",
+    "judged_false",
+    "remark",
+    "row_key",
+    "log_probability",
+    "agreement",
+)
 FLAGS = ("is_precanned", "is_rejected")  # VizWiz's
 SAMPLE = 2000  # rows by which the image column is chosen
 Rows = Sequence[Sequence[Any]]
@@ -66,7 +76,7 @@ class Columns(NamedTuple):
 
     def row(self, where: str, cells: Sequence[Any]) -> Row:
         captions, fields = [cells[i] for i in self.captions], {f: cells[i] for f, i in self.fields}
-        if self.generated and captions:
+        if self.generated and captions and not any(c.endswith(" draft") for c in self.header):
             fields.setdefault("draft", captions[0])
         header = self._header()
         special = {*(self.image or ()), *self.flags, *self.accepted, *(i for _, i in self.fields)}
@@ -80,15 +90,15 @@ class Columns(NamedTuple):
             for i, text in others.items()
             if i not in special
             and not isinstance(cells[i], list | dict)
-            and not (self.generated and header.columns[i] in OWN_COLUMNS)
+            and header.columns[i] not in own_columns_in(header.columns)
         }
         return Row(
             where,
             self.image and self.image.of(cells),
             captions,
             flagged=any(str(cells[i]).strip().lower() in ("true", "1") for i in self.flags),
-            accepted=any(_says_yes(cells[i]) for i in self.accepted),
-            literal="draft" in fields,
+            accepted=any(says_yes(cells[i]) for i in self.accepted),
+            literal="draft" in fields or bool(own_columns_in(header.columns)),
             context=context,
             cells={header.columns[i]: text for i, text in others.items()},
             header=header,
@@ -114,6 +124,29 @@ def _header_of(headings: tuple[str, ...], image: int | None, captions: tuple[int
     )
 
 
+@lru_cache(maxsize=64)
+def own_columns_in(columns: tuple[str, ...]) -> frozenset[str]:
+    """Those that one of our commands added, if it wrote the table."""
+    if not any(name in ("draft", "log_probability") or name.endswith(" draft") for name in columns):
+        return frozenset()
+    fields = ["", *(f"{name} " for name in columns)]
+    return frozenset(columns) & {field + name for field in fields for name in OWN_COLUMNS}
+
+
+def looks_like_field(heading: str) -> bool:
+    return bool(re.fullmatch(_FIELD_NAMES, simple_name(heading)))
+
+
+def _are_fields(headings: list[str], columns: list[int], rows: Rows) -> bool:
+    """Or are they several captions of one kind?"""
+    if len({simple_name(name)[:4] for name in headings}) < 2:
+        return False
+    filled = ([str(row[i]) for row in rows if row[i]] for i in columns)
+    lengths = [fmean(map(len, texts)) for texts in filled if texts]
+    is_named = any(re.fullmatch("title|headline|keywords|tags", simple_name(h)) for h in headings)
+    return is_named or max(lengths, default=0) > 2 * min(lengths, default=0)
+
+
 def _text(cell: object) -> str:
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=lambda _: None)
@@ -135,9 +168,17 @@ def find_columns(
     if not is_header(header, options, rows):
         return None
     captions = _caption_columns(header, options)
-    chosen = set(map(_simple, options.caption_columns)) >= {_simple(header[i]) for i in captions}
-    if not chosen and len({_simple(header[i])[:4] for i in captions}) > 1:
+    chosen = set(map(simple_name, options.caption_columns)) >= {
+        simple_name(header[i]) for i in captions
+    }
+    if not chosen and len({simple_name(header[i])[:4] for i in captions}) > 1:
         raise _unclear(where, "caption", [header[i] for i in captions])
+    if chosen and not options.fields and _are_fields([header[i] for i in captions], captions, rows):
+        flags = shlex.join(word for i in captions for word in ("--field", header[i].strip()))
+        raise InputError(
+            f"{where}: the caption columns hold different kinds of text, and only the first would "
+            f"be filled. To have each of them written, give {flags}"
+        )
     if options.text_only:
         images = [_Names(i) for i in _named(header, _IMAGE[0])]
     else:
@@ -150,7 +191,7 @@ def find_columns(
         captions,
         header,
         [(field, i) for field, i in fields if field != "split" or _splits(i, rows, options)],
-        _named(header, "|".join(map(_simple, FLAGS))),
+        _named(header, "|".join(map(simple_name, FLAGS))),
         _named(header, "accepted"),
         any(
             all(_named(header, name) for name in names)
@@ -162,6 +203,11 @@ def find_columns(
 def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
     if options.images_only:
         return InputError(f"{where}: found no image column in {first[:120]!r}. Give --image-column")
+    if options.fields:
+        return InputError(
+            f"{where}: found no header with an image column and all of "
+            f"{', '.join(map(repr, options.fields))} in {first[:120]!r}"
+        )
     if options.text_only:
         return InputError(
             f"{where}: found no caption column in {first[:120]!r}. Name it 'caption' in a "
@@ -169,7 +215,8 @@ def no_columns(where: str, first: str, options: ReadOptions) -> InputError:
         )
     return InputError(
         f"{where}: found no image column and caption column in {first[:120]!r}. Name them "
-        "'image' and 'caption' in a header, or give --image-column and --caption-column"
+        "'image' and 'caption' in a header, or give --image-column and --caption-column. For "
+        "several columns, such as a title and keywords, give --field for each"
     )
 
 
@@ -180,10 +227,10 @@ def _splits(column: int, rows: Rows, options: ReadOptions) -> bool:
 
 
 def _caption_columns(header: Sequence[str], options: ReadOptions) -> list[int]:
-    wanted = set(map(_simple, options.caption_columns))
+    wanted = set(map(simple_name, options.caption_columns))
     if options.images_only:
         return []
-    if wanted and wanted <= set(map(_simple, header)):
+    if wanted and wanted <= set(map(simple_name, header)):
         return _named(header, "|".join(wanted))
     # The flags may be meant for another file than a corpus, or a table of reviewed drafts.
     return _named(header, *_CAPTION) if not wanted or _has_own_names(header, options) else []
@@ -192,7 +239,7 @@ def _caption_columns(header: Sequence[str], options: ReadOptions) -> list[int]:
 def _image_columns(header: Sequence[str], options: ReadOptions, rows: Rows) -> list[int]:
     """Those with a fitting heading, and those whose cells are file names."""
     if options.image_column:
-        named = _named(header, _simple(options.image_column))
+        named = _named(header, simple_name(options.image_column))
         if named or not _has_own_names(header, options):
             return named
     others = sorted(set(range(len(header))) - set(_caption_columns(header, options)))
@@ -222,7 +269,7 @@ def _likeliest(
     distinct = {one: len(set(files[one]) - {None}) for one in candidates}
 
     def rank(one: _Names) -> tuple[object, ...]:
-        heading = _simple(header[one.column])
+        heading = simple_name(header[one.column])
         tier = next((i for i, p in enumerate(_IMAGE) if re.fullmatch(p, heading)), len(_IMAGE))
         embedded = any(isinstance(name, dict | bytes) for name in cells[one])
         # Numbers can match files by chance, as a task's number does, so file names come first.
@@ -249,19 +296,22 @@ def _holds_files(column: int, rows: Rows) -> bool:
 
 
 def _named(header: Sequence[str], *patterns: str) -> list[int]:
-    names = list(map(_simple, header))
+    names = list(map(simple_name, header))
     found = ([i for i, name in enumerate(names) if re.fullmatch(p, name)] for p in patterns)
     return next(filter(None, found), [])
 
 
 def _unclear(where: str, kind: str, headings: list[str]) -> InputError:
     listed = " and ".join(map(repr, headings))
-    return InputError(f"{where}: {listed} could hold the {kind}. Choose with --{kind}-column")
+    several = ", or name each with --field to have all of them written" if kind == "caption" else ""
+    return InputError(
+        f"{where}: {listed} could hold the {kind}. Choose with --{kind}-column{several}"
+    )
 
 
-def _says_yes(cell: object) -> bool:
+def says_yes(cell: object) -> bool:
     return str(cell or "").strip().lower() not in ("", "no", "n", "false", "0", "nan")
 
 
-def _simple(name: str) -> str:
+def simple_name(name: str) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())

@@ -1,6 +1,5 @@
 """Do two files show the same picture, though one was resized or saved in another format?"""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -47,36 +46,6 @@ def copies_among(
             if _alike(fine(paths[i]), fine(paths[j])) and _alike_up_close(paths[i], paths[j]):
                 taken[j] = True
                 yield i, j
-
-
-def look_of(path: Path) -> str:
-    """What is kept of a picture, to know it again after its file has changed."""
-    image = load_image(path, CLOSE)
-    pixels, small = hashlib.sha256(image.tobytes()).hexdigest()[:32], miniature(image, 16)
-    return f"{pixels} {_size(path, image)} {small.astype(np.uint8).tobytes().hex()}"
-
-
-def same_look(look: str, path: Path) -> bool:
-    """The same pixels, as after a new rating; or the same picture at a clearly other size."""
-    try:
-        (pixels, size, small), (others, other_size, other) = look.split(), look_of(path).split()
-    except InputError:
-        return False
-    first, second = (
-        np.frombuffer(bytes.fromhex(one), np.uint8).reshape(16, 16, 3).astype(np.int16)
-        for one in (small, other)
-    )
-    resized = not 0.8 < int(size) / int(other_size) < 1.25
-    return pixels == others or (resized and _alike(first, second))
-
-
-def _size(path: Path, loaded: Image.Image) -> int:
-    """In pixels. A large JPEG is loaded smaller than it is."""
-    try:
-        with Image.open(path, formats=["JPEG"]) as image:
-            return image.width * image.height
-    except OSError:
-        return loaded.width * loaded.height
 
 
 def _fine(path: Path) -> np.ndarray:

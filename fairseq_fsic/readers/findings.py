@@ -1,6 +1,7 @@
 """What the data check found, so that nothing is left out silently."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from fairseq_fsic.common.errors import InputError
 
@@ -11,9 +12,15 @@ CUT = "captions that a bare comma may have cut, left out"
 
 
 class Findings:
-    def __init__(self) -> None:
-        self.items: dict[str, list[str]] = defaultdict(list)
-        self.remarks: dict[str, list[str]] = defaultdict(list)
+    def __init__(
+        self, items: Mapping[str, list[str]] = {}, remarks: Mapping[str, list[str]] = {}
+    ) -> None:
+        self.items, self.remarks = defaultdict(list, items), defaultdict(list, remarks)
+
+    def extend(self, other: "Findings") -> None:
+        for ours, theirs in ((self.items, other.items), (self.remarks, other.remarks)):
+            for kind, items in theirs.items():
+                ours[kind] += [item for item in items if item not in {*ours[kind][:SHOWN]}]
 
     def remark(self, kind: str, item: str) -> None:
         """Something that users should know, though nothing is wrong: `--strict` lets it pass."""

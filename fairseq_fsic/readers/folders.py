@@ -68,3 +68,17 @@ def images_among(files: list[Path], findings: Findings) -> list[Path]:
 
 def _refuse(error: OSError) -> None:
     raise InputError(f"{error.filename}: {error.strerror}")
+
+
+def name_in(root: Path, file: Path | str) -> str:
+    """A file's name, from that folder."""
+    try:
+        return Path(os.path.relpath(file, root)).as_posix()
+    except ValueError:  # on another drive
+        return str(file)
+
+
+def has_images(folder: Path) -> bool:
+    return any(
+        is_image_name(name) for *_, names in os.walk(folder, followlinks=True) for name in names
+    )

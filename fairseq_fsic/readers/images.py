@@ -7,7 +7,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -32,14 +32,37 @@ _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _TURN = threading.Lock()
 _TO_UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # by EXIF's number
 
-# Pillow refuses twice this number as it opens a file. Our own limits follow.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(
-    Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS // 2
-)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about damaged EXIF blocks
-with suppress(ImportError):  # the light install may lack it
-    import_module("pi_heif").register_heif_opener()
+
+class _PillowSettings:
+    """Pillow's are the whole process's, so ours hold only while some thread opens a file."""
+
+    def __init__(self) -> None:
+        self._turn, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._turn:
+            if not self._users:
+                self._apply()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+    def _apply(self) -> None:
+        _formats()
+        self._restore.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = MAX_JPEG_PIXELS // 2  # it refuses twice this. Our limits follow
+        self._restore.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+        warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # damaged EXIF blocks
+
+
+pillow_settings = _PillowSettings()
 
 
 def load_image(source: Picture, side: int) -> Image.Image:
@@ -87,7 +110,8 @@ def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
     if suffix in RAW:  # some would open as a TIFF, and give their tiny preview
         raise InputError(f"{name}: a camera's raw file. Export it as a JPEG")
     try:
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        file = source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+        with file, pillow_settings():
             image = _open(file, side)
             with _TURN if image.width * image.height > LARGE else nullcontext():
                 yield _loaded(image, file, side)
@@ -99,7 +123,7 @@ def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
         limits += f", or {MAX_SIDE:,} along a side"
         raise InputError(f"{name}: more than {limits}") from None
     except UnidentifiedImageError:
-        advice = ". Unpack the archive, and give its folder" * (suffix in ARCHIVES)
+        advice = ". Unpack the archive, and give its folder" if suffix in ARCHIVES else ""
         raise InputError(f"{name}: not an image that Pillow can read{advice}") from None
     except Exception as error:  # on a damaged file, Pillow's decoders raise all kinds
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
@@ -108,6 +132,8 @@ def _opened(source: Path | bytes, side: int) -> Iterator[Image.Image]:
 @cache
 def _formats() -> list[str]:
     """Not those for which Pillow would hand the file to another program."""
+    with suppress(ImportError):  # an export's users may lack it
+        import_module("pi_heif").register_heif_opener()
     Image.init()
     return [name for name in Image.ID if name not in ("EPS", "WMF")]
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fairseq_fsic.common.entries import Entry
+from fairseq_fsic.common.entries import Entry, file_key
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.readers.captions import as_entries, read_rows, structured_rows
+from fairseq_fsic.readers.captions import as_entries, read_rows, structured_rows, texts_by_field
+from fairseq_fsic.readers.cells import names_in
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.matching import Finder, find_files
 from fairseq_fsic.readers.memory import Given, InMemory, memory_images
@@ -19,9 +20,10 @@ class Record:
 
     entry: Entry
     listed: str = ""  # the image as the table spells it
+    texts: dict[str, list[str]] = field(default_factory=dict)  # a person's, by field
+    drafts: dict[str, str] = field(default_factory=dict)
     cells: dict[str, str] = field(default_factory=dict)
     header: Header = field(default_factory=Header)
-    draft: str = ""
 
 
 def read_records(
@@ -35,10 +37,11 @@ def read_records(
         if not entries and _is_nameless(row):
             entries = as_entries([row._replace(image="?")], options, findings)
             entries[0].name = ""
+        spellings = {file_key(n): n.strip() for n in names_in(row.image) if isinstance(n, str)}
+        texts, drafts = texts_by_field(row, options, Findings())
         for entry in entries:
-            alone = isinstance(row.image, str) and not entries[1:]
-            listed = str(row.image).strip() if alone else entry.name
-            records.append(Record(entry, listed, row.cells or {}, row.header, str(row.draft or "")))
+            listed = spellings.get(entry.name, entry.name)
+            records.append(Record(entry, listed, texts, drafts, row.cells or {}, row.header))
     find_files([one.entry for one in records if one.entry.name], folders, findings)
     return records
 

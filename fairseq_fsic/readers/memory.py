@@ -9,7 +9,6 @@ from typing import Any
 
 from PIL import Image
 
-from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import is_image_name
@@ -21,11 +20,6 @@ from fairseq_fsic.readers.rows import ReadOptions, Row
 class InMemory:
     name: str  # of the argument, for messages
     items: Any
-
-    @property
-    def has_entries(self) -> bool:
-        """They have been read already, as a project's have."""
-        return isinstance(self.items, list) and any(isinstance(e, Entry) for e in self.items[:1])
 
     def __str__(self) -> str:
         return self.name

@@ -19,16 +19,24 @@ def as_results(entries: list[Entry], captions: list[str]) -> list[dict[str, int 
 
 
 def read_results(
-    path: Path, references: list[Entry], encoding: str = "utf-8"
+    path: Path, references: list[Entry], encoding: str = "utf-8", column: tuple[str, ...] = ()
 ) -> tuple[list[str], list[list[str]]]:
     """Each result's caption and its references."""
-    options, findings = ReadOptions(encoding), Findings()
+    options, findings = ReadOptions(encoding, caption_columns=column), Findings()
     file = options.open(path)
     rows = structured_rows(file, options, findings)
     if rows is None:
         raise no_columns(str(path), file.lines[0], options)
     index, captions = _Index(references), dict[int, str]()
     for row in rows:
+        if any(name.endswith("written_by") for name in row.header.columns):
+            # A catalogue, whose results are its drafts.
+            cells = row.cells or {}
+            if not (row.draft or cells.get(f"{row.header.captions[0]} draft")) or not index.has(
+                row
+            ):
+                continue
+            row = row._replace(captions=row.captions[:1])
         texts = [c for cell in row.captions for c in (cell if isinstance(cell, list) else [cell])]
         if not isinstance(row.image, int | str) or [*map(type, texts)] != [str]:
             raise InputError(f'{row.where}: not of the form {{"image_id": ..., "caption": "..."}}')
@@ -65,19 +73,24 @@ class _Index:
             for key in spellings + ends:
                 self.places[key].add(i)
 
+    def has(self, row: Row) -> bool:
+        return bool(self._fitting(row))
+
     def find(self, row: Row) -> int:
-        name = _text(row.image)
-        ids = [one for one in (row.alias, row.image) if isinstance(one, int | str) and one != ""]
-        keys = [(0, one) for one in ids] + [(1, _text(one)) for one in ids]
-        keys += [(1, end) for end in _ends(name)]
-        keys += [(2, name), (3, name), (1, PurePosixPath(name).stem)]
-        found = next(filter(None, map(self.places.get, keys)), ())
-        if len(found) != 1:
+        if len(found := self._fitting(row)) != 1:
             cause = "fits several references" if found else "has no caption in the references"
             raise InputError(
                 f"{row.where}: image {row.image!r} {cause}, whose ids look like {self.example!r}"
             )
         return min(found)
+
+    def _fitting(self, row: Row) -> set[int]:
+        name = _text(row.image)
+        ids = [one for one in (row.alias, row.image) if isinstance(one, int | str) and one != ""]
+        keys = [(0, one) for one in ids] + [(1, _text(one)) for one in ids]
+        keys += [(1, end) for end in _ends(name)]
+        keys += [(2, name), (3, name), (1, PurePosixPath(name).stem)]
+        return next(filter(None, map(self.places.get, keys)), set())
 
 
 def _text(identifier: object) -> str:

@@ -15,6 +15,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     image_column: str | None = None
     caption_columns: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # those columns, if each is written in its own form
     encodings: tuple[tuple[Path, str], ...] = ()  # of single files, or of all in a folder
     sidecars: str = "auto"  # a caption on each line, or the whole file as one
     accept_drafts: bool = False  # a model's captions count although nobody changed them

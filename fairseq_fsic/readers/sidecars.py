@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +15,8 @@ from fairseq_fsic.common.outputs import Ledger
 from fairseq_fsic.readers.columns import find_columns
 from fairseq_fsic.readers.findings import DRAFTS, Findings
 from fairseq_fsic.readers.folders import RAW, is_image_name
-from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.readers.rows import Header, ReadOptions, Row
+from fairseq_fsic.readers.xmp import caption_among, places_for, xmp_values
 
 TEXT = (".txt", ".caption", ".captions")
 _TAKEOUT = re.compile(r"\.supp[\w-]*$")  # Google cuts ".supplemental-metadata" anywhere
@@ -73,8 +73,7 @@ def sidecar_rows(
         rows[image] = Row(str(found[0]), image, [_json_captions(one, options) for one in found])
     bare = [image for image in images if image not in rows or not any(rows[image].captions)]
     # Where text files hold the captions, those inside other images are in some agency's style.
-    ledger = Ledger()
-    if all(_is_draft(file, ledger) for own in texts.values() for file in own):
+    if all(row.draft for image, row in rows.items() if image in texts):
         rows |= dict(_embedded_rows(bare, files, options, findings))
     else:
         ignored = replace(options, encoding="latin-1", encodings=())
@@ -107,19 +106,22 @@ def _sidecars(
 def _text_rows(
     sidecars: dict[Path, list[Path]], options: ReadOptions, findings: Findings
 ) -> Iterator[tuple[Path, Row]]:
-    ledger, texts = Ledger(), {}
-    for file in dict.fromkeys(file for files in sidecars.values() for file in files):
-        if _is_draft(file, ledger) and not options.accept_drafts:
-            findings.add(DRAFTS, str(file))
-        else:
-            texts[file] = options.open(file).text.strip()
+    ledger, texts, drafts = Ledger(), dict[Path, str](), dict[Path, str]()
+    for image, files in sidecars.items():
+        for file in files:
+            text = options.open(file).text.strip()
+            is_draft = ledger.is_ours(file) or ledger.is_draft(text, file, image)
+            (drafts if is_draft and not options.accept_drafts else texts)[file] = text
     whole = options.sidecars == "whole" or (
         options.sidecars == "auto" and _are_whole(texts, findings)
     )
     for image, files in sidecars.items():
-        own = [texts[file] for file in files if file in texts]
-        captions = own if whole else [line for text in own for line in text.split("\n")]
-        yield image, Row(str(files[0]), image, captions)
+        if own := [texts[file] for file in files if file in texts]:
+            captions = own if whole else [line for text in own for line in text.split("\n")]
+            yield image, Row(str(files[0]), image, captions)
+        else:
+            draft = drafts[files[0]]
+            yield image, Row(str(files[0]), image, [draft], draft=draft, literal=True)
 
 
 def _are_whole(texts: dict[Path, str], findings: Findings) -> bool:
@@ -168,32 +170,34 @@ def _json_captions(path: Path, options: ReadOptions) -> list[Any]:
     return captions
 
 
-def _is_draft(file: Path, ledger: Ledger) -> bool:
-    return ledger.is_ours(file) or ledger.is_draft(file.read_text("utf-8-sig", "replace"), file)
-
-
-def _holds_draft(packet: Path, ledger: Ledger) -> bool:
-    """By its description alone, as a new rating does not make that a person's."""
-    from fairseq_fsic.readers.embedded import xmp_caption
-
-    with suppress(ParseError):
-        return ledger.is_ours(packet) or ledger.is_draft(xmp_caption(packet.read_bytes()), packet)
-    return False
-
-
 def _embedded_rows(
     images: list[Path], files: list[Path], options: ReadOptions, findings: Findings
 ) -> Iterator[tuple[Path, Row]]:
-    from fairseq_fsic.readers.embedded import embedded_caption, xmp_caption
+    from fairseq_fsic.readers.embedded import embedded_caption, embedded_values
 
     ledger, packets = Ledger(), _sidecars(images, files, (".xmp",), findings)
-    for image, own in list(packets.items()) if not options.accept_drafts else ():
-        if all(_holds_draft(file, ledger) for file in own):
-            findings.add(DRAFTS, str(packets.pop(image)[0]))
     for image in images:
-        try:
-            texts = [xmp_caption(options.open(file).content) for file in packets.get(image, ())]
-        except ParseError as error:
-            raise InputError(f"{packets[image][0]}: not valid XMP: {error}") from error
-        text = next(filter(None, texts), "") or embedded_caption(image, options.encoding_of(image))
-        yield image, Row(str(image), image, [text], literal=True)
+        values = embedded_values(image) if options.fields else {}
+        for file in reversed(packets.get(image, [])):
+            try:
+                own = xmp_values(options.open(file).content)
+            except ParseError as error:
+                raise InputError(f"{file}: not valid XMP: {error}") from error
+            # By each text alone, as a new rating does not make a draft a person's.
+            drafts = [
+                n for n in own if ledger.is_ours(file) or ledger.is_draft(own[n], file, image)
+            ]
+            if drafts and not options.accept_drafts:
+                findings.add(DRAFTS, str(file))
+                own = {name: text for name, text in own.items() if name not in drafts}
+            values |= own
+        if options.fields:
+            places = places_for(dict.fromkeys(options.fields, ""))
+            texts = [values.get(places.get(field, ""), "") for field in options.fields]
+            row = Row(
+                str(image), image, texts, literal=True, header=Header(captions=options.fields)
+            )
+        else:
+            text = caption_among(values) or embedded_caption(image, options.encoding_of(image))
+            row = Row(str(image), image, [text], literal=True)
+        yield image, row

@@ -4,23 +4,32 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.form import ENDS
 from fairseq_fsic.readers.cells import names_a_file
-from fairseq_fsic.readers.columns import SAMPLE, Columns, find_columns, is_header, no_columns
+from fairseq_fsic.readers.columns import (
+    SAMPLE,
+    Columns,
+    find_columns,
+    is_header,
+    no_columns,
+    own_columns_in,
+)
 from fairseq_fsic.readers.findings import CUT, MISFIT, Findings
 from fairseq_fsic.readers.folders import SUFFIXES
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
+from fairseq_fsic.text.form import ENDS
 
 HEADER_WITHIN = 50  # lines
 ONE_COLUMN = "\x1f"  # a separator that no text has
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-csv.field_size_limit(2**30)  # we have limits of our own, with clearer messages
+_NUMBER = re.compile(r"[+-]\d+([.,]\d+)?")  # it starts as a formula does, but is harmless
+_DECORATION = re.compile(r"```\w*|[-=_*~]{3,}")  # a line around a table that was pasted from a chat
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 
 Line = tuple[str, list[str]]  # where it stands, and its cells
@@ -32,11 +41,24 @@ class TableStart(NamedTuple):
     columns: Columns | None = None  # unless the header and the rows are to tell
 
 
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """We have limits of our own, with clearer messages. The module's is the whole process's."""
+    usual = csv.field_size_limit(2**30)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+@_long_cells()
 def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list[Row] | None:
     """None if the text is no table."""
+    if not options.text_only:
+        _unwrap(file)
     tops = {
         delimiter: [_cells(line, delimiter) for line in file.lines[: HEADER_WITHIN + 1]]
-        for delimiter in "\t|;," + ONE_COLUMN * options.text_only
+        for delimiter in "\t|;," + (ONE_COLUMN if options.text_only else "")
     }
     found = [(with_header(top, options), d) for d, top in tops.items()]
     if not any(layout for layout, _ in found) and not options.images_only:
@@ -63,6 +85,50 @@ def read_table(file: UserFile, options: ReadOptions, findings: Findings) -> list
     return list(rows_of(lines, layout.header, columns, findings))
 
 
+@_long_cells()
+def read_cells(
+    file: UserFile, is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], list[list[str]], str]:
+    """The headings, the rows and the separator of a table whose columns the caller knows."""
+    is_wrapped = _unwrap(file)
+    for start, line in enumerate(file.lines[:HEADER_WITHIN], 1):
+        separator = max(",;\t|", key=lambda one: len(_cells(line, one)))
+        if is_header(header := _cells(line, separator)):
+            rows = []
+            for where, cells in _split(file, start, separator, Findings()):
+                if any(cell.strip() for cell in cells[len(header) :]):
+                    raise InputError(
+                        f"{where}: does not fit the header. Put any cell that has a separator in quotes"
+                    )
+                if _has_content(cells) and cells != header:
+                    rows.append(list(map(_from_cell, cells)))
+            return header, rows, ";" if is_wrapped else separator
+    raise InputError(f"{file.path}: its header is gone")
+
+
+def _unwrap(file: UserFile) -> bool:
+    """An Excel that expects semicolons takes each line for one cell, and saves it as that."""
+    first = file.lines[0]
+    if "," not in first or ";" in first.rstrip(";"):
+        return False
+    whole = (
+        cells
+        for line in file.lines[:SAMPLE]
+        if len(cells := _cells(line, ",")) == 1 and line[0] == '"'
+    )
+    width = len(_cells(first.strip('";'), ","))
+    if not first.endswith(";") and not any(len(_cells(cells[0], ",")) == width for cells in whole):
+        return False
+    rows = (next(csv.reader([line], delimiter=";"), []) for line in file.lines)
+    file.lines = [";".join(own).rstrip(";") for own in rows]
+    return True
+
+
+def _has_content(cells: list[str]) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return not all(map(_DECORATION.fullmatch, filled))
+
+
 def columns_of(layout: TableStart, lines: list[Line], options: ReadOptions, where: str) -> Columns:
     padding = [""] * len(layout.header)
     rows = [[*cells, *padding] for _, cells in lines[:: 1 + len(lines) // SAMPLE] if any(cells)]
@@ -79,7 +145,7 @@ def rows_of(
     width = named if named - 1 in columns.captions else len(header)
     for where, cells in lines:
         filled = [cell for cell in cells if cell.strip()]
-        if not filled or cells == header:
+        if not _has_content(cells) or cells == header:
             continue
         too_long = any(cell.strip() for cell in cells[width:])
         if too_long or (len(cells) <= min(columns.captions, default=-1) and len(filled) > 1):
@@ -118,18 +184,24 @@ def without_header(top: list[list[str]], options: ReadOptions) -> TableStart | N
     return TableStart(0, ["unnamed"] * width, Columns.at(names[0], texts))
 
 
-def format_table(rows: Iterable[Sequence[object]], marked: bool = False) -> str:
+def format_table(
+    rows: Iterable[Sequence[object]], marked: bool = False, separator: str = ","
+) -> str:
     """CSV in which no text can pass for a formula. `read_table` undoes the quoting.
 
     Without a byte order mark, Excel reads and saves a file in the local encoding. So there is one
     if the text needs it, or if a person may type any text into it and it is therefore `marked`.
     """
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in rows
-    )
-    return "\ufeff" * (marked or not text.getvalue().isascii()) + text.getvalue()
+    csv.writer(text, delimiter=separator).writerows(map(_as_cell, row) for row in rows)
+    mark = "\ufeff" if marked or not text.getvalue().isascii() else ""
+    return mark + text.getvalue()
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
 
 
 def file_cell(name: str) -> str:
@@ -169,10 +241,13 @@ def _split(file: UserFile, start: int, delimiter: str, findings: Findings) -> It
     rows_inside += {"|": r"|\n\S+\s*\|", "\t": r"|\t"}.get(delimiter, "")
     fused = re.compile(rows_inside, re.IGNORECASE)
     lines, number = [], start + 1
+    # In a table that we wrote, a cell with such lines is a caption that lists file names.
+    is_ours = start > 0 and bool(own_columns_in(tuple(_cells(file.lines[start - 1], delimiter))))
     try:
         for cells in reader:
             lines.append((f"{file.path}, line {number}", cells))
-            if any("\n" in cell and fused.search(cell) for cell in cells):
+            has_rows = any("\n" in cell and fused.search(cell) for cell in cells)
+            if has_rows and (not is_ours or any(re.search(r"\br\d{15}\n", cell) for cell in cells)):
                 raise csv.Error
             if delimiter == ONE_COLUMN and cells and "\n" in cells[0]:
                 findings.add("quoted captions that span several lines, kept as one", lines[-1][0])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.common.symbols import PAD
+from fairseq_fsic.text.symbols import PAD
 
 ORDERS = 4
 LENGTH_SIGMA = 6.0

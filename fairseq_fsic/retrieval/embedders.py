@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.common.symbols import UNK
-from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.models.ensemble import FullPrecision
 from fairseq_fsic.retrieval.space import unit
+from fairseq_fsic.text.symbols import UNK
 
 EMBEDDERS = ("predicted", "text", "adapted")
 AT_ONCE = 512  # captions, as each bag of words is as long as the vocabulary

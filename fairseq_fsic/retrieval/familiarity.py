@@ -8,7 +8,7 @@ an encoder puts what it knows little about near the middle of everything.
 import torch
 from torch import Tensor
 
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.models.batches import Images
 from fairseq_fsic.retrieval.memory import Measured
 from fairseq_fsic.retrieval.pooled import groups_of
 from fairseq_fsic.retrieval.space import unit

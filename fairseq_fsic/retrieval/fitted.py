@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.models.batches import Images
 from fairseq_fsic.retrieval.adaptation import fit_correction
 from fairseq_fsic.retrieval.embedders import AT_ONCE, Adapted, Embedder, Predictor, TextEmbedder
 from fairseq_fsic.retrieval.memory import CaptionMemory

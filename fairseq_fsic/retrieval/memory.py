@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairseq_fsic.common.products import dot_products
-from fairseq_fsic.common.symbols import EOS, PAD
-from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.kernels.products import dot_products
+from fairseq_fsic.models.ensemble import FullPrecision
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
+from fairseq_fsic.text.symbols import EOS, PAD
 
 KEYS_AT_ONCE = 2**14
 CELLS_AT_ONCE = 2**21  # CIDEr holds a number for every candidate's token and every reference
@@ -64,10 +64,6 @@ class CiderWeights(Measured):
         """Each candidate's weighted CIDEr-D against its image's nearest captions: [B, K]."""
         raise NotImplementedError
 
-    def token_shares(self, directions: Tensor, count: int) -> Tensor:
-        """The weighted share of each image's nearest captions that have each token: [B, V]."""
-        raise NotImplementedError
-
     def weights(self) -> Tensor:
         if self._weights is None or self._weights[1] is not self.folded:  # loaded or moved since
             self._weights = self.inverse_frequencies(), self.folded
@@ -121,11 +117,3 @@ class CaptionMemory(CiderWeights):
         scores = self.cider(candidates, self.look_up(directions, count))
         weights = 1 / (RANK_OFFSET + torch.arange(scores.size(2), device=scores.device))
         return (scores * weights).sum(2) / weights.sum()
-
-    def token_shares(self, directions: Tensor, count: int) -> Tensor:
-        tokens = self.as_scored(self.look_up(directions, count))
-        weights = 1 / (RANK_OFFSET + torch.arange(tokens.size(1), device=tokens.device))
-        shares = weights.new_zeros(len(tokens), len(self.folded))
-        for caption, weight in zip(tokens.unbind(1), weights / weights.sum(), strict=True):
-            shares += torch.zeros_like(shares).scatter_(1, caption, 1.0) * weight
-        return shares

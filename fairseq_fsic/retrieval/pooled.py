@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.common.symbols import PAD
 from fairseq_fsic.retrieval.cider import BUCKETS, LENGTH_SIGMA, ORDERS, bag_of, ngrams
 from fairseq_fsic.retrieval.memory import RANK_OFFSET, CaptionMemory, CiderWeights, nearest
 from fairseq_fsic.retrieval.space import unit
+from fairseq_fsic.text.symbols import PAD
 
 SHARED_BY = 3  # different captions, for a word or an n-gram to be kept
 GROUP, LEAST_GROUP = 6, 5  # different captions in a group: as k-means starts, and at least
@@ -101,17 +101,6 @@ class PooledCaptions(CiderWeights):
             gaps = bag.lengths - self.lengths[one, None]
             merits.append(10 * cosines.mean(2) * torch.exp(-gaps.square() / (2 * LENGTH_SIGMA**2)))
         return (torch.stack(merits, 2) * ranks[:, None]).sum(2) / ranks.sum(1, keepdim=True)
-
-    def token_shares(self, directions: Tensor, count: int) -> Tensor:
-        shares = torch.zeros(len(directions), len(self.folded), device=directions.device)
-        if not len(self.counts):
-            return shares
-        groups, ranks = self._nearest(directions, count)
-        weights = shares.new_zeros(len(groups), len(self.keys))
-        weights.scatter_(1, groups, ranks / ranks.sum(1, keepdim=True))
-        group, gram, having = self.counts[self.grams[self.counts[:, 1], 1].eq(PAD)].long().T
-        each = weights[:, group] * having / self.sizes[group]
-        return shares.index_add_(1, self.grams[gram, 0], each)
 
     def _nearest(self, directions: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Each image's groups, and their weights."""

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fairseq_fsic.core.batches import Images
-from fairseq_fsic.core.ensemble import widen
-from fairseq_fsic.core.teachers import FullPrecision
+from fairseq_fsic.models.batches import Images
+from fairseq_fsic.models.ensemble import FullPrecision, widen
 
 
 def unit(vectors: Tensor) -> Tensor:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from fairseq_fsic.common.form import GREEDY_KINDS
-from fairseq_fsic.common.words import words
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.streams import spread
+from fairseq_fsic.models.pretrained.spec import PretrainedSettings
+from fairseq_fsic.models.pretrained.vocabulary import vocabulary_of
+from fairseq_fsic.models.registry import PRETRAINED
+from fairseq_fsic.text.words import words
 from fairseq_fsic.training.recipes import Flags
-from fairseq_fsic.training.sizing import small_recipe
-from fairseq_fsic.vlm.spec import ARCH
-from fairseq_fsic.vlm.traits import PretrainedTraits
+from fairseq_fsic.training.schedule import small_recipe
 
 log = logging.getLogger(__name__)
 
 LEAST_TEXT = 200  # sentences, for a small decoder to learn a language
 SHARED = 0.25  # of the images; Flickr8k's Chinese captions reach 0.1, and UCM's 0.35
+LEAST_SHARED = 5  # different captions that several images have; a few are only repeats
 FOREIGN = 1.7  # tokens a word; English takes 1.1
 MULTILINGUAL = "Qwen/Qwen3-VL-2B-Instruct"
 
@@ -32,10 +33,9 @@ class Choice(NamedTuple):
 def choose_recipe(data: PreparedData, flags: Flags) -> Choice:
     """Of the flags, only those that name a model have a say."""
     corpus, small = data.counts["unpaired_captions"], small_recipe(data)
-    pretrained = (
-        "best" if corpus >= LEAST_TEXT and data.caption_kind not in GREEDY_KINDS else "pretrained"
-    )
-    if "pretrained-model" in flags or flags.get("arch") == ARCH:
+    ranks_sentences = data.caption_kind == "sentence" and not data.fields[1:]
+    pretrained = "best" if corpus >= LEAST_TEXT and ranks_sentences else "pretrained"
+    if "pretrained-model" in flags or flags.get("arch") == PRETRAINED:
         return Choice(pretrained)
     if "arch" in flags:
         return Choice(small)
@@ -55,13 +55,13 @@ def choose_recipe(data: PreparedData, flags: Flags) -> Choice:
 def _share_captions(data: PreparedData) -> bool:
     """Are they stock sentences? Long texts, and those with a row of facts, belong to one image."""
     pairs, owners = data.parts["train"].entries, defaultdict(set)
-    if data.caption_kind != "sentence" or any(entry.context for entry in pairs):
+    if data.caption_kind != "sentence" or data.fields[1:] or any(entry.context for entry in pairs):
         return False
     for entry in pairs:
         for caption in entry.captions:
             owners[tuple(words(caption))].add(entry.picture)
     shared = [pictures for pictures in owners.values() if len(pictures) > 1]
-    return len(shared) > 1 and len(set().union(*shared)) >= SHARED * len(pairs)
+    return len(shared) >= LEAST_SHARED and len(set().union(*shared)) >= SHARED * len(pairs)
 
 
 def _base_knows_language(data: PreparedData) -> bool:
@@ -69,4 +69,9 @@ def _base_knows_language(data: PreparedData) -> bool:
     texts = [data.caption(row) for row in spread(rows, 200)]
     letters = "".join(regex.findall(r"\p{L}", "".join(texts)))
     latin = len(regex.findall(r"\p{Latin}", letters)) >= 0.9 * len(letters)
-    return latin and PretrainedTraits().tokens_per_word({}, texts) < FOREIGN
+    if not latin:
+        return False
+    # A model that saw little of a language spells its words in many pieces.
+    spelled = [word for text in texts for word in words(text) if not word[0].isdigit()]
+    tokens = vocabulary_of(PretrainedSettings().spec).encode(" ".join(spelled))
+    return len(tokens) / max(1, len(spelled)) < FOREIGN

@@ -1,157 +1,164 @@
-"""The two kinds of step. Each writes its result to a file, and continues where it was stopped."""
+"""The steps of a training plan. Each writes its result to a file, and continues where it stopped.
 
-import math
+Their paths start from the run's folder, so that it may be moved.
+"""
+
+import logging
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from fairseq_fsic.captioners.lookup import lookup_of
+from fairseq_fsic.captioners.trained import captioner_from
+from fairseq_fsic.common.atomic import write_bytes
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.extensions import LABELLERS, TERMS
+from fairseq_fsic.common.formats import is_data_set
 from fairseq_fsic.common.progress import Bar
-from fairseq_fsic.data.dataset import PreparedData, is_data_set
-from fairseq_fsic.data.labels import read_labels, write_labels
-from fairseq_fsic.data.streams import StreamSettings
-from fairseq_fsic.training import resuming, sizing
-from fairseq_fsic.training.command import Command
-from fairseq_fsic.training.labellers import Labeller, with_labels_in_corpus
-from fairseq_fsic.training.process import run_command
-from fairseq_fsic.training.recipes import Flags, recipe_section
-from fairseq_fsic.training.timing import Timings, training_seconds
+from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.labels import labels_key, read_labels, write_labels
+from fairseq_fsic.data.sample import SampleSettings
+from fairseq_fsic.evaluation.evaluation import Examples, evaluate_on
+from fairseq_fsic.exports.folder import model_files
+from fairseq_fsic.models.caption_model import ModelSettings
+from fairseq_fsic.models.checkpoint import CONFIG, is_export, read_checkpoint, updates_done
+from fairseq_fsic.models.pretrained.spec import PretrainedSettings
+from fairseq_fsic.models.registry import LOOKUP, DecoderSettings
+from fairseq_fsic.settings import Decoding
+from fairseq_fsic.training import labellers
+from fairseq_fsic.training.flags import SCHEDULE, command_words, number, overridden, typed
+from fairseq_fsic.training.process import run_fairseq
+from fairseq_fsic.training.recipes import Flags
+from fairseq_fsic.training.schedule import is_pretrained
 
-BLOCK = 20  # images; an interruption loses the labels of at most so many
+log = logging.getLogger(__name__)
+BLOCK = 16  # images; an interruption loses the labels of at most so many
+# The flags that mean the same to every model, and those that only a pretrained one has.
+GENERAL = {"cpu", "seed", "user-dir", "num-workers", "distributed-world-size", "max-valid-images"}
+GENERAL |= {"amp", "fp16", "autocast", "log-interval"}
+OF_PRETRAINED = {one.name.replace("_", "-") for one in fields(PretrainedSettings)}
+OF_PRETRAINED -= {one.name for one in fields(DecoderSettings)}
+# A helper is a model of another kind. A final step goes on to learn the held-out pairs.
+Role = Literal["main", "helper", "final"]
 
 
-@dataclass(frozen=True)
+def given_to(role: Role, pretrained: bool, given: Flags) -> Flags:
+    """Those of the user's flags that are meant for a step."""
+    own = {k: v for k, v in given.items() if pretrained or k not in OF_PRETRAINED}
+    if role == "helper":
+        return {name: value for name, value in own.items() if name in GENERAL | OF_PRETRAINED}
+    if role == "final":
+        return {name: value for name, value in own.items() if name not in SCHEDULE}
+    return own
+
+
+@dataclass
 class Train:
-    """One `fairseq-train` command."""
+    """One `fairseq-train` command, or for a lookup model, none."""
 
-    data: PreparedData
-    run: Path
-    recipe: str
-    flags: Flags = field(default_factory=dict)  # the user's
-    scale: float | None = None
-    resize: bool = False  # fit a small decoder's schedule to the amount of data
-    share: float = 1.0  # of its schedule, to keep a time budget
-    start: Path | None = None  # the model that it continues
-    brief: bool = False  # that model has learned most of the data already
-    learns_all: bool = False  # it makes at least one pass over the pairs
-    labels: "Label | None" = None
+    folder: str
+    flags: Flags
+    role: Role = "main"
+    inputs: dict[str, str] = field(default_factory=dict)  # the flags that name other steps' files
+    summary: str = ""
+    seconds: float = 0
+    kind: Literal["train"] = "train"
 
-    @property
-    def has_begun(self) -> bool:
-        return resuming.has_begun(self.run)
+    def has_begun(self, run: Path) -> bool:
+        return any((run / self.folder).glob("checkpoint*.pt")) or is_export(run / self.folder)
 
-    def command(self, advise: bool = False) -> Command:
-        given = (resuming.recorded_flags(self.run) if self.has_begun else {}) | self.flags
-        command = sizing.make_command(
-            self.data, self.run, self.recipe, given, self.scale, advise, self.resize
+    def is_finished(self, run: Path, given: Flags) -> bool:
+        if is_export(folder := run / self.folder) or not (folder / "checkpoint_last.pt").exists():
+            return is_export(folder)
+        state = read_checkpoint(folder / "checkpoint_last.pt")
+        end = number(self.final_flags(run, given), "max-update")
+        return 0 < end <= updates_done(state) or state["task_state"]["has_fitted"]
+
+    def final_flags(self, run: Path, given: Flags) -> Flags:
+        """`given` are those of the present command, which still override."""
+        inputs = {name: str(run / path) for name, path in self.inputs.items()}
+        return (
+            overridden(self.flags, given_to(self.role, is_pretrained(self.flags), given)) | inputs
         )
-        if self.brief:
-            command = sizing.continued(command, self.recipe)
-        if self.labels and command.has_tower:
-            own = recipe_section(self.recipe, "labelled")
-            for name in ("tutored", f"tutored-{self.data.caption_kind}") * self.labels.by_tutor:
-                own |= recipe_section(self.recipe, name)
-            command = replace(command, recipe=command.recipe | own)
-            size = command.number("labelled-batch-size", StreamSettings.labelled_batch_size)
-            images = command.recipe.get("lesson-passes", 1) * len(self.labels.rows)
-            updates = 1 if self.learns_all else math.ceil(images / size)
-            if not self.start:  # it has the pairs to learn too
-                updates = max(updates, command.number("max-update"))
-            command = sizing.with_updates(command, updates)
-        command = command.scaled(self.share)
-        if self.learns_all and not command.traits.copies_captions:
-            one_pass = self.data.counts["paired_images"] / command.number("batch-size", 50)
-            updates = max(command.number("max-update"), math.ceil(one_pass))
-            command = sizing.with_updates(command, updates)
-        if command.has_tower and "teacher-alpha" in command.recipe:
-            command = sizing.with_teachers_in_step(command)
-        inputs: Flags = {"start-from": self.start} if self.start else {}
-        inputs |= {"hold-out": self.data.hold_out} if self.data.hold_out >= 0 else {}
-        if self.labels and (self.labels.file.exists() or not self.has_begun):
-            inputs["labels"] = self.labels.file
-        command = replace(command, overrides=command.overrides | inputs)
-        return resuming.resumed(command, self.scale) if self.has_begun else command
 
-    def __str__(self) -> str:
-        command, count = self.command(), len(self.data.split("train").rows)
-        name = Path(str(command.settings.get("pretrained_model"))).name
-        if self.learns_all:
-            return f"Continue briefly on all {count} captioned images"
-        what = [f"{count} captioned images"] * bool(count)
-        what += [f"the {len(self.labels.rows)} labelled ones"] if self.labels else []
-        reads_corpus = not command.has_tower and command.number("unpaired-caption-batch-size", 1)
-        if reads_corpus and (corpus := self.data.counts["unpaired_captions"]):
-            what.append(f"{corpus} unpaired captions")
-        if command.traits.copies_captions:
-            action = "Make a lookup model of"
-        else:
-            action = f"Fine-tune {name} on" if command.has_tower else "Train a small decoder on"
-        scored = f", and score it on {self.data.unseen_images} others" * bool(
-            self.data.unseen_images
-        )
-        return f"{action} {' and '.join(what)} (recipe {self.recipe}){scored}"
-
-    def seconds(self, timings: Timings) -> float:
-        command = self.command()
-        seconds = training_seconds(command, self.data, timings.of(command, self.data))
-        # The step before has put the images through the tower.
-        return seconds.total - seconds.tower * self.learns_all
-
-    def execute(self, quiet: bool = False) -> None:
-        step = self
-        if self.labels and not self.command().has_tower:
-            out = self.labels.file.with_name("data")
-            if not (self.has_begun and is_data_set(out)):
-                with_labels_in_corpus(self.data, self.labels.file, out, device_of(self.flags))
-            step = replace(self, data=PreparedData(out, self.data.hold_out))
-        command = step.command(advise=not quiet)
-        if self.has_begun:
-            resuming.refuse_changes(command)
-        else:
-            resuming.record_flags(command, self.scale)
-        run_command(command, quiet)
-        resuming.record_flags(command, self.scale)  # a resumed run's new flags have proved valid
+    def run(self, data: PreparedData, run: Path, given: Flags, quiet: bool) -> None:
+        flags, folder = self.final_flags(run, given), run / self.folder
+        if flags.get("arch") == LOOKUP:
+            _write_lookup(PreparedData(data.path, number(flags, "hold-out", -1)), folder, flags)
+            return
+        if "labels" in flags and not is_pretrained(flags):
+            out = Path(flags["labels"]).with_name("data")
+            if not (self.has_begun(run) and is_data_set(out)):
+                labellers.with_labels_in_corpus(data, Path(flags["labels"]), out, device_of(flags))
+            data = PreparedData(out)
+        run_fairseq(command_words(data.path, folder, flags), folder, given, quiet)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Label:
     """Give captions to some of the unpaired images."""
 
-    data: PreparedData
-    rows: np.ndarray
-    file: Path
-    author: str  # as the plan names it
-    labeller: Labeller
-    model: Train | None = None  # the step that trains the labeller, if one does
-    by_tutor: bool = False
-    has_begun = False  # its file tells what is left, so it is never skipped on its own account
+    file: str
+    rows: list[int]
+    source: Literal["model", "corpus", "labeller"]
+    model: str = ""  # its folder, or the name of a labeller
+    captions: int = 1  # of a model, for each image
+    flags: Flags = field(default_factory=dict)
+    summary: str = ""
+    seconds: float = 0
+    kind: Literal["label"] = "label"
 
-    def __str__(self) -> str:
-        return f"Label {len(self.rows)} uncaptioned images with {self.author}"
-
-    def seconds(self, timings: Timings) -> float:
-        if not self.model:
-            return 0
-        costs = timings.of(self.model.command(), self.data)
-        return len(self.rows) * (costs.tower + costs.decoding)
-
-    def execute(self, quiet: bool = False) -> None:
-        key = self.data.manifest["inputs"]["images or captions"]
-        written_for, labels = read_labels(self.file) if self.file.exists() else (key, {})
+    def run(self, data: PreparedData, run: Path, given: Flags, quiet: bool) -> None:
+        file, key = run / self.file, labels_key(data)
+        written_for, labels = read_labels(file) if file.exists() else (key, {})
         if written_for != key:
-            raise InputError(f"{self.file}: was written for other data. Use a new --save-dir")
-        rest = self.rows[~np.isin(self.rows, list(labels))]
+            raise InputError(f"{file}: was written for other data. Use a new --save-dir")
+        rest = [row for row in self.rows if row not in labels]
         with closing(Bar("Labelling", len(self.rows), "image", len(labels))) as bar:
-            found = self.labeller(self.data, rest) if len(rest) else iter(())
-            for row, label in zip(rest.tolist(), found, strict=True):
-                labels |= {row: label} if label else {}
+            found = self._labeller(run, self.flags | given)(data, np.array(rest)) if rest else ()
+            for row, label in zip(rest, found, strict=True):
+                if label:
+                    labels[row] = label
                 bar.reach(bar.state.done + 1)
                 if bar.state.done % BLOCK == 0:
-                    write_labels(self.file, key, labels)
-        write_labels(self.file, key, labels)
+                    write_labels(file, key, labels)
+        write_labels(file, key, labels)
+
+    def _labeller(self, run: Path, flags: Flags) -> labellers.Labeller:
+        if self.source == "corpus":
+            return labellers.retrieval
+        if self.source == "labeller":
+            own = LABELLERS[self.model]
+            return labellers.registered(own.bound(typed(own.settings, flags)))
+        return labellers.trained_model(run / self.model, self.captions, decoding_of(flags))
 
 
 def device_of(flags: Flags) -> str | None:
     return "cpu" if flags.get("cpu") else None
+
+
+def decoding_of(flags: Flags) -> Decoding:
+    precision = flags.get("pretrained-precision", "auto")
+    return Decoding(device=device_of(flags), precision=precision, user_dir=flags.get("user-dir"))
+
+
+def _write_lookup(data: PreparedData, folder: Path, flags: Flags) -> None:
+    if is_export(folder):
+        return
+    if TERMS:
+        raise InputError(
+            f"a lookup model learns nothing, so it has no use for the term {', '.join(TERMS)}"
+        )
+    saved = lookup_of(data, typed(ModelSettings, flags) | typed(SampleSettings, flags))
+    validation = {}
+    if data.unseen_images:
+        split = data.split("valid").without(saved.interface.learned)
+        examples = Examples("valid", split.entries, data, split.rows)
+        evaluation = evaluate_on(captioner_from(saved, decoding_of(flags)), examples)
+        validation = evaluation.as_validation()
+    files = model_files(saved, validation=validation)
+    for name in sorted(files, key=lambda name: name == CONFIG):  # it marks the model as whole
+        write_bytes(folder / name, files[name])

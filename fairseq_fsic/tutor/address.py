@@ -1,18 +1,19 @@
 """Where a tutor is, and whether this user has named it for this project."""
 
-import json
 import os
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fairseq_fsic.common.atomic import write_json
+from fairseq_fsic.common.atomic import format_json, write_text
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.outputs import state_folder
+from fairseq_fsic.project.models import Agreement
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.store import TUTOR
+from fairseq_fsic.readers.text import UserFile
+from fairseq_fsic.settings import NamedJudge, NamedTutor
 
 
 @dataclass(frozen=True)
@@ -23,61 +24,43 @@ class Address:
     flag: str = "--tutor"  # that named it, for messages
 
     @classmethod
-    def named(
-        cls,
-        tutor: object = None,
-        tutor_model: str | None = None,
-        tutor_key_env: str | None = None,
-        flag: str = "--tutor",
+    def of_tutor(cls, settings: NamedTutor) -> "Address | None":
+        return cls._named(settings.tutor, settings.tutor_model, settings.tutor_key_env, "--tutor")
+
+    @classmethod
+    def of_judge(cls, settings: NamedJudge) -> "Address | None":
+        return cls._named(settings.judge, settings.judge_model, settings.judge_key_env, "--judge")
+
+    @classmethod
+    def _named(
+        cls, given: object, model: str | None, key_env: str | None, flag: str
     ) -> "Address | None":
-        if not tutor:
-            if tutor_model or tutor_key_env:
+        if not given:
+            if model or key_env:
                 raise InputError(f"{flag}-model and {flag}-key-env need {flag}")
             return None
-        place = str(tutor).rstrip("/")
+        place = str(given).rstrip("/")
         if "://" not in place:
-            if tutor_model or tutor_key_env:
+            if model or key_env:
                 raise InputError(f"{flag} {place} is no URL. Write it as http://localhost:11434/v1")
-            return cls(str(Path(place).resolve()) if Path(place).is_dir() else place)
+            return cls(str(Path(place).resolve()) if Path(place).is_dir() else place, flag=flag)
         url = urlsplit(place)
         if url.scheme not in ("http", "https") or url.username or url.password or url.query:
             raise InputError(
                 f"{flag} must be a plain http or https URL, as it is recorded. "
                 f"Give a key with {flag}-key-env"
             )
-        own = "OPENAI_API_KEY" * ((url.scheme, url.hostname) == ("https", "api.openai.com"))
-        return cls(
-            place.removesuffix("/chat/completions"), tutor_model or "", tutor_key_env or own, flag
-        )
-
-    @classmethod
-    def of(cls, project: Project) -> "Address | None":
-        """The project's tutor, once this user has named it. A project may be a stranger's."""
-        if not (recorded := project.store.fact("tutor")):
-            return None
-        file = _consent(project)
-        named = cls(**json.loads(file.read_bytes())) if file.exists() else None
-        if named and [named.place, named.model] == recorded:
-            return named
-        flags = shlex.join(
-            ["--tutor", recorded[0], *["--tutor-model", recorded[1]] * bool(recorded[1])]
-        )
-        raise UnnamedTutorError(
-            f"{project.folder}: has a tutor that you have not named for it, so nothing is sent. "
-            f"If your images may go there, add {flags}"
-        )
-
-    def remember(self, project: Project) -> None:
-        project.store.record("tutor", [self.place, self.model])
-        write_json(_consent(project), asdict(self))
+        if not key_env and (url.scheme, url.hostname) == ("https", "api.openai.com"):
+            key_env = "OPENAI_API_KEY"
+        return cls(place.removesuffix("/chat/completions"), model or "", key_env or "", flag)
 
     @property
     def is_url(self) -> bool:
         return "://" in self.place
 
     @property
-    def author(self) -> str:
-        return f"{self.model or Path(self.place).name} {TUTOR}"
+    def name(self) -> str:
+        return self.model or Path(self.place).name
 
     def key(self) -> str:
         key = os.environ.get(self.key_env, "").strip() if self.key_env else ""
@@ -89,9 +72,32 @@ class Address:
         return key
 
 
-class UnnamedTutorError(InputError):
-    pass
+def named_address(project: Project, agreement: Agreement) -> Address:
+    """With its key's variable, if this user has named it. A project may be a stranger's."""
+    for address in _named_for(project):
+        if (address.place, address.model) == (agreement.place, agreement.model):
+            return address
+    flags = ["--tutor", agreement.place]
+    if agreement.model:
+        flags += ["--tutor-model", agreement.model]
+    raise InputError(
+        f"{project.folder}: has a tutor that you have not named for it, so nothing is sent. "
+        f"If your images may go there, add {shlex.join(flags)}"
+    )
 
 
-def _consent(project: Project) -> Path:
+def set_named(project: Project, agreement: Agreement, address: Address | None) -> None:
+    """Record that this user has named the tutor, or with None, forget that."""
+    tutor = (agreement.place, agreement.model)
+    named = [one for one in _named_for(project) if (one.place, one.model) != tutor]
+    named += [address] if address else []
+    write_text(_file_of(project), "".join(format_json(asdict(one)) for one in named))
+
+
+def _named_for(project: Project) -> list[Address]:
+    file = _file_of(project)
+    return [Address(**one) for one in UserFile(file).json_values()] if file.exists() else []
+
+
+def _file_of(project: Project) -> Path:
     return state_folder() / "tutors" / f"{digest_of(str(project.folder.resolve()))}.json"

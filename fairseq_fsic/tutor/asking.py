@@ -1,111 +1,110 @@
-"""Asking so that no request is made twice, and none is larger than the server takes whole."""
+"""A connection to a tutor or a judge, with what it has cost and what is known of its habits."""
 
 import json
-import threading
+import re
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
+from threading import Event, Lock
 
-from PIL import Image
-
-from fairseq_fsic.common.digests import digest_of
-from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.errors import InputError, require_torch
 from fairseq_fsic.project.store import Store
+from fairseq_fsic.settings import Hardware
 from fairseq_fsic.tutor.address import Address
-from fairseq_fsic.tutor.answers import without_thought
-from fairseq_fsic.tutor.chat import Chat, Message, Reply, Server, TooLargeError, TutorError
-from fairseq_fsic.tutor.requests import EXAMPLE_SIDE, SIDE, Requests, image_part
+from fairseq_fsic.tutor.chat import (
+    Chat,
+    Habits,
+    Question,
+    RefusedError,
+    Reply,
+    TooLargeError,
+    TutorError,
+)
+from fairseq_fsic.tutor.server import Server
 
 PARALLEL = 8  # requests at a time
-THINKING = 8000  # more tokens, for a model that cannot be kept from reasoning
+THINKING, LEAST_THINKING = 8000, 1000  # more tokens, for a model that reasons anyway
 MOST_FAILURES = 10  # in a row
-LEAST_IMAGE = 10  # tokens that an image adds to a request, if the server has kept it
+WARMING = 5  # seconds that the first request is ahead at most, so that its prefix gets cached
+_THOUGHT_ENDS = re.compile(
+    r"</(\w+:)?(think|thinking|thought|reasoning)>|\[/THINK\]|◁/think▷|<channel\|>"
+)
+_THOUGHT_BEGINS = re.compile(
+    r"<(\w+:)?(think|thinking|thought|reasoning)>|\[THINK\]|◁think▷|<\|channel>|^Thinking Process"
+)
+_MARKERS = re.compile(r"<\|\w+\|>|<end_of_\w+>|</?answer>|</s>")
 
 
 class Asking:
     def __init__(
         self,
         address: Address,
-        store: Store | None,
+        hardware: Hardware,
+        store: Store | None = None,
         parallel: int | None = None,
-        device: str | None = None,
-        precision: str = "auto",
     ) -> None:
-        """The answers are kept in `store`."""
+        """It sends nothing of the user's yet. Its habits are kept in `store`."""
+        if address.is_url and not address.model:
+            address = replace(address, model=_only_model(address))
+        self.address, self.store, self.used = address, store, Counter[str]()
+        self._name = f"{address.model} {address.place}"
+        self._kept = store and store.value(
+            "SELECT habits FROM servers WHERE address = ?", self._name
+        )
+        self.habits = Habits(**json.loads(self._kept or "{}"))
         self.chat: Chat
         if address.is_url:
-            self.chat = server = Server(address, parallel or PARALLEL)
-            if not address.model:
-                server.address = address = replace(address, model=_only_model(server))
+            self.chat = Server(address, parallel or PARALLEL, self.habits)
         else:
+            require_torch(f"A {address.flag[2:]} that runs in this process")
             from fairseq_fsic.tutor.local import LocalModel
 
-            self.chat = LocalModel(address.place, device, precision)
-        self.address, self.store, self.used = address, store, Counter[str]()
-        self._thinks, self._failures, self._turn = False, 0, threading.Lock()
+            self.chat = LocalModel(address.place, hardware)
+        self._failures, self._turn, self._first, self._warm = 0, Lock(), Lock(), Event()
 
-    def ask(self, messages: list[Message], limit: int, probe: bool = False) -> Reply:
-        """Only a `probe` keeps its limit, as its answer is not read."""
-        key = digest_of([self.address.place, self.address.model, messages, probe])
-        kept = "SELECT answer FROM answers WHERE request = ?"
-        for row in self.store.query(kept, key) if self.store else ():
-            return Reply(*json.loads(row["answer"]))
-        thinks = self._thinks and not probe
-        reply = self._sent(messages, limit + THINKING * thinks)
-        if reply.end == "length" and not (thinks or probe or without_thought(reply.text)):
-            self._thinks = True
-            reply = self._sent(messages, limit + THINKING)
-        if self.store:
-            self.store.query("REPLACE INTO answers VALUES (?, ?)", key, json.dumps(reply))
+    def ask(self, question: Question, stopped: Event | None = None) -> Reply:
+        """Without any reasoning in its text."""
+        stopped = stopped or Event()
+        reply = self._with_room(question, self.habits.thinking, stopped)
+        # Its tokens have gone somewhere else, or else nobody knows yet whether it thinks.
+        may_think = len(reply.text) < question.limit or self.habits.offered is None
+        if reply.end == "length" and not self.habits.thinking and may_think:
+            reply = self._with_room(question, THINKING, stopped)
+        self.remember()
         return reply
 
-    def examples_that_fit(self, requests: Requests) -> int:
-        """How many can have their image. Some servers drop what is too much, and say nothing.
+    def count(self, question: Question) -> Reply:
+        """For its tokens alone."""
+        return self._sent(question, Event())
 
-        Equal examples must add equally many tokens, which the server counts.
-        """
-        if not (most := len(requests.pictured)):
-            return 0
-        example = max(
-            (item for item, _ in requests.pictured), key=lambda item: len(item.caption or "")
-        )
-        blank, small = (
-            image_part(Image.new("RGB", (s, s), "grey"), s) for s in (SIDE, EXAMPLE_SIDE)
-        )
-        answer = {"role": "assistant", "content": example.caption}
+    def remember(self) -> None:
+        if self.store and (habits := json.dumps(asdict(self.habits))) != self._kept:
+            self.store.query("REPLACE INTO servers VALUES (?, ?)", self._name, habits)
+            self._kept = habits
 
-        def tokens(count: int, image: Message | None) -> int | None:
-            turns = [requests.question(image, example.context), answer] * count
-            messages = [requests.system(0), *turns, requests.question(blank, example.context)]
-            try:
-                return self.ask(messages, 16, probe=True).tokens_in
-            except TooLargeError:
-                return None
-            except TutorError:
+    def cost(self) -> str:
+        used = self.used
+        return f"{used['requests']} requests, with {used['tokens_in']} tokens in and {used['tokens_out']} out"
+
+    def _with_room(self, question: Question, thinking: int, stopped: Event) -> Reply:
+        try:
+            reply = self._sent(question._replace(limit=question.limit + thinking), stopped)
+        except TooLargeError:  # some servers count the answer's limit against their context
+            if thinking <= LEAST_THINKING:
                 raise
-            except InputError:  # the real requests will say why
-                return 0
+            return self._with_room(question, thinking // 2, stopped)
+        if thinking and reply.end == "stop":
+            self.habits.thinking = thinking
+        return reply._replace(text=without_thought(reply.text))
 
-        probes = ((most, small), (1, small), (1, None), (0, None))
-        with ThreadPoolExecutor(self.chat.parallel) as pool:
-            whole, one, bare, none = pool.map(lambda probe: tokens(*probe), probes)
-        if one is None or bare is None or none is None or (one and one - bare < LEAST_IMAGE):
-            return 0
-        if not (one and whole and one > none):  # it counts nothing, or has refused so many
-            return 1 if whole is None else most
-        kept = (whole - none) / (one - none)
-        return most if kept > most - 0.2 else max(1, int(kept + 0.2) - 1)  # with room to answer
-
-    def seconds_each(self) -> float:
-        """For a request, with others beside it. 0 if none was made."""
-        return self.used["milliseconds"] / 1000 / max(1, self.used["requests"]) / self.chat.parallel
-
-    def _sent(self, messages: list[Message], limit: int) -> Reply:
+    def _sent(self, question: Question, stopped: Event) -> Reply:
+        is_first = self._first.acquire(blocking=False)
+        if not is_first:
+            self._warm.wait(WARMING)
         began = time.monotonic()
         try:
-            reply = self.chat.ask(messages, limit)
-        except (TutorError, TooLargeError):
+            reply = self.chat.ask(question, stopped)
+        except (TutorError, TooLargeError, RefusedError):
             raise
         except InputError as error:
             self._failures += 1
@@ -114,17 +113,29 @@ class Asking:
                     f"{MOST_FAILURES} requests in a row failed. The last: {error}"
                 ) from None
             raise
+        finally:
+            self._warm.set()
         with self._turn:
+            if is_first or self.habits.offered is None:
+                self.habits.seconds = max(
+                    self.habits.seconds, round(time.monotonic() - began, 1), 0.1
+                )
             self._failures = 0
-            self.used["milliseconds"] += round(1000 * (time.monotonic() - began))
             self.used.update(requests=1, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)
         return reply
 
 
-def _only_model(server: Server) -> str:
-    if len(names := server.models()) != 1:
-        raise InputError(
-            f"choose one of the server's models with {server.address.flag}-model: "
-            + ", ".join(names[:30])
-        )
+def without_thought(text: str) -> str:
+    """And without a model's own markers."""
+    text = text[max((end.end() for end in _THOUGHT_ENDS.finditer(text)), default=0) :].strip()
+    return "" if _THOUGHT_BEGINS.search(text) else _MARKERS.sub("", text).strip()
+
+
+def _only_model(address: Address) -> str:
+    names = Server(address, 1, Habits()).models()
+    if not names:
+        raise InputError(f"{address.place} has no model. With Ollama, `ollama pull` gets one")
+    if names[1:]:
+        listed = ", ".join(names[:30])
+        raise InputError(f"choose one of the server's models with {address.flag}-model: {listed}")
     return names[0]

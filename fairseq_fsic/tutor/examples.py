@@ -1,24 +1,57 @@
-"""Which of a person's captions a tutor is shown."""
+"""Which of a person's captions a tutor is shown, and on which it is tried."""
 
 from collections.abc import Sequence
 from statistics import fmean
 
-from fairseq_fsic.common.words import clean, content_words, word_f1, words
-from fairseq_fsic.project.store import Item
+from fairseq_fsic.project.drafts import agreed_to
+from fairseq_fsic.project.items import Item
+from fairseq_fsic.project.models import Agreement
+from fairseq_fsic.project.project import Project
+from fairseq_fsic.project.store import CAPTIONED, EXAMPLES
+from fairseq_fsic.text.words import clean, content_words, word_f1, words
 
-MOST_JUDGED = 300  # among which the varied ones are sought
+MOST_READ, MOST_JUDGED = 2000, 300  # that give the form; among which the varied ones are sought
 MOST_TEXTS, MOST_WORDS = 60, 1000  # of the examples that are shown as text, in all
 CORRECTIONS, CORRECTION_WORDS = 8, 500  # the latest that are shown, at most
+TRIAL = 8  # images
 
 
-def varied(items: Sequence[Item]) -> list[Item]:
+def examples_of(project: Project, agreement: Agreement) -> list[Item]:
+    """With the latest ones, however many there are."""
+    found = project.store.items(EXAMPLES, order=f"place % 4294967296 LIMIT {MOST_READ}")
+    found += project.store.items(EXAMPLES, order=f"version DESC LIMIT {4 * CORRECTIONS}")
+    return agreed_to(project, agreement, list({item.id: item for item in found}.values()))
+
+
+def trial_items(project: Project, agreement: Agreement) -> list[Item]:
+    """Validation images, or else a third of the examples, which it then does not see."""
+    valid = project.store.items(f"{CAPTIONED} AND split = 'valid'", order="place")
+    if valid := one_each(agreed_to(project, agreement, valid)):
+        return valid[:TRIAL]
+    examples = [
+        item for item in one_each(examples_of(project, agreement)) if not item.photo.missing
+    ]
+    first = sorted(examples, key=is_correction)  # those that were there from the start
+    return first[
+        : min(TRIAL, sum(not is_correction(item) for item in examples) // 3 or len(examples) // 3)
+    ]
+
+
+def one_each(items: Sequence[Item]) -> list[Item]:
+    """The first of each photograph."""
+    found: dict[int, Item] = {}
+    for item in items:
+        found.setdefault(item.photo.id, item)
+    return list(found.values())
+
+
+def varied(items: Sequence[Item], fields: list[str]) -> list[Item]:
     """The most typical first, and then each the one least like those before it.
 
     The same examples serve every image: a tutor copies the details of similar ones.
     """
-    one_each = list({item.name: item for item in reversed(items)}.values())[::-1]
-    pool = sorted(one_each, key=lambda item: item.place % 2**32)[:MOST_JUDGED]
-    bags = [content_words(item.caption or "") for item in pool]
+    pool = one_each(items)[:MOST_JUDGED]
+    bags = [content_words(" ".join(item.texts(fields).values())) for item in pool]
     alike = [[word_f1(a, b) for b in bags] for a in bags]
     typical = [fmean(row) for row in alike]
     order: list[int] = []
@@ -33,14 +66,12 @@ def varied(items: Sequence[Item]) -> list[Item]:
 
 def within_budget(texts: Sequence[str], most: int = MOST_WORDS) -> list[str]:
     """The first ones, so that a server with a small context still has room for the images."""
-    kept, count = [], 0
+    kept, count = list[str](), 0
     for text in texts[:MOST_TEXTS]:
-        if (count := count + len(words(text))) <= most:
+        if (count := count + len(words(text))) <= most or not kept:
             kept.append(text)
     return kept
 
 
-def corrections(items: Sequence[Item]) -> list[Item]:
-    """The latest items whose draft the person changed."""
-    changed = (i for i in items if i.draft and clean(i.draft) != clean(i.caption or ""))
-    return sorted(changed, key=lambda item: -item.version)[:CORRECTIONS]
+def is_correction(item: Item) -> bool:
+    return any(c.texts and c.draft and clean(c.draft) != clean(c.text) for c in item.cells.values())

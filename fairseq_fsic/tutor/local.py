@@ -1,28 +1,42 @@
 """A model of transformers as the tutor, in this process."""
 
+from functools import cached_property
+from threading import Event
 from typing import Any
 
 import torch
 
-from fairseq_fsic.common.devices import TURN, default_device, dtype_for
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.tutor.chat import Message, Reply, TooLargeError
-from fairseq_fsic.tutor.requests import SIDE, image_in
-from fairseq_fsic.vlm.loading import load_model, load_processor, resolution_options
+from fairseq_fsic.kernels.devices import TURN, default_device, dtype_for
+from fairseq_fsic.models.pretrained.loading import load_model, load_processor, resolution_options
+from fairseq_fsic.settings import Hardware
+from fairseq_fsic.tutor.chat import Question, Reply, TooLargeError
+from fairseq_fsic.tutor.prompt import SIDE, image_in
 
 
 class LocalModel:
     parallel = 1
 
-    def __init__(self, name: str, device: str | None, precision: str) -> None:
-        source, place = ModelPlace.find(name), default_device(device)
-        self.processor = load_processor(source)
-        self.model = load_model(source, dtype_for(precision, place)).to(place)
-        self.options = resolution_options(self.processor, SIDE if place.type == "cuda" else 0)
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        self.source, self.hardware = ModelPlace.find(name), hardware
+        self.processor, self.device = load_processor(self.source), default_device(hardware.device)
+        self.options = resolution_options(self.processor, SIDE if self.device.type == "cuda" else 0)
         self.control = self.processor.tokenizer.all_special_tokens
 
+    @cached_property
+    def model(self) -> Any:
+        dtype = dtype_for(self.hardware.precision, self.device)
+        if (
+            self.hardware.precision == "auto"
+            and self.device.type != "cpu"
+            and dtype == torch.float32
+        ):
+            dtype = torch.float16  # a large model would not fit on a Mac or an older card
+        return load_model(self.source, dtype).to(self.device)
+
     @torch.no_grad()
-    def ask(self, messages: list[Message], limit: int) -> Reply:
+    def ask(self, question: Question, stopped: Event) -> Reply:
+        messages, limit, _ = question
         turns = [{"role": one["role"], "content": self._parts(one["content"])} for one in messages]
         parts = (
             part for one in messages if isinstance(one["content"], list) for part in one["content"]

@@ -1,10 +1,10 @@
 import pytest
 
-from fairseq_fsic.api.comparison import Study
-from fairseq_fsic.api.variants import VARIANTS
-from fairseq_fsic.assembly.checks import Run, idle_settings, refuse_conflicts
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.tasks.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.training.study import Study
+from fairseq_fsic.training.variants import VARIANTS
 from tests.commands import ROOT, TINY, fsic
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_fsic.assembly.inner_scale import scaled_to
-from fairseq_fsic.assembly.objective import ObjectiveSettings
-from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.inversion import refine
+from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.criterions.inner_loop import refine
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.models.batches import Images, pack
+from fairseq_fsic.tasks.inner_scale import scaled_to
 from fairseq_fsic.training.logs import read_history
 from tests import tiny
 from tests.commands import TINY, fsic, inputs

@@ -9,7 +9,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from fairseq_fsic import Captioner, InputError
-from fairseq_fsic.core.losses import CHUNK_LOGITS
+from fairseq_fsic.criterions.losses import CHUNK_LOGITS
 from tests.commands import ROOT, call, fsic, generate, inputs, refused
 
 FIXTURES = ROOT / "tests" / "fixtures" / "version1"

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic import Captioner, captioner
-from fairseq_fsic.data import token_store as tokens
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training.logs import read_history
+from fairseq_fsic.upgrade import token_store as tokens
 from tests.commands import fsic, inputs, refused
 
 QUICK = "--recipe fast --width 16 --scale 0.01 --cpu".split()

@@ -3,10 +3,10 @@ import sys
 import pytest
 import torch
 
-from fairseq_fsic.core import losses
-from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.inversion import InversionSettings, refine
-from fairseq_fsic.core.terms.term import TermSettings, draw_student, ramp
+from fairseq_fsic.criterions import losses
+from fairseq_fsic.criterions.inner_loop import InversionSettings, refine
+from fairseq_fsic.criterions.term import TermSettings, draw_student, ramp
+from fairseq_fsic.models.batches import Images, pack
 from tests import oracle, tiny
 from tests.commands import call
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from fairseq_fsic.common.symbols import BOS, EOS, UNK
-from fairseq_fsic.core.search import LOOK_EVERY, Search, search
-from fairseq_fsic.core.uncertainty import member_agreement, most_covering
+from fairseq_fsic.models.search import LOOK_EVERY, Search, search
+from fairseq_fsic.models.uncertainty import member_agreement, most_covering
+from fairseq_fsic.text.symbols import BOS, EOS, UNK
 from tests import oracle, tiny
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_fsic.common.symbols import EOS
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings, draw_sample
 from fairseq_fsic.data.streams import Stream, Streams, StreamSettings
+from fairseq_fsic.text.symbols import EOS
 
 
 def test_a_stream_brings_every_example_before_any_again_and_in_any_order_of_asking():

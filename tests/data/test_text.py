@@ -3,10 +3,10 @@ import unicodedata
 import pytest
 import torch
 
-from fairseq_fsic.common.symbols import EOS, PAD, UNK
-from fairseq_fsic.common.vocabulary import Pieces, Words
-from fairseq_fsic.common.words import words
 from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.text.symbols import EOS, PAD, UNK
+from fairseq_fsic.text.vocabulary import Pieces, Words
+from fairseq_fsic.text.words import words
 
 SENTENCES = {
     "A dog's T-shirt, 2.5 m long.": ["a", "dog", "'s", "t-shirt", "2.5", "m", "long"],

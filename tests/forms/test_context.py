@@ -10,12 +10,12 @@ from PIL import Image
 
 from fairseq_fsic import Captioner, InputError, prepare
 from fairseq_fsic.common.entries import Entry
-from fairseq_fsic.common.words import words
 from fairseq_fsic.data.context import choose_columns
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.readers.tables import format_table
-from fairseq_fsic.serving.chat import chat_app
-from fairseq_fsic.training.sizing import unread_columns
+from fairseq_fsic.text.words import words
+from fairseq_fsic.training.schedule import unread_columns
+from fairseq_fsic.web.chat import chat_app
 from tests.commands import fsic, refused
 from tests.serving.servers import ask, messages, running
 

@@ -5,19 +5,19 @@ import random
 from dataclasses import replace
 
 import pytest
+from fairseq_fsic.rerank.build import ranker_of
+from fairseq_fsic.rerank.words import ExpectedWords
 from PIL import Image
 
 from fairseq_fsic import Captioner, InputError
-from fairseq_fsic.assembly.ranker import ranker_of
-from fairseq_fsic.common.form import Form, kind_of
-from fairseq_fsic.common.words import words
-from fairseq_fsic.core.search import Search, search
-from fairseq_fsic.metrics.diagnostics import diagnose
-from fairseq_fsic.metrics.measures import WORD_F1, tag_scores
-from fairseq_fsic.ranking.doubts import Support
-from fairseq_fsic.ranking.ranker import Candidate, Ranker
-from fairseq_fsic.ranking.rules import Rules
-from fairseq_fsic.ranking.words import ExpectedWords
+from fairseq_fsic.evaluation.diagnostics import diagnose
+from fairseq_fsic.evaluation.measures import WORD_F1, tag_scores
+from fairseq_fsic.models.search import Search, search
+from fairseq_fsic.rerank.ranker import Candidate, Ranker
+from fairseq_fsic.rerank.support import Support
+from fairseq_fsic.text.form import Form, kind_of
+from fairseq_fsic.text.rules import Rules
+from fairseq_fsic.text.words import words
 from tests import tiny
 
 STYLE = [

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairseq_fsic.common.dropout import Dropout
+from fairseq_fsic.kernels.dropout import Dropout
 
 
 @pytest.mark.parametrize("p", [0, 0.2, 0.5, 0.9, 1])

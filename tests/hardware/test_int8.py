@@ -6,12 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from fairseq_fsic.common import devices, int8
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.vlm import frozen, requests
-from fairseq_fsic.vlm.data import PretrainedData
-from fairseq_fsic.vlm.spec import PretrainedSettings
-from fairseq_fsic.vlm.vocabulary import vocabulary_of
+from fairseq_fsic.kernels import devices, int8
+from fairseq_fsic.models.pretrained import frozen
+from fairseq_fsic.models.pretrained import tower as requests
+from fairseq_fsic.models.pretrained.data import PretrainedData
+from fairseq_fsic.models.pretrained.spec import PretrainedSettings
+from fairseq_fsic.models.pretrained.vocabulary import vocabulary_of
 from tests.vlm.test_backends import TOKENS, decoder, pictures, seen  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.skipif(not int8.SUPPORTED, reason="the processor has no AVX2")

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fairseq_fsic.common import products
+from fairseq_fsic.kernels import products
 
 pytestmark = pytest.mark.skipif(not products.ONEDNN, reason="oneDNN is used only on x86")
 

@@ -102,7 +102,7 @@ def test_checkpoints_can_be_averaged(scenes, run, tmp_path):
 
 
 def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scenes, run):
-    from fairseq_fsic.plugin.model import FewShotCaptionModel
+    from fairseq_fsic.models.fairseq_model import FewShotCaptionModel
 
     flags = [data, "--user-dir", host.PACKAGE, "--task", "few_shot_caption", "--cpu"]
     flags += ["--path", run / "checkpoint_best.pt"]
@@ -148,7 +148,7 @@ def test_without_fairseq_the_install_command_is_printed(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("style", ["coupled", "decoupled"])
 def test_the_optimiser_clips_elements_and_decays_as_asked(style):
-    from fairseq_fsic.plugin.optimizer import FsicAdam
+    from fairseq_fsic.tasks.optimizer import FsicAdam
 
     settings = {"lr": [0.1], "weight_decay": 0.5, "decay_style": style, "clip_value": 0.1}
     weight = torch.nn.Parameter(torch.tensor([-1.0, 1.0]))

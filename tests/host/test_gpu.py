@@ -1,9 +1,10 @@
 import pytest
 import torch
+from fairseq_fsic.criterions.objective import build_objective
 
-from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
-from fairseq_fsic.core.batches import Batch, Images, pack
-from fairseq_fsic.core.inversion import InversionSettings, refine
+from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.criterions.inner_loop import InversionSettings, refine
+from fairseq_fsic.models.batches import Batch, Images, pack
 from tests import standin, tiny
 
 pytestmark = pytest.mark.gpu

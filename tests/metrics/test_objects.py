@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_fsic import InputError
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.metrics.objects import Objects
+from fairseq_fsic.evaluation.objects import Objects
 from tests.commands import fsic, refused
 
 WORDS = {"dog": "dog", "puppy": "dog", "hot dog": "hot dog", "bus": "bus", "bench": "bench"}

@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from fairseq_fsic.metrics.diagnostics import diagnose, warnings_about
-from fairseq_fsic.metrics.intervals import bootstrap
-from fairseq_fsic.metrics.java_jobs import SPICE_PARTS, spice_breakdown
-from fairseq_fsic.metrics.scores import ScoreOptions, cider_by_image, score
+from fairseq_fsic.evaluation.diagnostics import diagnose, warnings_about
+from fairseq_fsic.evaluation.intervals import bootstrap
+from fairseq_fsic.evaluation.java_jobs import SPICE_PARTS, spice_breakdown
+from fairseq_fsic.evaluation.scores import ScoreOptions, cider_by_image, score
 from tests.commands import fsic, real, refused
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")

@@ -4,8 +4,8 @@ import csv
 import shutil
 
 from fairseq_fsic.api.inputs import read_inputs
+from fairseq_fsic.project.catalogue import write_catalogue
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.sources import write_catalogue
 from fairseq_fsic.readers.tables import format_table
 
 QUICK = "--encoder pixels --recipe lookup --device cpu".split()

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from fairseq_fsic.api.reviewing import project_of
+from fairseq_fsic.project.catalogue import write_catalogue
 from fairseq_fsic.project.editing import save_edit
 from fairseq_fsic.project.sidecars import write_sidecars
-from fairseq_fsic.project.sources import write_catalogue
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions

@@ -8,7 +8,7 @@ import pytest
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.serving.chat import chat_app
+from fairseq_fsic.web.chat import chat_app
 from tests.commands import checkpoint, fsic, refused
 from tests.project.folders import QUICK, photos_in, rewrite, rows_of, write_table
 from tests.serving.servers import ask, messages, running
@@ -171,4 +171,4 @@ def test_force_loses_neither_a_correction_nor_the_users_only_table(shop):
     original = Path(shutil.copy("shop.csv", "captions.csv")).read_bytes()
     fsic("learn", "photos", "--pairs", "captions.csv", "--out", ".", *QUICK, "--force")
     assert Path("captions.before-1.csv").read_bytes() == original
-    assert "the circle number 0" in rows_of(Path("captions.csv"))[0].values()
+    assert "the circle number 0" in Path("captions.csv").read_text("utf-8-sig")

@@ -10,7 +10,8 @@ from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.corpus import read_corpus
 from fairseq_fsic.readers.findings import Findings
-from fairseq_fsic.readers.tables import ReadOptions, format_table
+from fairseq_fsic.readers.rows import ReadOptions
+from fairseq_fsic.readers.tables import format_table
 from tests.commands import real
 
 CLEAN = {"a.jpg": ["A dog, running", "Two dogs"], "猫 1.png": ["Ein Käfer"]}

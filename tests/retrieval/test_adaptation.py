@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from fairseq_fsic.common.symbols import EOS
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.models.batches import Images
 from fairseq_fsic.retrieval.adaptation import ridge_map
 from fairseq_fsic.retrieval.space import unit
+from fairseq_fsic.text.symbols import EOS
 from tests import tiny
 
 SCENES, SIZE = 6, 12

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairseq_fsic.core.batches import Images
+from fairseq_fsic.models.batches import Images
 from fairseq_fsic.retrieval.familiarity import Familiarity
 
 

@@ -3,22 +3,22 @@ from collections import Counter
 
 import pytest
 import torch
+from fairseq_fsic.rerank.build import ranker_of
 
-from fairseq_fsic.assembly.ranker import ranker_of
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.symbols import EOS
-from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.terms.term import draw_student
-from fairseq_fsic.ranking.cider import Consensus, as_tokens
-from fairseq_fsic.ranking.ranker import Candidate, Ranker
+from fairseq_fsic.criterions.extra_terms import self_critical_loss
+from fairseq_fsic.criterions.pseudo_features import SourceSettings, build_source
+from fairseq_fsic.criterions.term import draw_student
+from fairseq_fsic.models.batches import Images, pack
+from fairseq_fsic.rerank.ranker import Candidate, Ranker
+from fairseq_fsic.rerank.scorers import Consensus, as_tokens
 from fairseq_fsic.retrieval import memory
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 from fairseq_fsic.retrieval.embedders import Predictor
 from fairseq_fsic.retrieval.memory import CaptionMemory
 from fairseq_fsic.retrieval.pooled import PooledCaptions
-from fairseq_fsic.retrieval.rewarded import self_critical_loss
-from fairseq_fsic.retrieval.sources import SourceSettings, build_source
 from fairseq_fsic.retrieval.space import FeatureSpace, unit
+from fairseq_fsic.text.symbols import EOS
 from tests import oracle, tiny
 
 
@@ -123,7 +123,7 @@ def test_sources_give_the_embedding_and_the_nearest_image():
 @pytest.mark.parametrize("kind", ["noise", "predicted", "text", "borrowed", "noise,text,borrowed"])
 @pytest.mark.parametrize("space", ["raw", "centred"])
 def test_any_source_can_be_refined(kind, space):
-    from fairseq_fsic.core.inversion import InversionSettings, refine
+    from fairseq_fsic.criterions.inner_loop import InversionSettings, refine
 
     model, fitted = (
         tiny.model(dtype=torch.float32, feature_space=space, ensemble_size=1),

@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from fairseq_fsic.serving.review_app import review_app
-from fairseq_fsic.serving.watching import Watcher
-from fairseq_fsic.serving.worker import Worker
+from fairseq_fsic.web.review_app import review_app
+from fairseq_fsic.web.watcher import Watcher
+from fairseq_fsic.web.worker import Worker
 from tests.project.folders import draft_all, photos_in, taken_in
 from tests.serving.servers import running
 

@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-from fairseq_fsic.serving import guard
+from fairseq_fsic.web import guard
 
 
 @contextmanager

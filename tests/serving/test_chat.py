@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.common.devices import TURN
-from fairseq_fsic.serving import chat
+from fairseq_fsic.kernels.devices import TURN
+from fairseq_fsic.web import chat
 from tests.commands import fsic
 from tests.serving.servers import ask, messages, running, until
 

@@ -8,10 +8,10 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from fairseq_fsic.api.review_file import render_review
 from playwright.sync_api import expect
 
-from fairseq_fsic.api.review_file import render_review, saved_name
-from fairseq_fsic.api.suggestions import Suggestion
+from fairseq_fsic.api.suggesting import Suggestion, saved_name
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings

@@ -3,15 +3,15 @@
 import socket
 
 import pytest
+from fairseq_fsic.api.settings import Learning
 
 import fairseq_fsic as fsic
 from fairseq_fsic.api.jobs import Jobs
-from fairseq_fsic.api.settings import Learning
-from fairseq_fsic.common.phrases import overused_phrases
 from fairseq_fsic.project import editing
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.serving import guard
-from fairseq_fsic.serving.worker import Worker
+from fairseq_fsic.text.phrases import overused_phrases
+from fairseq_fsic.web import guard
+from fairseq_fsic.web.worker import Worker
 from tests.commands import refused
 from tests.project.folders import captions, rows_of
 from tests.project.test_following import typed

@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.common.symbols import EOS, PAD
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.retrieval import pooled
 from fairseq_fsic.retrieval.memory import CaptionMemory
+from fairseq_fsic.text.symbols import EOS, PAD
 from tests import oracle, tiny
 from tests.commands import fsic, inputs, refused
 from tests.preparation.test_given_features import stored, write_matrix

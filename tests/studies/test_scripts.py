@@ -2,9 +2,10 @@ import json
 import sys
 
 import torch
+from fairseq_fsic.criterions.objective import build_objective
 
-from fairseq_fsic.assembly.objective import ObjectiveSettings, build_objective
-from fairseq_fsic.core.terms.term import draw_student
+from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.criterions.term import draw_student
 from fairseq_fsic.data.dataset import PreparedData
 from scripts.plain_update import plain_loss
 from tests import tiny

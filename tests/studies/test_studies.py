@@ -5,13 +5,13 @@ import re
 import shutil
 
 import pytest
+from fairseq_fsic.training.sizing import make_command
 
 from fairseq_fsic.api import comparison
-from fairseq_fsic.api.evaluation import verdict_on
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.training.sizing import make_command
+from fairseq_fsic.evaluation.evaluation import verdict_on
 from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 

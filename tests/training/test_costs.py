@@ -6,12 +6,13 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
+from fairseq_fsic.training.sizing import make_command
+from fairseq_fsic.training.timing import Timings
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training import timing
+from fairseq_fsic.training.estimate import Costs, training_seconds
 from fairseq_fsic.training.runs import Run
-from fairseq_fsic.training.sizing import make_command
-from fairseq_fsic.training.timing import Costs, Timings, training_seconds
 
 
 @pytest.fixture

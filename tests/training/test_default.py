@@ -10,13 +10,14 @@ from PIL import Image
 import fairseq_fsic as api
 from fairseq_fsic import Captioner
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.data.checkpoints import updates_done
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
-from fairseq_fsic.training import runs, sizing, timing
+from fairseq_fsic.models.checkpoint import updates_done
+from fairseq_fsic.models.pretrained.tower import Tower
+from fairseq_fsic.training import runs, timing
+from fairseq_fsic.training import schedule as sizing
 from fairseq_fsic.training.choice import choose_recipe
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.vlm.requests import Tower
 from tests.commands import checkpoint, fsic, inputs, refused
 from tests.project.folders import photos_in
 

@@ -8,7 +8,7 @@ import torch
 
 from fairseq_fsic import training_command
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.data.checkpoints import updates_done
+from fairseq_fsic.models.checkpoint import updates_done
 from fairseq_fsic.training.logs import read_history
 from tests.commands import TINY, assert_same_weights, call, checkpoint, fsic, refused
 

@@ -15,12 +15,12 @@ import pytest
 from PIL import Image
 
 import fairseq_fsic as api
-from fairseq_fsic.common.form import Form
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.ranking.rules import Rules
-from fairseq_fsic.serving.chat import chat_app
+from fairseq_fsic.text.form import Form
+from fairseq_fsic.text.rules import Rules
 from fairseq_fsic.tutor.answers import UnusableError, caption_in
 from fairseq_fsic.tutor.chat import Reply
+from fairseq_fsic.web.chat import chat_app
 from tests.commands import checkpoint, fsic, refused
 from tests.project.folders import photos_in, rewrite, rows_of, write_table
 from tests.serving.servers import ask, messages, running, until
@@ -310,7 +310,7 @@ def test_a_student_learns_the_tutors_captions_and_writes_the_rest(tiny_model):
 def test_a_model_of_transformers_is_asked_in_the_same_way(tiny_model):
     from fairseq_fsic.tutor.address import Address
     from fairseq_fsic.tutor.asking import Asking
-    from fairseq_fsic.tutor.requests import image_part
+    from fairseq_fsic.tutor.prompt import image_part
 
     asking = Asking(Address.named(tiny_model()), None, device="cpu", precision="float32")
     image, text = image_part("photos/0.png"), {"type": "text", "text": "Say <image>."}

@@ -4,7 +4,7 @@ import tokenizers
 import torch
 import transformers as hf
 
-from fairseq_fsic.vlm import loading
+from fairseq_fsic.models.pretrained import loading
 
 FAMILIES = (
     "idefics3 smolvlm llava qwen2_5_vl qwen3_vl qwen3_5 gemma3 gemma4 internvl lfm2_vl".split()

@@ -7,14 +7,14 @@ import torch
 import transformers
 from PIL import Image
 
-from fairseq_fsic.common.symbols import BOS, EOS, PAD
-from fairseq_fsic.core.batches import Images, pack
-from fairseq_fsic.core.decoder import select
-from fairseq_fsic.core.losses import logits_of
-from fairseq_fsic.decoders.registry import architecture
-from fairseq_fsic.vlm import frozen, shared_prefix
-from fairseq_fsic.vlm.reference import Reference
-from fairseq_fsic.vlm.space import TowerSpace
+from fairseq_fsic.criterions.losses import logits_of
+from fairseq_fsic.models.batches import Images, pack
+from fairseq_fsic.models.decoder import select
+from fairseq_fsic.models.pretrained import frozen, shared_prefix
+from fairseq_fsic.models.pretrained.model import TowerSpace
+from fairseq_fsic.models.pretrained.reference import Reference
+from fairseq_fsic.models.registry import architecture
+from fairseq_fsic.text.symbols import BOS, EOS, PAD
 from tests.vlm.models import FAMILIES
 
 TOKENS = torch.tensor([[BOS, 40, 50, 60, 70], [BOS, 90, 80, 70, 60]])

@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from fairseq_fsic.assembly.model import CaptionModel, ModelSettings
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.symbols import EOS
-from fairseq_fsic.core.batches import Batch, Images
-from fairseq_fsic.core.terms.term import draw_student
-from fairseq_fsic.decoders.registry import architecture
+from fairseq_fsic.criterions.term import draw_student
+from fairseq_fsic.models.batches import Batch, Images
+from fairseq_fsic.models.caption_model import CaptionModel, ModelSettings
+from fairseq_fsic.models.pretrained.spec import PretrainedSettings
+from fairseq_fsic.models.pretrained.vocabulary import vocabulary_of
+from fairseq_fsic.models.registry import architecture
 from fairseq_fsic.testing import check_decoder
-from fairseq_fsic.vlm.spec import PretrainedSettings
-from fairseq_fsic.vlm.vocabulary import vocabulary_of
+from fairseq_fsic.text.symbols import EOS
 from tests import oracle, tiny
 
 

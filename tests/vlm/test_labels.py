@@ -6,16 +6,16 @@ import shutil
 
 import pytest
 import torch
+from fairseq_fsic.rerank.grounded import Grounded
+from fairseq_fsic.rerank.words import ExpectedWords
 
 from fairseq_fsic import Captioner
-from fairseq_fsic.common.form import Form
-from fairseq_fsic.core.batches import Images, Labelled
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.ranking.grounded import Grounded
-from fairseq_fsic.ranking.ranker import Candidate
-from fairseq_fsic.ranking.words import ExpectedWords
+from fairseq_fsic.models.batches import Images, Labelled
+from fairseq_fsic.rerank.ranker import Candidate
 from fairseq_fsic.retrieval.space import FeatureSpace
+from fairseq_fsic.text.form import Form
 from fairseq_fsic.training.logs import read_history
 from tests import oracle, tiny
 from tests.commands import assert_same_weights, fsic, refused

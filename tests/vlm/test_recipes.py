@@ -8,15 +8,15 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fairseq_fsic import Captioner, InputError
-from fairseq_fsic.api.suggestions import untrained_captioner
+from fairseq_fsic.captioners.trained import untrained_captioner
 from fairseq_fsic.common.errors import one_line
-from fairseq_fsic.common.symbols import BOS, EOS
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.hub import ModelPlace
+from fairseq_fsic.models.pretrained.data import PretrainedData
+from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
+from fairseq_fsic.models.pretrained.vocabulary import vocabulary_of
+from fairseq_fsic.text.symbols import BOS, EOS
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.vlm.data import PretrainedData
-from fairseq_fsic.vlm.spec import DEFAULT_MODEL, PretrainedSettings
-from fairseq_fsic.vlm.vocabulary import vocabulary_of
 from tests.commands import assert_same_weights, fsic, generate, inputs, refused
 
 SHORT = "--cpu --pretrained-precision float32 --decode-beam 4 --decode-max-len 6 --log-interval 1"

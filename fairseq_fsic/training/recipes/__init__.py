@@ -2,18 +2,19 @@
 
 A YAML file has `flags`, and may change them under an architecture's name, and under
 `without-images` and `without-captions` (unpaired ones), `without-pairs` and `without-text`
-(embeddings), and for a kind of caption under `for-paragraph`, `for-tags` or `for-json`.
-Under `stages` it may name the recipes of a `second-decoder` and of a `teacher`.
+(embeddings), and for a kind of caption under `for-paragraph`, `for-tags`, `for-json` or
+`for-fields`. `with-few-pairs` is for fewer than 30 captioned images. Under `stages` it may name the
+recipes of a `second-decoder` and of a `teacher`, and switch `self-distillation` on.
 Under `data` it says how it depends on the data:
 
     stand-in      the recipe to take in its place, unless it is named, with no useful embeddings
-    pairs         the number of paired images that its schedule is for; it is always fitted to them
+    pairs         the number of paired images that its schedule is for; more lengthen it
     context       true if it reads the tables' other columns,
     vocabulary    the kind that it was published with
 
 `continued` has the flags for a run that starts from a trained model, and `labelled` for one that
-also learns a model's captions of unpaired images, in `lesson-passes` passes. Where that model
-is a tutor, `tutored` changes those, and then `tutored-tags` or the like for a kind of caption.
+also learns a model's captions of unpaired images, in `lesson-passes` passes. `student` changes
+those for self-distillation. Where that model is a tutor, `tutored` changes those, and then `tutored-tags` or the like for a kind of caption.
 """
 
 from pathlib import Path

@@ -2,10 +2,12 @@ about: LoRA on a pretrained vision-language model, for few pairs and no corpus.
 data:
   pairs: 60
   context: true
+stages:
+  self-distillation: true
 flags:
   arch: fsic_pretrained
   ensemble-size: 1
-  teacher-alpha: 0.9
+  teacher-alpha: 0.5
   retrieve-by: adapted
   batch-size: 2
   # The unpaired data serves reranking. No term of the loss reads it, unless given a weight.
@@ -18,28 +20,41 @@ flags:
   pseudo-features: borrowed
   retrieved-neighbours: 3
   inner-steps: 0
-  lr: 0.0005
+  lr: 0.001
   lr-scheduler: cosine
-  # Three passes over 60 images. `fsic train` fits these to the number of pairs.
-  warmup-updates: 4
-  lr-period-updates: 86
-  max-update: 90
+  # Training ends as soon as the pairs fit. Beyond that, the model only learns them by heart.
+  stop-at-fit: 0.3
+  warmup-updates: 2
+  lr-period-updates: 88
+  max-update: 90  # or three passes, with more than 60 pairs
   updates-per-epoch: 90
   max-valid-images: 100
-  batch-size-valid: 10
+  batch-size-valid: 16
   decode-search: sampling
-  decode-beam: 32
+  decode-beam: 8
+  decode-temperature: 0.6
   decode-max-len: 48
   plain-beam: 1
   keep-form: "on"
   rerank: retrieved
   rerank-neighbours: 32
   rerank-consensus: 0.5
+  rerank-overlap: words
   rerank-check: 1.0
+  rerank-likelihood: 0.03
+with-few-pairs:  # all its candidates may repeat an example's tag, so their agreement says little
+  rerank-agreement: 1.0
 labelled:  # one pass over a model's captions of unpaired images, with a pair in every batch
+  stop-at-fit: 0
   batch-size: 1
+  labelled-batch-size: 4
   lr: 0.0005
   teacher-alpha: 0.9
+student:  # of the teachers' captions, from new weights. Every image weighs the same
+  labelled-batch-size: 3
+  lambda-labelled: 3.0
+  lr: 0.001
+  teacher-alpha: 0.7
 tutored:  # a tutor knows more than its student, so its captions repay harder training
   labelled-batch-size: 3
   lambda-labelled: 2.0  # for a batch of them together, so that a pair still weighs more than each
@@ -51,26 +66,24 @@ tutored-sentence:  # one of the many sentences that fit an image is a noisy less
 tutored-tags:  # sentences would be learned by heart in so many passes
   lesson-passes: 3
 continued:  # validating on more would take longer than the training
+  stop-at-fit: 0
   lr: 0.0005
   max-valid-images: 30
-for-paragraph:  # the caption is the greedy one, and the samples show what is doubtful in it
+for-paragraph:
   prompt: Describe this image in detail.
-  decode-beam: 6
-  decode-temperature: 0.5
   rerank: candidates
-  rerank-check: 0
 for-tags:
   prompt: List tags for this image.
-  decode-beam: 8
-  decode-temperature: 1.0
+  decode-temperature: 0.8
   rerank: candidates
-  rerank-check: 0
 for-json:
   prompt: Describe this image as JSON.
-  decode-beam: 6
   decode-temperature: 0.5
   rerank: candidates
   rerank-check: 0
+for-fields:
+  prompt: Describe this image.
+  rerank: candidates
 without-captions:
   rerank: candidates
 without-text:

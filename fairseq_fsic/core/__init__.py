@@ -1,1 +1,0 @@
-"""The paper's method in plain torch. Start at `algorithm.py`. It knows nothing that we added."""

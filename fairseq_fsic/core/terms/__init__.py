@@ -1,1 +1,0 @@
-"""The paper's terms of the loss, one to a file."""

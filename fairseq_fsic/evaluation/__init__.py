@@ -1,0 +1,1 @@
+"""Scores, and the one evaluation of any captioner."""

@@ -1,0 +1,1 @@
+"""Portable models, for `fsic` and for other programs."""

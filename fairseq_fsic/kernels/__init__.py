@@ -1,0 +1,1 @@
+"""Devices, precisions, and quicker forms of torch's operations."""

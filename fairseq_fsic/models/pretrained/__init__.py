@@ -1,0 +1,1 @@
+"""A pretrained vision-language model as a base decoder."""

@@ -1,1 +1,0 @@
-"""Choosing a caption: proposers give texts, and scorers score texts. Each is one file."""

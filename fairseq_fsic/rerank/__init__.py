@@ -1,0 +1,1 @@
+"""Choosing among an image's candidate captions."""

@@ -1,1 +1,0 @@
-"""The HTTP server, and the live review page."""

@@ -1,0 +1,1 @@
+"""Words, tokens, and the form of captions."""

@@ -1,0 +1,88 @@
+"""A list of tags at the end of a caption, as in "A cat on a bed. #cat #bed"."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import regex
+
+# A model that learns few lists in capitals or as hashtags only repeats them. In this plain
+# spelling, it names what it sees.
+PLAIN = "\nTags:"
+LEAST_EXAMPLES, MOST_WORDS = 3, 3
+_MARKS = regex.compile(r" ?[^\w ’'.-] ?| - |(?<=\w)\. ")
+_TAG = regex.compile(r"\w[\w'’-]*( \w[\w'’-]*)*")
+_CASES = {"lower": str.lower, "upper": str.upper, "title": str.title}
+
+
+@dataclass(frozen=True)
+class TagTail:
+    lead: str  # between the text and the first tag
+    separator: str
+    case: str = ""  # one of `_CASES`, if all tags have it
+    spaceless: bool = False
+    most: int = 1  # tags in a caption
+
+    @classmethod
+    def of(cls, examples: Sequence[str]) -> "TagTail | None":
+        if len(set(examples)) < LEAST_EXAMPLES:
+            return None
+        marks = [_MARKS.findall(text) for text in examples]
+        leads = [mark for mark in dict.fromkeys(marks[0]) if all(mark in own for own in marks)]
+        separators = dict.fromkeys(own[-1] for own in marks if own)
+        for tail in (cls(lead, separator) for lead in reversed(leads) for separator in separators):
+            heads, lists = zip(*map(tail._as_spelled, examples), strict=True)
+            if tail._fits(heads, lists):
+                tags = [tag for own in lists for tag in own]
+                spaceless = tail.separator.endswith(("#", "@"))
+                most = max(map(len, lists))
+                return cls(tail.lead, tail.separator, _case_of(tags), spaceless, most)
+        return None
+
+    def split(self, caption: str) -> tuple[str, list[str]]:
+        """The text, and the tags in plain spelling. The caption may have either spelling."""
+        if PLAIN in caption:
+            head, _, rest = caption.partition(PLAIN)
+            tags = rest.partition("\n")[0].split(",")
+        else:
+            head, tags = self._as_spelled(caption)
+        spaced = (regex.sub(r"(?<=\p{Ll})(?=\p{Lu})", " ", tag.strip(" .")) for tag in tags)
+        plain = (tag.lower() if self.case else tag for tag in spaced if _TAG.fullmatch(tag))
+        return head.rstrip(), list(dict.fromkeys(plain))
+
+    def join(self, head: str, tags: Sequence[str]) -> str:
+        spelled = [_CASES[self.case](tag) if self.case else tag for tag in tags]
+        if self.spaceless:
+            spelled = [tag.replace(" ", "") for tag in spelled]
+        if not spelled:
+            return head
+        return head.removesuffix(self.lead.strip()) + self.lead + self.separator.join(spelled)
+
+    def plain(self, caption: str) -> str:
+        head, tags = self.split(caption)
+        return f"{head}{PLAIN} {', '.join(tags)}"
+
+    def _as_spelled(self, caption: str) -> tuple[str, list[str]]:
+        cut = caption.partition if self.lead == self.separator else caption.rpartition
+        head, lead, rest = cut(self.lead)
+        if not lead:
+            return caption, []
+        if lead == ". ":
+            head += "."
+        return head, [tag.strip() for tag in rest.split(self.separator.strip(" "))]
+
+    def _fits(self, heads: Sequence[str], lists: Sequence[list[str]]) -> bool:
+        tags = [tag for own in lists for tag in own]
+        is_prose = self.lead == self.separator == ", "  # a sentence's commas make no list
+        return (
+            not is_prose
+            and all(_TAG.fullmatch(tag) and len(tag.split()) <= MOST_WORDS for tag in tags)
+            and fmean(map(len, lists)) >= 1.5
+            and fmean(len(head.split()) for head in heads) > MOST_WORDS
+        )
+
+
+def _case_of(tags: Sequence[str]) -> str:
+    if all(tag[0].isupper() and not tag.isupper() for tag in tags):
+        return "title"
+    return next((c for c in ("lower", "upper") if all(_CASES[c](tag) == tag for tag in tags)), "")

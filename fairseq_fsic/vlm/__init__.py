@@ -1,1 +1,0 @@
-"""A pretrained vision-language model as a base decoder. `decoder.py` registers it."""

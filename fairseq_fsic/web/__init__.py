@@ -1,0 +1,1 @@
+"""The chat server, the review page and the report."""

@@ -1,0 +1,1 @@
+"""Where captions go: tables, and files beside the images."""
