@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 IMAGE_TOKENS = 500
@@ -24,20 +24,42 @@ def tokens_of(messages):
 
 
 def is_probe(body):
+    """Its answer is too short to be read."""
     return 16 in (body.get("max_tokens"), body.get("max_completion_tokens"))
 
 
 def caption_for(body):
-    return f"a drawing called {hashlib.sha256(images_in(body)[-1].encode()).hexdigest()[:6]}"
+    last = "".join(images_in(body)[-1:])
+    return f"a drawing called {hashlib.sha256(last.encode()).hexdigest()[:6]}"
 
 
-def reply(body, content=None, finish="stop", tokens=None, **more):
+def record(body, texts):
+    """One text, or one for each field, in the request's schema. With no schema it is plain."""
+    if "response_format" not in body:
+        return texts if isinstance(texts, str) else "\n".join(map(": ".join, texts.items()))
+    found = {}
+    for key, kind in body["response_format"]["json_schema"]["schema"]["properties"].items():
+        text = texts if isinstance(texts, str) else texts.get(key, "")
+        if kind.get("type") == "boolean":
+            found[key] = False
+        else:
+            found[key] = text.split(", ") if kind.get("type") == "array" else text
+    return json.dumps(found, ensure_ascii=False)
+
+
+def raw(body, content=None, finish="stop", tokens=None, **more):
+    """With this very content, whatever the schema."""
     message = {"role": "assistant", "content": content, **more}
     usage = {"prompt_tokens": tokens or tokens_of(body["messages"]), "completion_tokens": 7}
     return 200, {
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": usage,
     }
+
+
+def reply(body, texts, **keywords):
+    """A good answer, which honours the schema."""
+    return raw(body, record(body, texts), **keywords)
 
 
 def usual(body):
@@ -49,8 +71,11 @@ def error(status, message, **headers):
 
 
 @contextmanager
-def tutor_server(answer=usual, models=("big",)):
-    """It gives the flags that name it, and the list of the requests that it gets."""
+def tutor_server(answer=usual, models=("big",), schemas=True):
+    """It gives the flags that name it, and the list of the requests that it gets.
+
+    Without `schemas`, it ignores them, so that `reply` gives plain text.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -60,7 +85,10 @@ def tutor_server(answer=usual, models=("big",)):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(body | {"headers": {k.lower(): v for k, v in self.headers.items()}})
-            self.send(*answer(body))
+            if not schemas:
+                body.pop("response_format", None)
+            with suppress(ConnectionError):  # the client has given up
+                self.send(*answer(body))
 
         def send(self, status, content, headers=None):
             self.send_response(status)
@@ -68,7 +96,9 @@ def tutor_server(answer=usual, models=("big",)):
             for name, value in own.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(json.dumps(content).encode())
+            self.wfile.write(
+                content if isinstance(content, bytes) else json.dumps(content).encode()
+            )
 
         def log_message(self, *_):
             pass
