@@ -3,10 +3,14 @@
 import csv
 import shutil
 
-from fairseq_fsic.api.inputs import read_inputs
-from fairseq_fsic.project.catalogue import write_catalogue
-from fairseq_fsic.project.project import Project
+from fairseq_fsic.api.inputs import opened, read_inputs
+from fairseq_fsic.project.catalogue_file import write_catalogue
+from fairseq_fsic.project.items import UNTRAINED, Draft
+from fairseq_fsic.project.photos import identify
+from fairseq_fsic.project.store import UNREAD
 from fairseq_fsic.readers.tables import format_table
+from fairseq_fsic.settings import Teaching
+from fairseq_fsic.text.fields import ONLY
 
 QUICK = "--encoder pixels --recipe lookup --device cpu".split()
 
@@ -20,32 +24,57 @@ def photos_in(folder, scenes, count=6):
 
 def taken_in(photos, pairs=None, **options):
     """As `learn` reads its inputs, with no training."""
-    project = Project(photos.with_name("project"))
-    read_inputs(project, pairs or photos, {"images": photos, "unpaired_images": photos} | options)
-    write_catalogue(project)
+    settings = Teaching(**{"pairs": pairs or photos, "unpaired_images": photos} | options)
+    with opened(photos.with_name("project"), tentative=False) as project:
+        read_inputs(project, settings, photos)
+        project.keep()
+        identify(project.store, project.photos, project.store.photos(UNREAD))
+        write_catalogue(project)
     return project
 
 
-def captions(project, where="caption NOT NULL AND NOT missing"):
-    return {item.name: item.caption for item in project.store.items(where)}
+def captions(project, where="captioned AND NOT missing", field=ONLY):
+    """The person's first text of each item, by its image's name."""
+    return {item.name: item.texts([field]).get(field) for item in project.store.items(where)}
 
 
-def draft_all(project, *texts, author="the untrained model"):
-    items = project.store.items("caption IS NULL")
+def item_of(project, name):
+    (item,) = project.store.items("name = ? AND NOT missing", name.encode())
+    return item
+
+
+def typed(project, name, caption, skipped=False, field=ONLY):
+    """As on the review page. None clears the caption."""
+    item = item_of(project, name)
+    item.cells[field].write([caption] if caption else [])
+    item.skipped = skipped
+    project.store.save([item])
+
+
+def draft_all(project, *texts, author=UNTRAINED):
+    """In each field that a model may write. `{}` in a text stands for the image's name."""
+    items = project.store.items("unwritten")
     for item in items:
-        item.drafts = [{"text": text, "doubtful": ["circle"]} for text in texts]
-        item.author, item.confidence = author, 0.5
+        for cell in (item.cells[field] for field in project.fields):
+            if cell.is_models:
+                cell.drafts = [Draft(text.replace("{}", item.name), ["circle"]) for text in texts]
+                cell.author, cell.confidence = author, 0.5
     project.store.save(items)
 
 
 def rows_of(table):
     with table.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+        separator = ";" if ";" in file.readline() else ","
+        file.seek(0)
+        return list(csv.DictReader(file, delimiter=separator))
 
 
 def rewrite(table, change, delimiter=","):
     """As a person does in a spreadsheet. `change` takes a row and gives the cells to replace."""
-    rows = [row | (change(row) or {}) for row in rows_of(table)]
+    write_rows(table, [row | (change(row) or {}) for row in rows_of(table)], delimiter)
+
+
+def write_rows(table, rows, delimiter=","):
     with table.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.DictWriter(file, [*rows[0]], delimiter=delimiter)
         writer.writeheader()

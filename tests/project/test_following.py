@@ -7,9 +7,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from fairseq_fsic.api.reviewing import project_of
-from fairseq_fsic.project.catalogue import write_catalogue
-from fairseq_fsic.project.editing import save_edit
-from fairseq_fsic.project.sidecars import write_sidecars
+from fairseq_fsic.project.catalogue_file import write_catalogue
+from fairseq_fsic.project.sidecars import save_sidecars
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
@@ -20,6 +19,7 @@ from tests.project.folders import (
     rewrite,
     rows_of,
     taken_in,
+    typed,
     write_table,
 )
 
@@ -27,11 +27,6 @@ from tests.project.folders import (
 @pytest.fixture
 def photos(scenes, tmp_path):
     return photos_in(tmp_path, scenes)
-
-
-def typed(project, name, caption, skipped=False):
-    (item,) = project.store.items("name = ? AND NOT missing", name.encode())
-    save_edit(project, item, caption, skipped, item.version, False)
 
 
 def table_of(photos, **changes):
@@ -67,7 +62,7 @@ def test_captions_follow_any_renaming_and_a_deleted_one_is_kept_aside(photos, so
     for _ in range(2):
         project = taken_in(photos, table)
         assert captions(project) == {f"{names[i]}.png": f"picture {i}" for i in (0, 2, 3)}
-        assert [*captions(project, "missing").values()] == ["picture 1"]
+        assert [*captions(project, "missing AND valued").values()] == ["picture 1"]
         assert project.store.count() == 6
     (photos / "back.png").write_bytes(contents[1, ".png"])
     assert captions(taken_in(photos, table))["back.png"] == "picture 1"
@@ -106,7 +101,7 @@ def test_a_table_is_read_again_and_both_sides_of_a_dispute_are_kept(photos):
     rewrite(catalogue, lambda row: {"other_version": ""})
     moved = table.rename(table.with_name("renamed.csv"))
     assert captions(taken_in(photos, moved)) == wanted
-    assert (project.store.count("other_version NOT NULL"), project.store.count()) == (0, 6)
+    assert (project.store.count("disputed"), project.store.count()) == (0, 6)
 
 
 def test_a_second_table_adds_captions_and_context(photos):
@@ -146,10 +141,10 @@ def test_sidecars_are_saved_back_and_their_drafts_stay_drafts_in_a_copy(photos, 
     typed(project, "0.png", "Better.\nIn two lines.")
     typed(project, "1.png", "Mine")
     (photos / "1.txt").write_text("Edited by hand")
-    assert write_sidecars(project, True) == {"written": 4, "current": 1, "removed": 0, "kept": 1}
+    assert save_sidecars(project, True) == {"written": 4, "current": 1, "removed": 0, "kept": 1}
     typed(project, "3.png", None, skipped=True)
     typed(project, "4.png", "A draft.")
-    assert write_sidecars(project, True) == {"written": 0, "current": 4, "removed": 1, "kept": 1}
+    assert save_sidecars(project, True) == {"written": 0, "current": 4, "removed": 1, "kept": 1}
     assert captions(project)["0.png"] == "Better.\nIn two lines."
     wanted = {"0.png": "Better.", "1.png": "Edited by hand", "2.png": "old 2", "4.png": "A draft."}
     for name, pattern in {"whole": "[!.]*", "part": "?.*"}.items():
