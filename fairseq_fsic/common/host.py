@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
@@ -18,6 +19,10 @@ _REGISTERING = (
     "criterions.extra_terms",
     "tasks.few_shot_caption",
 )
+_IMPORTING_FAIRSEQ = tuple(
+    f"fairseq_fsic.{start}"
+    for start in ("tasks.", "criterions.", "models.fairseq_model", "common.fairseq_flags")
+)
 
 
 def fairseq_is_loaded() -> bool:
@@ -30,20 +35,32 @@ def register_with_fairseq() -> None:
         for module in _REGISTERING:
             import_module(f"fairseq_fsic.{module}")
     else:
-        sys.meta_path.insert(0, _AfterFairseq)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _AfterFairseq())
 
 
 class _AfterFairseq:
-    @staticmethod
-    def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "fairseq" else None
+    """Registers once fairseq has loaded, and so has any module of ours that was importing it."""
+
+    loading = 0
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        is_watched = name == "fairseq" or name.startswith(_IMPORTING_FAIRSEQ)
+        spec = PathFinder.find_spec(name, path) if is_watched else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
         def execute_and_register(module: ModuleType) -> None:
-            execute(module)
-            register_with_fairseq()
+            self.loading += 1
+            try:
+                execute(module)
+            finally:
+                self.loading -= 1
+            if not self.loading and fairseq_is_loaded():
+                sys.meta_path.remove(self)
+                register_with_fairseq()
 
         vars(spec.loader)["exec_module"] = execute_and_register
         return spec
