@@ -68,6 +68,13 @@ def several(value: str | Sequence[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
 
 
+def _is_default(value: object, default: object) -> bool:
+    """A table in memory, such as a data frame, cannot be compared."""
+    if isinstance(value, tuple | list):
+        return not value or (all(isinstance(one, str) for one in value) and value == default)
+    return isinstance(value, str | int | float | None) and value == default
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A field that is no `option` is for Python alone."""
@@ -91,8 +98,9 @@ class Settings:
 
     def changed(self, group: type["Settings"]) -> dict[str, Any]:
         """Those of a group of options that are not at their defaults."""
-        own = (one for one in fields(group) if one.metadata)
-        return {o.name: v for o in own if (v := getattr(self, o.name)) not in (o.default, (), [])}
+        options = (one for one in fields(group) if one.metadata)
+        values = ((one, getattr(self, one.name)) for one in options)
+        return {one.name: value for one, value in values if not _is_default(value, one.default)}
 
     def as_group(self, group: type[S]) -> S:
         return group(**self.changed(group))
