@@ -43,7 +43,7 @@ class Rules:
         """With the fixed parts, each tag and each sentence once, and no unfinished sentence."""
         form = self.form
         if form.kind == "json":
-            return text if is_json(text) else str(repair_json(text, ensure_ascii=False))
+            return text if is_json(text) else str(repair_json(text, ensure_ascii=False)) or text
         if form.kind == "tags":
             return self.list_of(form.split(self._opened(text)))
         if form.tail:
@@ -146,10 +146,9 @@ class Rules:
             return text
         joined = bool(ending) and joins(ending)
         body, found, _ = text.partition(ending) if ending else (text, "", "")
+        gap = "" if ending[:1] in ",;:" else " "
         if found:
             gap = body[len(body.rstrip()) :]
-        else:
-            gap = "" if ending[:1] in ",;:" else " "
         parts = _without_loops(sentences(body.rstrip()))
         if parts[1:] and form.punctuated and not joined and not parts[-1].rstrip().endswith(ENDS):
             parts.pop()  # it stops in mid-sentence

@@ -1,7 +1,8 @@
 """A list of tags at the end of a caption, as in "A cat on a bed. #cat #bed"."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from statistics import fmean
 
 import regex
@@ -10,7 +11,9 @@ import regex
 # spelling, it names what it sees.
 PLAIN = "\nTags:"
 LEAST_EXAMPLES, MOST_WORDS = 3, 3
-_MARKS = regex.compile(r" ?[^\w ’'.-] ?| - |(?<=\w)\. ")
+_MARKS = regex.compile(r" ?[^\w ’'.-]+ ?| -+ |(?<=\w)\. (?=\w)")
+_END = regex.compile(r"[^\w\s]*$")
+_LABEL = regex.compile(r"(?:(?<=[.!?])\s+|\s*[|\n]\s*)\w[\w ]*$")  # as in "A cat. Keywords"
 _TAG = regex.compile(r"\w[\w'’-]*( \w[\w'’-]*)*")
 _CASES = {"lower": str.lower, "upper": str.upper, "title": str.title}
 
@@ -22,21 +25,29 @@ class TagTail:
     case: str = ""  # one of `_CASES`, if all tags have it
     spaceless: bool = False
     most: int = 1  # tags in a caption
+    end: str = ""  # after the last tag, such as a bracket
 
     @classmethod
     def of(cls, examples: Sequence[str]) -> "TagTail | None":
-        if len(set(examples)) < LEAST_EXAMPLES:
+        ends = {end[0] for end in map(_END.search, examples) if end}
+        if len(set(examples)) < LEAST_EXAMPLES or len(ends) > 1:
             return None
-        marks = [_MARKS.findall(text) for text in examples]
+        (end,) = ends
+        marks = [_MARKS.findall(text.removesuffix(end)) for text in examples]
         leads = [mark for mark in dict.fromkeys(marks[0]) if all(mark in own for own in marks)]
         separators = dict.fromkeys(own[-1] for own in marks if own)
-        for tail in (cls(lead, separator) for lead in reversed(leads) for separator in separators):
+        for lead, separator in product(reversed(leads), separators):
+            tail = cls(lead, separator, end=end)
             heads, lists = zip(*map(tail._as_spelled, examples), strict=True)
             if tail._fits(heads, lists):
-                tags = [tag for own in lists for tag in own]
-                spaceless = tail.separator.endswith(("#", "@"))
-                most = max(map(len, lists))
-                return cls(tail.lead, tail.separator, _case_of(tags), spaceless, most)
+                labels = {label[0] if (label := _LABEL.search(head)) else "" for head in heads}
+                return replace(
+                    tail,
+                    lead=labels.pop() + lead if len(labels) == 1 else lead,
+                    case=_case_of([tag for own in lists for tag in own]),
+                    spaceless=separator.endswith(("#", "@")),
+                    most=max(map(len, lists)),
+                )
         return None
 
     def split(self, caption: str) -> tuple[str, list[str]]:
@@ -56,7 +67,8 @@ class TagTail:
             spelled = [tag.replace(" ", "") for tag in spelled]
         if not spelled:
             return head
-        return head.removesuffix(self.lead.strip()) + self.lead + self.separator.join(spelled)
+        head = head.removesuffix(self.lead.strip())
+        return head + self.lead + self.separator.join(spelled) + self.end
 
     def plain(self, caption: str) -> str:
         head, tags = self.split(caption)
@@ -65,6 +77,7 @@ class TagTail:
     def _as_spelled(self, caption: str) -> tuple[str, list[str]]:
         cut = caption.partition if self.lead == self.separator else caption.rpartition
         head, lead, rest = cut(self.lead)
+        rest = rest.removesuffix(self.end)
         if not lead:
             return caption, []
         if lead == ". ":
@@ -73,11 +86,12 @@ class TagTail:
 
     def _fits(self, heads: Sequence[str], lists: Sequence[list[str]]) -> bool:
         tags = [tag for own in lists for tag in own]
-        is_prose = self.lead == self.separator == ", "  # a sentence's commas make no list
+        is_prose = self.lead == self.separator and self.lead in (", ", ". ")
         return (
             not is_prose
             and all(_TAG.fullmatch(tag) and len(tag.split()) <= MOST_WORDS for tag in tags)
             and fmean(map(len, lists)) >= 1.5
+            and len(set(map(tuple, lists))) > 1  # or it is a fixed ending
             and fmean(len(head.split()) for head in heads) > MOST_WORDS
         )
 

@@ -31,6 +31,7 @@ LEAST_LENDERS = 300  # with fewer unpaired images, most captions would borrow an
 LEAST_VALID = 30  # images, for a decision to rest on them
 TEACHER_SPANS = 9  # times that a schedule is longer than the teachers' memory, at least
 PASSES = 3  # over the pairs, in the recipe of a pretrained model
+LEAST_SHARE = 0.1  # of that recipe's schedule
 FEW_PAIRS = 30  # images. A model of fewer repeats their content
 TILED = 2 * USUAL_RESOLUTION  # four tiles and an overview
 CONTINUED_LENGTH, CONTINUED_RATE = 0.25, 0.2
@@ -83,10 +84,14 @@ def sized_flags(
             flags.setdefault("pretrained-resolution", TILED)
     if tuned_on := recipe_section(recipe, "data").get("pairs"):
         share = len(data.split("train").rows) / tuned_on
-        scale = (scale or 1) * max(1, min(share, 8), share / PASSES)  # at least one pass
+        if scale:  # the user sets the length, as a multiple of the usual one, and the fit does not
+            flags["stop-at-fit"] = 0
+        scale = (scale or 1) * max(min(share, 8), share / PASSES, LEAST_SHARE if scale else 1)
     elif resize and "lr-period-updates" in flags:
         scale = _size_to_captions(flags, data, corpus, scale)
     _allow_lengths(flags, given, data, corpus > 0)
+    if "lr-period-updates" in flags:  # a cosine schedule leads up to its end, wherever that is
+        scale = max(scale or 1, number(given, "max-update") / number(flags, "max-update"))
     flags = scaled(flags, scale or 1)
     if data.unseen_images < LEAST_VALID or data.hold_out > 0:
         flags["best-after-updates"] = number(flags, "max-update")

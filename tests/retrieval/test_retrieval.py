@@ -3,7 +3,6 @@ from collections import Counter
 
 import pytest
 import torch
-from fairseq_fsic.rerank.build import ranker_of
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.criterions.extra_terms import self_critical_loss
@@ -12,6 +11,7 @@ from fairseq_fsic.criterions.term import draw_student
 from fairseq_fsic.models.batches import Images, pack
 from fairseq_fsic.rerank.ranker import Candidate, Ranker
 from fairseq_fsic.rerank.scorers import Consensus, as_tokens
+from fairseq_fsic.rerank.writer import Writer
 from fairseq_fsic.retrieval import memory
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 from fairseq_fsic.retrieval.embedders import Predictor
@@ -187,12 +187,16 @@ def test_any_proposer_and_scorer_of_texts_can_be_ranked_together():
     assert [(one.text, one.verdict) for one in found] == [("wxyzv", 3.75), ("aaa", 3), ("xy", 1.5)]
 
 
+def written(model, images, rerank):
+    return [fields[""] for fields in Writer(model, rerank=rerank)(images)]
+
+
 @pytest.mark.parametrize("kind", ["retrieved", "candidates"])
 def test_reranking_orders_the_same_beam_by_agreement(kind):
     model = tiny.model(dtype=torch.float32, rerank=kind, rerank_neighbours=3, decode_lenpen=1.0)
     fitted, images = tiny.fitted(), tiny.images(3, torch.float32)
     model.fit(fitted)
-    plain, reranked = (ranker_of(model, rerank=rerank)(images) for rerank in (False, True))
+    plain, reranked = (written(model, images, rerank) for rerank in (False, True))
     by_score = [sorted(image, key=lambda one: -one.score) for image in reranked]
     assert texts(by_score) == texts(plain) != texts(reranked)
     tokens = as_tokens(reranked, model.vocabulary)
@@ -309,7 +313,7 @@ def test_plain_search_can_have_a_beam_of_its_own():
     model = tiny.model(dtype=torch.float32, rerank="retrieved", decode_beam=4, plain_beam=2)
     model.fit(tiny.fitted())
     images = tiny.images(1, torch.float32)
-    assert [len(ranker_of(model, rerank=r)(images)[0]) for r in (True, False)] == [4, 2]
+    assert [len(written(model, images, r)[0]) for r in (True, False)] == [4, 2]
 
 
 def test_the_output_prior_starts_every_member_at_the_smoothed_frequencies():

@@ -9,17 +9,17 @@ from PIL import Image
 
 import fairseq_fsic as api
 from fairseq_fsic import Captioner
-from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.models.checkpoint import updates_done
 from fairseq_fsic.models.pretrained.tower import Tower
-from fairseq_fsic.training import runs, timing
+from fairseq_fsic.training import estimate, planner
 from fairseq_fsic.training import schedule as sizing
 from fairseq_fsic.training.choice import choose_recipe
 from fairseq_fsic.training.logs import read_history
 from tests.commands import checkpoint, fsic, inputs, refused
 from tests.project.folders import photos_in
+from tests.training.plans import plan_of
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,10 @@ CHINESE = [f"第{i}个红色的圆" for i in range(210)]
         (GERMAN[:12], GERMAN, False, "fast"),
         (CHINESE[:12], CHINESE, False, "fast"),
         (CHINESE[:12], [], False, "pretrained"),
-        (ENGLISH[:3] * 4, [], False, "lookup"),
-        (ENGLISH[:3] * 4, ENGLISH, False, "fast"),
-        (ENGLISH[:3] * 4, [], True, "pretrained"),  # each caption goes with its own row
+        (ENGLISH[:6] * 2, [], False, "lookup"),
+        (ENGLISH[:6] * 2, ENGLISH, False, "fast"),
+        (ENGLISH[:10] + ENGLISH[:2], [], False, "pretrained"),  # two repeats are no stock
+        (ENGLISH[:6] * 2, [], True, "pretrained"),  # each caption goes with its own row
         ([f"{one} It has a lesion." for one in ENGLISH[:3]] * 4, [], False, "pretrained"),
         (["dog, cat", "dog, tree", "cat, tree"] * 4, [], False, "pretrained"),
     ],
@@ -202,14 +203,10 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
 
 
 def test_a_continued_run_is_short_and_gentle(data, run, tmp_path):
-    def flags(*more):
-        printed = fsic("train", data, "--save-dir", tmp_path, "--dry-run", *more).out
-        return parse_flags(printed[printed.index("--user-dir") :].split())
+    def flags(**given):
+        return plan_of(data, tmp_path, flags=given).last.flags
 
-    (earlier := tmp_path / "earlier").mkdir()
-    shutil.copy(run / "checkpoint_best.pt", earlier)
-    (earlier / "recipe.json").write_text('{"recipe": "fast", "scale": null, "fit": true}')
-    fresh, again = flags(), flags("--finetune-from-model", earlier)
+    fresh, again = flags(arch="fsic_nic"), flags(finetune_from_model=run)
     assert int(again["max-update"]) == pytest.approx(int(fresh["max-update"]) / 4, abs=1)
     assert again["updates-per-epoch"] == again["max-update"]
     assert float(again["lr"]) == pytest.approx(float(fresh["lr"]) / 5)
@@ -228,33 +225,33 @@ def test_an_image_unlike_the_training_images_is_flagged(scenes, run, tmp_path):
 
 def test_paragraphs_get_tiles_and_a_short_budget_steps_down(tiny_model, tmp_path, monkeypatch):
     larger, smaller = str(tiny_model(width=32)), str(tiny_model())
-    for module in (sizing, runs):
+    for module in (sizing, planner):
         monkeypatch.setattr(module, "DEFAULT_MODEL", larger)
-    monkeypatch.setattr(runs, "STEPS_DOWN", (runs.STEPS_DOWN[0], ("pretrained-model", smaller, "")))
+    monkeypatch.setattr(
+        planner, "STEPS_DOWN", (planner.STEPS_DOWN[0], ("pretrained-model", smaller, ""))
+    )
 
-    def costs(command, data):
-        flags = command.flags
+    def costs(data, flags):
         tiles, size = bool(flags.get("pretrained-resolution")), flags["pretrained-model"] == larger
-        return timing.Costs(0, (1 + 3 * tiles) * (1 + size))
+        return estimate.Costs(0, (1 + 3 * tiles) * (1 + size), 0)
 
-    monkeypatch.setattr(timing, "measure", costs)
+    monkeypatch.setattr(estimate, "costs_of", costs)
     monkeypatch.setattr(sizing, "TILED", 64)
     monkeypatch.setattr(sizing, "USUAL_RESOLUTION", 32)
 
-    def chosen(side, caption, *more):
+    def chosen(side, caption, minutes):
         (folder := tmp_path / f"{side}-{len(caption)}").mkdir(exist_ok=True)
         for colour in ("red", "green", "blue"):
             Image.new("RGB", (side, 9), colour).save(folder / f"{colour}.png")
             (folder / f"{colour}.txt").write_text(caption.format(colour))
         data = api.prepare(folder, out=f"{folder}-data", encoder="pixels")
-        run = runs.Run.open(PreparedData(data), tmp_path / "run", "pretrained", {}).within(*more)
-        flags = run.last.command().flags
+        flags = plan_of(data, tmp_path / "run", "pretrained", time_budget=minutes).last.flags
         return flags.get("pretrained-resolution", 0), flags["pretrained-model"]
 
     long = "It is {0}. All of it is {0}."
     assert chosen(40, long, None) == chosen(40, long, 9) == (64, larger)
     assert chosen(30, long, None) == chosen(40, "{}", None) == (0, larger)
-    assert chosen(40, long, 0.8) == (0, larger) and chosen(40, long, 0.1) == (0, smaller)
+    assert chosen(40, long, 0.5) == (0, larger) and chosen(40, long, 0.1) == (0, smaller)
 
 
 def test_a_projects_image_goes_through_the_tower_once(scenes, tiny_model, tmp_path, monkeypatch):

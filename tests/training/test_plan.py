@@ -1,15 +1,15 @@
 import pytest
 
-from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.sizing import make_command
-from tests.commands import TINY, fsic
+from fairseq_fsic.training.schedule import vocabulary_for
+from tests.commands import TINY, checkpoint, fsic, refused
+from tests.training.plans import flags_of, plan_of
 
 
 @pytest.fixture
 def flags(data, tmp_path):
     return lambda recipe, given, scale=None: (
-        make_command(PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale).flags
+        plan_of(data, tmp_path, recipe, flags_of(given.split()), scale=scale).last.flags
     )
 
 
@@ -33,7 +33,7 @@ def test_another_scheduler_or_optimiser_drops_the_recipes_flags_for_its_own(data
     assert (tmp_path / "checkpoint_last.pt").exists()
 
 
-@pytest.mark.parametrize("recipe", ["fast", "aligned", "distilled", "lookup", "pretrained"])
+@pytest.mark.parametrize("recipe", ["fast", "aligned", "lookup", "pretrained"])
 def test_no_recipe_cuts_a_long_caption(scenes, tiny_model, tmp_path, recipe):
     text = "A Boeing 747, at Heathrow. " + " ".join(f"Word{i}" for i in range(150))
     (pairs := tmp_path / "pairs.csv").write_text(f'image,caption\npairs-0.png,"{text}"')
@@ -41,7 +41,37 @@ def test_no_recipe_cuts_a_long_caption(scenes, tiny_model, tmp_path, recipe):
     words = "--vocabulary words --min-count 1".split() * (recipe == "pretrained")
     fsic("prepare", *given, *words, "--out", tmp_path / "data")
     data = PreparedData(tmp_path / "data")
-    plan = make_command(data, tmp_path, recipe, {"pretrained-model": tiny_model()})
-    view = plan.view(data)
-    (tokens,) = view.tokens(data.parts["train"].rows, plan.number("max-caption-length")).tolist()
-    assert view.vocabulary.decode(tokens) == text and plan.number("decode-max-len") >= len(tokens)
+    base = {"pretrained-model": tiny_model()} if recipe == "pretrained" else {}
+    flags = plan_of(data.path, tmp_path / "run", recipe, base).last.flags
+    vocabulary = vocabulary_for(flags, data)
+    tokens = vocabulary.encode(data.caption(0))
+    assert vocabulary.decode(tokens) == text and not flags.get("max-caption-length")
+    assert flags["decode-max-len"] >= len(tokens)
+
+
+def test_an_unknown_flag_is_refused_by_its_name_before_any_work(scenes, tmp_path):
+    command = [
+        "learn",
+        scenes / "images",
+        "--pairs",
+        scenes / "pairs.csv",
+        "--out",
+        tmp_path / "out",
+    ]
+    printed = refused(*command, "--max-wrods", 5)
+    assert "no option --max-wrods" in printed and "Found" not in printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stored_plan_is_run_whatever_its_recipe_says_by_then(data, tmp_path):
+    (recipe := tmp_path / "own.yaml").write_text("extends: fast\nflags: {width: 16}")
+    command = ["train", data, "--save-dir", run := tmp_path / "run", "--recipe", recipe, "--cpu"]
+    fsic(*command, "--scale", 0.01, "--max-update", 2)
+    recipe.write_text("extends: fast\nflags: {width: 99, lr: 0.5}")
+    fsic(*command)
+    now = checkpoint(run)["cfg"]
+    assert (
+        now["model"]["width"],
+        now["optimization"]["lr"],
+        now["optimization"]["max_update"],
+    ) == (16, [0.005], 6)

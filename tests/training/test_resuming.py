@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from fairseq_fsic import training_command
-from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.models.checkpoint import updates_done
 from fairseq_fsic.training.logs import read_history
 from tests.commands import TINY, assert_same_weights, call, checkpoint, fsic, refused
+from tests.training.plans import flags_of, plan_of
 
 KILLED = """
 import os, sys, fairseq
@@ -27,16 +27,14 @@ train.cli_main()
 """
 
 
-def flags_of(command):
-    return parse_flags(command[command.index("--user-dir") :])
-
-
 @pytest.mark.parametrize(("when", "kept"), [("validation", 5), ("training", 3)])
 def test_a_run_that_is_killed_before_its_only_validation_has_a_checkpoint(
     data, tmp_path, when, kept
 ):
     flags, run = [*TINY, "--updates-per-epoch", "6"], tmp_path / "run"
-    command = training_command(data, run, recipe="paper-small", flags=parse_flags(flags))
+    command = training_command(
+        data, run, recipe="paper-small", flags=flags_of(flags[1:]) | {"cpu": True}
+    )
     call(sys.executable, "-c", KILLED, when, *command[command.index(str(data)) :], status=9)
     assert updates_done(checkpoint(run)) == kept
     for folder in (run, tmp_path / "whole"):
@@ -69,7 +67,8 @@ def test_a_budget_that_saved_nothing_rules_nothing(data, tiny_model, tmp_path):
         "--save-dir",
         tmp_path,
     ]
-    refused(*command, "--time-budget", 0.01, "--members", 7)
+    command += ["--scale", 1, "--lesson-images", 0]
+    refused(*command, "--time-budget", 0.01, "--decode-beam", 0)
     printed = fsic(*command, "--time-budget", 600, "--decode-beam", 2).err
     assert "is cut" not in printed and updates_done(checkpoint(tmp_path)) == 18
 
@@ -126,5 +125,5 @@ def test_continuing_takes_the_earlier_models_base_and_adapter(data, tiny_model, 
 
 def test_ones_own_recipe_keeps_its_flags_on_a_stand_in(data, tmp_path):
     (recipe := tmp_path / "own.yaml").write_text("extends: distilled\nflags: {width: 7}")
-    flags = flags_of(training_command(data, tmp_path / "run", recipe=recipe))
-    assert (flags["width"], flags["retrieve-by"]) == ("7", "predicted")
+    flags = plan_of(data, tmp_path / "run", recipe).last.flags
+    assert (flags["width"], flags["retrieve-by"]) == (7, "predicted")

@@ -74,7 +74,7 @@ def test_resuming_with_other_data_or_another_model_is_refused(data, scenes, run,
     [
         ("--restore-file missing.pt", "missing.pt: there is no such checkpoint"),
         ("--confidence high", "--confidence is 'high', but must be one of"),
-        ("--no-such-flag", "unrecognized arguments: --no-such-flag"),
+        ("--no-such-flag", "there is no option --no-such-flag"),
         ("--pseudo-features text", "no text embeddings"),
     ],
 )

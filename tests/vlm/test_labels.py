@@ -6,22 +6,19 @@ import shutil
 
 import pytest
 import torch
-from fairseq_fsic.rerank.grounded import Grounded
-from fairseq_fsic.rerank.words import ExpectedWords
 
+import fairseq_fsic as api
 from fairseq_fsic import Captioner
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.encoders.encoder import Encoder
-from fairseq_fsic.models.batches import Images, Labelled
-from fairseq_fsic.rerank.ranker import Candidate
-from fairseq_fsic.retrieval.space import FeatureSpace
-from fairseq_fsic.text.form import Form
+from fairseq_fsic.models.batches import Labelled
 from fairseq_fsic.training.logs import read_history
 from tests import oracle, tiny
-from tests.commands import assert_same_weights, fsic, refused
+from tests.commands import assert_same_weights, fsic, inputs, refused
 
 FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
-FLAGS += " --pretrained-precision float32"
+FLAGS += " --pretrained-precision float32 --keep-form off --scale 1"
 
 
 def test_the_loss_is_a_weighted_cross_entropy_of_every_student_beside_the_pairs():
@@ -62,17 +59,17 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught, tmp_path)
         labels = json.loads((stages / f"labels-{number}.json").read_text())["images"]
         rows = torch.tensor([row for row, _ in labels]).numpy()
         assert len({*rows} & {*data.unpaired_image_rows}) == 9
-        best = Captioner.load(stages / model, precision="float32", beam=16).stored(data, rows, 3)
+        best = Captioner.load(stages / model, precision="float32").stored(data, rows, 3)
         for (_, own), found in zip(labels, best, strict=True):
-            assert [text for text, _ in own] == [one.text for one in found]
-            odds = [math.exp(one.score / (0.1 * abs(found[0].score) + 1e-6)) for one in found]
-            assert [weight for _, weight in own] == pytest.approx([x / sum(odds) for x in odds])
+            odds = {one.text: math.exp(20 * one.score) for one in found}
+            gamma = {text: odd / sum(odds.values()) for text, odd in odds.items()}
+            assert dict(own) == pytest.approx({t: w for t, w in gamma.items() if w >= 0.05}, 1e-4)
     history = read_history(folder / "run")["train_inner"]
     assert len(history) == 3 and all({"loss_labelled", "loss_pairs"} <= {*one} for one in history)
     fsic("export", folder / "run", "--out", tmp_path / "model", "--with-captions")
     for rerank in (True, False):
         ours, exported = (
-            Captioner.load(one, precision="float32", rerank=rerank).stored(data, rows[:2])
+            [*Captioner.load(one, precision="float32", rerank=rerank).stored(data, rows[:2])]
             for one in (folder / "run", tmp_path / "model")
         )
         assert ours == exported
@@ -82,7 +79,10 @@ def test_a_recipe_may_state_its_lessons(data, tiny_model, tmp_path):
     (recipe := tmp_path / "own.yaml").write_text("extends: pretrained\nflags:\n  lesson-images: 8")
     flags = ["--recipe", recipe, "--pretrained-model", tiny_model(), "--dry-run"]
     printed = fsic("train", data, "--save-dir", tmp_path, *flags)
-    assert "--max-update 2 " in printed.out and "2. Label 8 uncaptioned images" in printed.err
+    assert (
+        "--labels" in printed.out
+        and "2. Have that model caption 8 uncaptioned images" in printed.err
+    )
 
 
 def test_a_moved_run_resumes_its_lessons_without_the_flags(taught, tmp_path):
@@ -109,14 +109,30 @@ def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
     assert captioner.caption(image) == [scored.text] and scored.unfamiliar is not None
 
 
-def test_a_word_that_the_image_supports_wins():
-    axes = dict(zip(("dog", "cat", "run", "runs"), torch.eye(4), strict=True))
-    check = Grounded(lambda words: torch.stack([axes[w] for w in words]), FeatureSpace(4, False))
-    images = Images(torch.tensor([[[3.0, -4, 0, 0]]]))
-    found = [[Candidate("A dog runs."), Candidate("The cat runs"), Candidate("It is.")]]
-    assert check.support(images, found) == [pytest.approx({"dog": 1.2, "cat": -1.6, "runs": 0})]
-    assert check(images, found) == [pytest.approx([0.02, -0.26, 0])]
-    assert [*check.support(images, [found[0][:1] * 10 + found[0][1:]])[0]] == ["dog", "runs"]
-    odds = 0.3 / 0.7 * math.exp(1.2)
-    chances = ExpectedWords(Form(), None, check).of(images, [found[0] * 2])[0].chances
-    assert chances["dog"] == pytest.approx(odds / (1 + odds)) and chances["cat"] < 0.1
+@pytest.mark.parametrize(
+    ("pairs", "unpaired", "said"),
+    [
+        (6, 25, "3. Fine-tune"),
+        (6, 5, "does not learn from the uncaptioned images: it needs 20 of them, and there are 5"),
+        (45, 25, "does not learn from the uncaptioned images: with 30 examples"),
+    ],
+)
+def test_the_default_distils_where_it_gains_and_says_where_not(
+    tiny_model, tmp_path, pairs, unpaired, said
+):
+    write_scenes(tmp_path, pairs=pairs, unpaired=unpaired, held_out=1)
+    given = inputs(tmp_path, "valid", "test", "unpaired-captions")
+    fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
+    command = ["train", tmp_path / "data", "--save-dir", tmp_path / "run", "--dry-run"]
+    assert said in fsic(*command, "--pretrained-model", tiny_model()).err
+
+
+def test_training_stops_once_the_pairs_fit_and_a_repeat_does_nothing(scenes, tiny_model, tmp_path):
+    pairs = [(scenes / "images" / f"pairs-{i}.png", "a red circle") for i in range(2)]
+    data, run = api.prepare(pairs, out=tmp_path / "data", encoder="pixels"), tmp_path / "run"
+    command = ["train", data.path, "--save-dir", run, "--pretrained-model", tiny_model(), "--cpu"]
+    command += ["--lr", 0.05, "--log-interval", 1, "--stop-at-fit", 0.9]
+    fsic(*command)
+    losses = [one["loss_pairs"] for one in read_history(run)["train_inner"]]
+    assert losses[-1] <= 0.9 * losses[0] < min(losses[:-1]) and len(losses) < 90
+    assert f"already has {len(losses)} updates" in fsic(*command).err

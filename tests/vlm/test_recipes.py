@@ -14,7 +14,9 @@ from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
+from fairseq_fsic.models.pretrained.tower import Tower
 from fairseq_fsic.models.pretrained.vocabulary import vocabulary_of
+from fairseq_fsic.settings import Decoding
 from fairseq_fsic.text.symbols import BOS, EOS
 from fairseq_fsic.training.logs import read_history
 from tests.commands import assert_same_weights, fsic, generate, inputs, refused
@@ -156,7 +158,7 @@ def test_the_real_model_describes_a_drawing(data, scenes):
         pytest.skip(str(error))
     prepared = PreparedData(data)
     entry = prepared.split("test").entries[0]
-    caption = untrained_captioner(None, "cpu", "auto").caption(entry.path)[0]
+    caption = untrained_captioner(Decoding(device="cpu")).caption(entry.path)[0]
     assert entry.captions[0].split()[1] in caption.lower()  # its colour
 
 
@@ -165,7 +167,7 @@ def test_tokens_of_another_precision_or_resolution_are_not_reused(own_data, tiny
 
     def view(precision, resolution=0):
         vocabulary = vocabulary_of(replace(settings, pretrained_resolution=resolution).spec)
-        return PretrainedData(data, vocabulary, "cpu", precision)
+        return PretrainedData(data, Tower(vocabulary, "cpu", precision))
 
     rows = data.split("test").rows[:2]
     view("float32").images(rows)

@@ -1,0 +1,107 @@
+"""What is written must be supported by the other candidates and by the image."""
+
+import math
+
+import pytest
+import torch
+
+from fairseq_fsic.rerank import scorers
+from fairseq_fsic.rerank.likeness import Likeness
+from fairseq_fsic.rerank.ranker import Candidate, Ranker
+from fairseq_fsic.rerank.support import Support
+from fairseq_fsic.text.form import Form
+from fairseq_fsic.text.rules import Rules
+from tests.forms.test_form import form_of
+
+
+def ranked(texts, form, likeness=None, **more):
+    """`likeness` gives each word's, and any other word has none."""
+    seen = {}
+    if likeness is not None:
+        # Against the direction (1, 0, 0, 0), a vector's likeness is twice its first value.
+        def embed(phrases):
+            return torch.tensor([[likeness.get(one, 0) / 2, 0, 0, 0] for one in phrases])
+
+        seen = {"likeness": Likeness(embed), "directions": lambda _: torch.eye(4)[:1]}
+    ranker = Ranker(Rules(form), **seen, **more)
+    return ranker(
+        None, [[one if isinstance(one, Candidate) else Candidate(one) for one in texts]], [""]
+    )[0]
+
+
+def test_a_word_that_the_image_supports_wins():
+    found = ranked(
+        ["The cat runs", "A dog runs"],
+        Form(),
+        {"dog": 3, "cat": -1},
+        scorers=[(1, scorers.grounding)],
+    )
+    assert [one.text for one in found] == ["A dog runs", "The cat runs"]
+    assert [one.verdict for one in found] == pytest.approx([(2.5 - 0.5) / 10, (-1.5 - 0.5) / 10])
+
+
+def test_agreement_is_the_mean_word_f1_with_the_others():
+    drawn = [[Candidate("A red dog"), Candidate("Dogs run"), Candidate("The cat")]]
+    assert scorers.shared_words(None, drawn)[0] == pytest.approx([0.25, 0.25, 0])
+
+
+def test_a_caption_in_the_examples_shape_beats_a_better_one_without():
+    form = form_of(["Red Kite Over Dunes", "Old Tram", "Boats In Harbour"])
+    found = ranked(["a dog", "Some Cat"], form, {"dog": 9}, scorers=[(1, scorers.grounding)])
+    assert found[0].text == "Some Cat"
+
+
+def test_a_tag_of_the_examples_does_not_leak_into_an_image_that_lacks_it():
+    drawn = [
+        "sks, backpack, cat",
+        "sks, backpack, cat, sofa",
+        "sks, backpack, sofa",
+        "sks, backpack, cat, owl",
+    ]
+    likeness = {"cat": 3, "sofa": 2, "owl": 4, "backpack": -0.5}
+    found = ranked(drawn, Form("tags", opening="sks,"), likeness, composes=True, agreement=1.0)
+    assert found[0].text == "sks, cat, sofa"
+
+
+def test_a_sentence_that_nothing_supports_is_not_written():
+    examples = [
+        f"zq, a {x}. It is {x}y. The light is {x}ish." for x in ("cow", "car", "hut", "bed", "van")
+    ]
+    drawn = ["zq, a room. A harp stands. The light is dim."]
+    drawn += ["zq, a room. White bed. The light is dim."] * 4
+    likeness = {"room": 2, "white": 1, "bed": 3, "harp": 0, "dim": 1}
+    found = ranked(drawn, form_of(examples), likeness, composes=True)
+    assert found[0].text == "zq, a room. White bed. The light is dim."
+    assert not any("harp" in one.text for one in found)
+
+
+def test_the_image_has_a_say_in_the_opening():
+    starts = ["Indoors:"] + ["Outdoors:"] * 5
+    form = form_of(
+        [
+            f"{start} a {thing}"
+            for start, thing in zip(starts, "bed cow car hut van hen".split(), strict=True)
+        ]
+    )
+    drawn = [Candidate("Outdoors: a sofa", opening_chance=0.8)]
+    assert ranked(drawn, form, {"indoors:": 1})[0].text == "Indoors: a sofa"
+    assert ranked(drawn, form, {"outdoors:": 1})[0].text == "Outdoors: a sofa"
+
+
+def test_doubt_and_confidence_by_hand():
+    texts = ["The dogs chase a Frisbee.", "A dog runs.", "A dog and a ball.", "Dogs chase a ball."]
+    likeness = {"dogs": 3, "dog": 3, "ball": 1, "chase": 0.5, "frisbee": 0.5, "runs": 2}
+    support = Support(texts, [1] * 4, Rules(), "", likeness)
+    assert list(map(support.doubtful, texts)) == [("frisbee",), (), (), ()]
+    evidence = [3 + 3 * 1, 0.5 + 3 * 0.5, 1 + 3 * 0.5]
+    wanted = sum(1 / (1 + math.exp(-0.7 * (one - 1))) for one in evidence) / 3
+    assert support.confidence(texts[3]) == pytest.approx(wanted, abs=1e-4)
+    assert Support(texts[:3], [1] * 3, Rules()).confidence(texts[0]) is None
+
+
+def test_a_number_material_or_name_needs_more_support_and_a_word_of_the_row_none():
+    texts = ["A red oak shelf by Nordwerk, 80 cm, in teal.", "A red shelf."]
+    texts += ["A red oak shelf by Nordwerk, 80 cm."] * 3 + ["A shelf."] * 5
+    assert Support(texts, [1] * 10, Rules()).doubtful(texts[0]) == ("oak", "nordwerk", "80", "teal")
+    known = Support(texts, [1] * 10, Rules(), "Teal\n80 x 30\nOAK")
+    assert known.doubtful(texts[0]) == ("nordwerk",)
