@@ -1,4 +1,4 @@
-"""Matrix products in 8 bits, for x86 processors that have no instructions for bf16."""
+"""Matrix products in 8 bits, for x86 processors. All else keeps its own precision."""
 
 from functools import cached_property
 from typing import Any
@@ -7,12 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.common.allocator import return_freed_memory
-from fairseq_fsic.kernels.products import padded_rows
+from fairseq_fsic.kernels.products import AMX, padded_rows
 
 _CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else {}
 SUPPORTED = _CPU.get("avx2", False)
 VNNI = _CPU.get("avx512_vnni", False)
 LARGEST, ZERO = 127, 128
+
+
+def pays(precision: str, device: torch.device) -> bool:
+    """Unless a precision was named. Intel's matrix units are quick in bf16, and were not timed."""
+    return (precision, device.type) == ("auto", "cpu") and SUPPORTED and not AMX
 
 
 def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
@@ -43,7 +48,7 @@ class LaidOut:
             unsigned, 1.0, ZERO, *self.weight, None, 1.0, 0, torch.float32, "none", [], ""
         )[: len(rows)]
         y = y.mul_(scales) if self.bias is None else torch.addcmul(self.bias, y, scales, out=y)
-        return y.unflatten(0, x.shape[:-1])
+        return y.to(x.dtype).unflatten(0, x.shape[:-1])
 
 
 class Int8Linear(nn.Module):
@@ -92,5 +97,5 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         layer = ctx.layer
         if layer.exact is not None:
-            return gradient @ layer.exact.float(), None
-        return layer.to_input(gradient * layer.scales[:, 0]), None
+            return gradient @ layer.exact.to(gradient.dtype), None
+        return layer.to_input(gradient * layer.scales[:, 0]).to(gradient.dtype), None

@@ -44,7 +44,11 @@ def operations_per_second(device: torch.device, dtype: torch.dtype, int8: bool) 
         started = time.perf_counter()
         float((matrix @ matrix)[0, 0])
         fastest = min(fastest, time.perf_counter() - started)
-    share = 0.1 if device.type != "cpu" else 0.9 if int8 else 0.55
+    share = 0.55
+    if device.type != "cpu":
+        share = 0.1
+    elif int8:
+        share = 0.9 if dtype == torch.float32 else 0.7
     return share * 2 * side**3 / fastest
 
 

@@ -17,13 +17,13 @@ from torch.nn import functional as F
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Context, context_value
 from fairseq_fsic.data.cache import Cache, Tensors
+from fairseq_fsic.kernels import int8
 from fairseq_fsic.kernels.devices import (
     TURN,
     default_device,
     dtype_for,
     fills_gpu,
     in_halves,
-    int8_pays,
 )
 from fairseq_fsic.models.pretrained.frozen import (
     FrozenModel,
@@ -90,7 +90,7 @@ class Tower:
     ) -> None:
         self.vocabulary, self.device = vocabulary, default_device(device)
         self.dtype = dtype_for(precision, self.device)
-        self.int8 = takes_int8(vocabulary.spec.source) and int8_pays(precision, self.device)
+        self.int8 = takes_int8(vocabulary.spec.source) and int8.pays(precision, self.device)
         stacks = fills_gpu(precision, self.device) and has_our_blocks(vocabulary.spec.source)
         self.batch_size = GPU_BATCH if stacks else 1
 
