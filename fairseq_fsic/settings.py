@@ -8,6 +8,7 @@ import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
+from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -30,6 +31,7 @@ Kind = type | PathKind | Literal["number"] | tuple[str, ...]
 Limit = int | str | Sequence[str] | Mapping[str, int] | None  # N, FIELD=N, or several
 VOCABULARIES = ("sentencepiece", "words")
 REQUIRED: Any = MISSING
+TUTORS_FLAGS = ("prompt", "context", "keep-form", "cpu")  # of training's, those that a tutor has
 
 
 def option(
@@ -442,6 +444,24 @@ class LearnSettings(Replacing, NamedJudge, Teaching):
     )
     dry_run: bool = switch("Print the plan, and stop. Nothing is changed or sent.")
     caption_unpaired: bool = False  # also write the drafts, as the command does
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tutor and not (self.student or self.tutor_images):
+            self._refuse_training()
+
+    def _refuse_training(self) -> None:
+        for name in ("recipe", "scale", "time_budget", "gpus"):
+            if getattr(self, name):
+                raise InputError(
+                    f"{flag(name)} is for training, and a tutor alone trains nothing. Add --student"
+                )
+        for name in self.fairseq_flags():
+            if name not in TUTORS_FLAGS:
+                options = [flag(one.name) for one in fields(self) if one.metadata]
+                close = get_close_matches(f"--{name}", options, 1, 0.8)
+                hint = f"Did you mean {close[0]}?" if close else "fairseq-train's need --student"
+                raise InputError(f"there is no option --{name}. {hint}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
-from fairseq_fsic.tutor.prompt import image_part
+from fairseq_fsic.tutor.chat import image_part
 from scripts.benchmark_memory import peak_mb
 from tests.tutor.mock import images_in, reply, tutor_server
 

@@ -33,28 +33,24 @@ class Plan:
         self.sends |= other.sends
 
     def show(self) -> None:
-        steps, lines = (
-            [step for step in self.steps if step.summary],
-            list(dict.fromkeys(self.notes)),
-        )
-        seconds, requests = (
-            sum(step.seconds for step in steps),
-            sum(step.requests for step in steps),
-        )
-        costs = [f"about {in_words(seconds)}"] if seconds else []
-        if requests:
-            costs.append(
-                f"{requests} requests, and one more for each answer that is asked for again"
-            )
-        if steps:
-            lines.append(f"The plan, {', and '.join(costs)}:" if costs else "The plan:")
+        lines = list(dict.fromkeys(self.notes))
+        if steps := [step for step in self.steps if step.summary]:
+            lines.append(f"The plan{_cost_of(steps)}:")
         for number, step in enumerate(steps, 1):
-            lines.append(
-                f"  {number}. {step.summary}{f' ({step.requests} requests)' if step.requests else ''}."
-            )
+            requests = f" ({step.requests} requests)" if step.requests else ""
+            lines.append(f"  {number}. {step.summary}{requests}.")
         if lines:
             log.info("\n".join(lines))
 
     def run(self) -> None:
         for step in self.steps:
             step.run()
+
+
+def _cost_of(steps: list[PlanStep]) -> str:
+    cost = ""
+    if seconds := sum(step.seconds for step in steps):
+        cost += f", about {in_words(seconds)}"
+    if requests := sum(step.requests for step in steps):
+        cost += f", {requests} requests, and one more for each answer that is asked for again"
+    return cost

@@ -44,7 +44,13 @@ class Address:
             if model or key_env:
                 raise InputError(f"{flag} {place} is no URL. Write it as http://localhost:11434/v1")
             return cls(str(Path(place).resolve()) if Path(place).is_dir() else place, flag=flag)
-        url = urlsplit(place)
+        try:
+            url = urlsplit(place)
+            is_whole = url.hostname and url.port != 0 and place.isprintable()
+        except ValueError:
+            is_whole = False
+        if not is_whole:
+            raise InputError(f"{flag} is no URL. Write it as http://localhost:11434/v1")
         if url.scheme not in ("http", "https") or url.username or url.password or url.query:
             raise InputError(
                 f"{flag} must be a plain http or https URL, as it is recorded. "
@@ -62,6 +68,9 @@ class Address:
     def name(self) -> str:
         return self.model or Path(self.place).name
 
+    def is_same(self, other: "Address | Agreement") -> bool:
+        return (self.place, self.model) == (other.place, other.model)
+
     def key(self) -> str:
         key = os.environ.get(self.key_env, "").strip() if self.key_env else ""
         if self.key_env and not (key and key.isascii() and key.isprintable()):
@@ -74,23 +83,26 @@ class Address:
 
 def named_address(project: Project, agreement: Agreement) -> Address:
     """With its key's variable, if this user has named it. A project may be a stranger's."""
-    for address in _named_for(project):
-        if (address.place, address.model) == (agreement.place, agreement.model):
-            return address
+    if address := find_named(project, agreement):
+        return address
     flags = ["--tutor", agreement.place]
     if agreement.model:
         flags += ["--tutor-model", agreement.model]
     raise InputError(
         f"{project.folder}: has a tutor that you have not named for it, so nothing is sent. "
-        f"If your images may go there, add {shlex.join(flags)}"
+        f"If your images may go there, give `fsic learn` or `fsic review` {shlex.join(flags)}"
     )
+
+
+def find_named(project: Project, agreement: Agreement) -> Address | None:
+    return next((one for one in _named_for(project) if one.is_same(agreement)), None)
 
 
 def set_named(project: Project, agreement: Agreement, address: Address | None) -> None:
     """Record that this user has named the tutor, or with None, forget that."""
-    tutor = (agreement.place, agreement.model)
-    named = [one for one in _named_for(project) if (one.place, one.model) != tutor]
-    named += [address] if address else []
+    named = [one for one in _named_for(project) if not one.is_same(agreement)]
+    if address:
+        named.append(address)
     write_text(_file_of(project), "".join(format_json(asdict(one)) for one in named))
 
 

@@ -1,8 +1,6 @@
 """Is the text of a field a caption? What the person's examples never have is none of it."""
 
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 
 from fairseq_fsic.common.errors import InputError
@@ -11,107 +9,132 @@ from fairseq_fsic.text.form import Form, is_json
 from fairseq_fsic.text.rules import LOOP, Rules
 from fairseq_fsic.text.words import clean, repeats, sentences, tidy, words
 from fairseq_fsic.tutor.chat import RefusedError
+from fairseq_fsic.tutor.languages import is_foreign, is_refusal
 
 COPIED = 15  # words; a shorter caption may well suit two images
-# A tutor that gives no JSON has no other way to say that it cannot.
-_REFUSAL = re.compile(
-    r"(?i)\bI(['’]m| am)? (can['’]?t|cannot|won['’]t|will not|must decline|apologi[sz]e|afraid|sorry"
-    r"|unable|not able|do(n['’]t| not) see)\b|^(sorry,|as an ai\b|please (provide|upload|share))"
-    r"|\bno image\b|^(es tut mir leid|(je suis )?désolé|lo siento|mi dispiace|desculpe|抱歉|申し訳)"
+USUAL_WORDS = 80  # of the longest caption, if there are no examples
+_QUOTED = re.compile(r"""["“„«「][^"“”«»「」]*["“”»」]""")
+_ENCLOSED = re.compile(rf"{_QUOTED.pattern}|\*[^*]*\*|_[^_]*_|`[^`]*`|['‘][^'‘’]*['’]")
+_LABELS = (
+    "caption|description|alt.?text|title|tags|keywords|answer|output"
+    "|bildunterschrift|beschreibung|légende|descripción|didascalia|legenda|描述|标题"
 )
-_QUOTED = re.compile(r"""["“„«][^"“”«»]*["“”»]""")
-_LABEL = re.compile(
-    r"(?i)^(\w+( \w+)?|[^\n:]{0,40}\b(caption|description|alt text|tags)[^\n:]{0,25}):\s+"
-)
-# What a chat puts around a text: emphasis, a fence, a heading, a lead, a quotation, a count.
+# What a chat puts around a text.
 _WRAPPINGS = [
     re.compile(pattern)
     for pattern in (
+        r"(?m)^```.*$",  # a fence
+        r"(?m)^#+ .*(?=\n)|\A#+ ",  # a heading
+        r"\A\*\*[^*\n]{1,40}(:\*\*|\*\*:)",  # a label in bold
         r"\*\*",
-        r"(?m)^```.*$",
-        r"(?m)^#+ .*$",
-        r"\A.{0,200}:\n",
+        r"</?(p|b|i|em|strong|caption)>",
+        r"\A(Sure|Certainly|Of course|Absolutely|Okay)[!,.] ",
+        r"\A.{0,200}[:：]\n",  # a lead on its own line
+        rf"(?i)\A(here(['’]s| is| are)\b[^:\n]{{0,40}}({_LABELS})[^:\n]{{0,40}}):",
+        rf"(?i)\A((image|photo|suggested|final|short) )?({_LABELS}) ?[:：]",
         r"(?m)^> ",
-        r" \(\d+ \w+\)\Z",
+        r"\A([-*•]|1[.)]) (?=.*\Z)",  # a list of one
+        r" [(\[]\d+ (words|characters|chars)[)\]]\Z",
+        r"(?<=[.!?])\s+(Let me know|Would you like|I hope this|Hope this)\b.*\Z",
     )
 ]
-_BULLET = re.compile(r"(?m)^\s*([-*•]|\d+[.)])\s+")
-_RUN = re.compile(r"(\S)\1{9}")
+_BULLET = re.compile(r"(?m)^[ \t]*([-*•]|\d+[.)])\s+")
+_CODE = re.compile(r"""\A[{\[]\s*["'{]""")
+_STUTTER = re.compile(r"([^\s\d]{1,3})\1{9}|(\d)\2{19}")
 
 
 class UnusableError(InputError):
     """`advice` is what the tutor is told when it is asked once more."""
 
     def __init__(self, reason: str, advice: str) -> None:
-        super().__init__(reason)
+        super().__init__(f"the tutor's answer {reason}")
         self.advice = advice
 
 
-def caption_in(answer: str, rules: Rules, examples: Sequence[str], facts: str = "") -> str:
+def caption_in(answer: str, rules: Rules, examples: Sequence[str]) -> str:
     """In the examples' form. It may still break one of the user's limits."""
 
     def is_unheard_of(pattern: re.Pattern[str]) -> bool:
         return not any(map(pattern.search, examples))
 
-    text, form = tidy(answer[:MAX_CAPTION]), rules.form
-    if _REFUSAL.search(_QUOTED.sub("", text[:300])) and is_unheard_of(_REFUSAL):
+    if len(answer) > MAX_CAPTION:
+        raise _rambled()
+    # A lone surrogate, which JSON can spell, is in no encoding.
+    text, form = tidy(answer.encode(errors="ignore").decode()), rules.form
+    if form.kind == "json" and is_json(unfenced := re.sub(r"\A```\w*\n|\n?```\Z", "", text)):
+        if form.faults(unfenced):
+            raise UnusableError("had other keys than your examples", "Use the examples' keys.")
+        return unfenced
+    for pattern in _WRAPPINGS:
+        if pattern.search(text) and is_unheard_of(pattern):
+            text = pattern.sub("", text).strip()
+    if _ENCLOSED.fullmatch(text) and not any(map(_ENCLOSED.fullmatch, examples)):
+        text = text[1:-1]
+    if _refuses(text) and not any(map(_refuses, examples)):
         raise RefusedError(f"the tutor refused it: {clean(text)[:200]}")
     if form.kind == "json":
-        text = re.sub(r"\A```\w*\n|\n?```\Z", "", text)
-        if not is_json(text) or form.faults(text):
-            raise UnusableError(
-                "the tutor's answer was not JSON with your keys", "Use the examples' keys."
-            )
-        return text
-    for pattern in filter(is_unheard_of, [*_WRAPPINGS, _LABEL]):
-        text = pattern.sub("", text).strip()
-    if _QUOTED.fullmatch(text) and not any(map(_QUOTED.fullmatch, examples)):
-        text = text[1:-1]
+        raise UnusableError("was not JSON", "Give JSON with the examples' keys.")
     if form.kind == "tags":
         text = _as_list(text, form, examples)
     if not words(text):
-        raise UnusableError("the tutor's answer was empty", "Write it.")
-    if examples and "\n" in text and not any("\n" in one for one in examples):
-        if form.kind != "paragraph" or _BULLET.search(text):
-            raise UnusableError(
-                "the tutor's answer had more than the caption", "Give the text alone, on one line."
-            )
-        text = clean(text)
-    _refuse_nonsense(text, form, examples, facts)
+        raise UnusableError("was empty", "Write it.")
+    if _CODE.match(text) and examples and is_unheard_of(_CODE):
+        raise UnusableError("had other keys than it was asked for", "Give the text alone.")
+    text = _without_new_lines(text, form, examples)
+    _refuse_nonsense(text, rules, examples)
     return rules.formed(tidy(text))
 
 
-def _refuse_nonsense(text: str, form: Form, examples: Sequence[str], facts: str) -> None:
-    longest = max((len(words(one)) for one in examples), default=80)
+def check_language(text: str, examples: Sequence[str], facts: str) -> None:
+    """What it quotes, from the image or from its facts, may be in any."""
+    known = set(words(facts))
+    own = [word for word in words(_QUOTED.sub("", text)) if word not in known]
+    if is_foreign(own, examples):
+        raise UnusableError("was in another language", "Write in the examples' language.")
+
+
+def _refuses(text: str) -> bool:
+    return is_refusal(_QUOTED.sub("", text[:300]))
+
+
+def _without_new_lines(text: str, form: Form, examples: Sequence[str]) -> str:
+    """The sentences of a paragraph may come on a line each. Any other new line is chat."""
+    is_new = [
+        mark in text and not any(mark in example for example in examples) for mark in ("\n", "\n\n")
+    ]
+    if not examples or not any(is_new):
+        return text
+    if form.kind == "paragraph" and "\n\n" not in text and not _BULLET.search(text):
+        return clean(text)
+    raise UnusableError("had more than the caption", "Give it alone, laid out as the examples are.")
+
+
+def _refuse_nonsense(text: str, rules: Rules, examples: Sequence[str]) -> None:
+    longest = max((len(words(one)) for one in examples), default=rules.max_words or USUAL_WORDS)
     parts = [part.strip() for part in sentences(text)]
-    loops = repeats(text) > max(LOOP, form.alike) + 1 or 2 * len(set(parts)) <= len(parts)
-    stutters = _RUN.search(text) and not any(map(_RUN.search, examples))
+    loops = repeats(text) > max(LOOP, rules.form.alike) + 1 or 2 * len(set(parts)) <= len(parts)
+    stutters = _STUTTER.search(text) and not any(map(_STUTTER.search, examples))
     if loops or stutters or len(words(text)) > 2 * longest + 10:
-        raise UnusableError(
-            "the tutor's answer rambled", "Write it once, and no longer than the examples."
-        )
-    if examples and (scripts := _scripts(text)):
-        if scripts.most_common(1)[0][0] not in _scripts("".join([*examples[:200], facts])):
-            raise UnusableError(
-                "the tutor's answer was in another language", "Write in the examples' language."
-            )
+        raise _rambled()
     if len(words(text)) >= COPIED and examples.count(text) == 1:
-        raise UnusableError(
-            "the tutor copied an example", "Describe the last image, not an example."
-        )
+        raise UnusableError("was a copy of an example", "Describe the last image, not an example.")
+
+
+def _rambled() -> UnusableError:
+    return UnusableError("rambled", "Write it once, and no longer than the examples.")
 
 
 def _as_list(text: str, form: Form, examples: Sequence[str]) -> str:
     """Bullets, quotes, a last full stop and letter case are no part of a tag."""
     known = {tag.casefold(): tag for one in examples for tag in form.split(one)}
     is_lower = all(tag == tag.lower() for tag in known.values())
-    marks = "".join(mark for mark in "\"'[]." if not any(mark in (t[0], t[-1]) for t in known))
+    ends = {letter for tag in known for letter in (tag[0], tag[-1])}
+    debris = "".join(mark for mark in "\"'“”[].#* " if mark not in ends)
     parts = form.split(_BULLET.sub("", text))
-    if not any("," in tag for tag in known):
-        parts = [tag for part in parts for tag in part.split(",")]
-    tags = filter(None, (part.strip(f"{marks} ") for part in parts))
-    return form.separator.join(known.get(t.casefold(), t.lower() if is_lower else t) for t in tags)
-
-
-def _scripts(text: str) -> Counter[str]:
-    return Counter(unicodedata.name(letter, "?").split()[0] for letter in text if letter.isalpha())
+    for mark in ",;":
+        if not any(mark in tag for tag in known):
+            parts = [tag for part in parts for tag in part.split(mark)]
+    tags = []
+    for tag in filter(None, (part.strip(debris) for part in parts)):
+        tags.append(known.get(tag.casefold(), tag.lower() if is_lower else tag))
+    return form.separator.join(tags)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from fairseq_fsic.project.drafts import agreed_to
-from fairseq_fsic.project.items import Item
+from fairseq_fsic.project.items import Cell, Item
 from fairseq_fsic.project.models import Agreement
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import CAPTIONED, EXAMPLES
 from fairseq_fsic.text.words import clean, content_words, word_f1, words
 
 MOST_READ, MOST_JUDGED = 2000, 300  # that give the form; among which the varied ones are sought
-MOST_TEXTS, MOST_WORDS = 60, 1000  # of the examples that are shown as text, in all
-CORRECTIONS, CORRECTION_WORDS = 8, 500  # the latest that are shown, at most
+MOST_TEXTS = 60  # examples that are shown as text
+CORRECTIONS = 8  # the latest that are shown, at most
 TRIAL = 8  # images
 
 
@@ -28,13 +28,16 @@ def trial_items(project: Project, agreement: Agreement) -> list[Item]:
     valid = project.store.items(f"{CAPTIONED} AND split = 'valid'", order="place")
     if valid := one_each(agreed_to(project, agreement, valid)):
         return valid[:TRIAL]
-    examples = [
-        item for item in one_each(examples_of(project, agreement)) if not item.photo.missing
-    ]
-    first = sorted(examples, key=is_correction)  # those that were there from the start
-    return first[
-        : min(TRIAL, sum(not is_correction(item) for item in examples) // 3 or len(examples) // 3)
-    ]
+    examples = [i for i in one_each(examples_of(project, agreement)) if not i.photo.missing]
+    # The person's own come first, so that the trial stays the same as drafts are reviewed.
+    own = [item for item in examples if not any(cell.drafts for cell in item.cells.values())]
+    if len(own) >= 3:
+        examples = own
+    return sorted(examples, key=is_correction)[: min(TRIAL, len(examples) // 3)]
+
+
+def latest_corrections(items: Sequence[Item]) -> list[Item]:
+    return sorted(filter(is_correction, items), key=lambda item: -item.version)[:CORRECTIONS]
 
 
 def one_each(items: Sequence[Item]) -> list[Item]:
@@ -64,7 +67,7 @@ def varied(items: Sequence[Item], fields: list[str]) -> list[Item]:
     return [pool[i] for i in order]
 
 
-def within_budget(texts: Sequence[str], most: int = MOST_WORDS) -> list[str]:
+def within_budget(texts: Sequence[str], most: float) -> list[str]:
     """The first ones, so that a server with a small context still has room for the images."""
     kept, count = list[str](), 0
     for text in texts[:MOST_TEXTS]:
@@ -74,4 +77,8 @@ def within_budget(texts: Sequence[str], most: int = MOST_WORDS) -> list[str]:
 
 
 def is_correction(item: Item) -> bool:
-    return any(c.texts and c.draft and clean(c.draft) != clean(c.text) for c in item.cells.values())
+    return any(map(is_corrected, item.cells.values()))
+
+
+def is_corrected(cell: Cell) -> bool:
+    return bool(cell.texts and cell.draft) and clean(cell.draft) != clean(cell.text)

@@ -1,99 +1,175 @@
 """Finding out once whether a tutor sees images, gives JSON, and keeps all of a request.
 
-Some servers drop images or whole examples, and say nothing. But they count the tokens that they keep.
+Some servers drop images or the oldest messages, and say nothing. But they count the tokens that
+they keep. So a request is sent twice, the second time with a few words in place of its first image.
+If that one has more tokens, the image was dropped.
 """
 
 import logging
 from dataclasses import replace
+from threading import Event
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.tutor.asking import Asking
-from fairseq_fsic.tutor.chat import Message, Question, Reply, TooLargeError, TutorError
-from fairseq_fsic.tutor.prompt import Prompt, image_part
-from fairseq_fsic.tutor.records import object_in
+from fairseq_fsic.tutor.chat import (
+    DRAWN_NUMBER,
+    Habits,
+    Message,
+    Question,
+    RefusedError,
+    Reply,
+    TooLargeError,
+    TutorError,
+    control_question,
+    drawing,
+    image_part,
+    parts_of,
+    text_part,
+)
+from fairseq_fsic.tutor.prompt import Prompt
 
 log = logging.getLogger(__name__)
 
-PROBES = 4  # requests, at most
-LEAST_IMAGE = 10  # tokens that an image adds to a request, if the server has kept it
-LEAST_ANSWER = 16  # tokens of an answer that nobody reads
+PROBES = 2  # requests, for a server that keeps all
+MOST_STRAYS = 10  # answers in a row that are not JSON, from a tutor that used to give it
+TEST = "This is a test."
+_MORE_WORDS = "It only counts how many tokens arrive."
 
 
-def needs_probing(asking: Asking, prompt: Prompt) -> bool:
-    """Again only if there are more examples to show than it is known to take."""
-    habits = asking.habits
-    return habits.offered is None or habits.shown == habits.offered < len(prompt.pictured)
+def needs_probing(habits: Habits, prompt: Prompt) -> bool:
+    """Again only on a sign of change, or if there are more examples than it was tried with."""
+    if habits.offered is None or habits.strays >= MOST_STRAYS:
+        return True
+    return habits.shown == habits.offered < len(prompt.pictured)
 
 
-def probe(asking: Asking, prompt: Prompt, image: Message) -> None:
-    """`image` is one that is to be sent anyway, in case there are no examples."""
-    habits, most, replies = asking.habits, len(prompt.pictured), list[Reply]()
-    if most:
-        image = image_part(prompt.photos / prompt.pictured[-1][0].name)
-    habits.offered, habits.gives_json = None, True
-    bare = prompt.question(image, {}, replace(habits, shown=0))
+def watch_tokens(habits: Habits, reply: Reply) -> None:
+    """Far fewer than ever before are a sign that another model or context is behind the name."""
+    if 0 < 2 * reply.tokens_in < habits.least_tokens:
+        habits.offered = None
+    if reply.tokens_in:
+        habits.least_tokens = min(habits.least_tokens or reply.tokens_in, reply.tokens_in)
 
-    def tokens(question: Question, is_read: bool = False) -> int | None:
-        """None if it is too large, and 0 if the server does not say."""
+
+def probe(asking: Asking, prompt: Prompt, stopped: Event) -> None:
+    most, replies = len(prompt.pictured), list[Reply]()
+    shown, is_silent, is_checked = most, False, False
+    while True:
+        question = _question(prompt, replace(asking.habits, offered=most, shown=shown))
         try:
-            reply = (
-                asking.ask(question)
-                if is_read
-                else asking.count(question._replace(limit=LEAST_ANSWER))
-            )
-        except TooLargeError:
-            return None
+            replies.append(whole := _asked_twice(asking, question, stopped))
         except TutorError:
             raise
-        except InputError:  # the real requests will say why
-            return 0
-        replies.extend([reply] if is_read and reply.end == "stop" and reply.text else [])
-        return reply.tokens_in
-
-    def with_messages(*messages: Message) -> Question:
-        return bare._replace(messages=list(messages))
-
-    system, last = bare.messages
-    blind = last | {"content": last["content"][:-1]}
-    whole = tokens(prompt.question(image, {}, replace(habits, shown=most)), is_read=True)
-    seeing = tokens(bare, is_read=True) if most else whole
-    unseeing = tokens(with_messages(system, blind))
-    if seeing and unseeing and seeing - unseeing < LEAST_IMAGE:
-        # Unless the counts mean nothing, which a longer text shows.
-        longer = tokens(
-            with_messages(system | {"content": system["content"] + " Thank you." * 20}, blind)
-        )
-        if longer and longer > unseeing + LEAST_IMAGE:
-            raise TutorError(
-                f"{asking.address.name} cannot see: an image adds no tokens to its request. "
-                "It must be a model that reads images"
-            )
-        shown = most if whole is not None else 0
-    elif not most or seeing is None:
-        shown = 0
-    else:
-        shown = _examples_kept(
-            most, whole, seeing, tokens(prompt.question(image, {}, replace(habits, shown=1)))
-        )
-    habits.offered, habits.shown = most, shown
-    habits.gives_json = not replies or any(object_in(one.text) is not None for one in replies)
+        except InputError as error:
+            if not shown:
+                raise TutorError(f"the tutor cannot be used: {error}") from None
+            if not (is_checked or isinstance(error, TooLargeError | RefusedError)):
+                check_sight(asking, stopped)  # or each smaller request would fail as slowly
+                is_checked = True
+            shown, cause = shown - 1, str(error)
+            continue
+        lacking = _without_first_image(asking, question, stopped)
+        replies.append(lacking)
+        if not _has_dropped(whole, lacking):
+            break
+        if not is_silent and not check_sight(asking, stopped):
+            break  # its counts leave images out, and so say nothing
+        if not shown:
+            break
+        shown, is_silent, cause = shown - 1, True, "it drops what does not fit"
+    if is_silent and shown > 1:
+        shown -= 1  # nor would it say that the answer has no room
+    habits = asking.habits
+    habits.shown, habits.gives_json = shown, _gives_json(prompt, replies)
+    habits.offered, habits.least_tokens, habits.strays = most, 0, 0
+    habits.sees = True
     asking.remember()
     if shown < most:
         log.warning(
-            "The server keeps only so much of a request, so %d examples go with their images, and "
-            "the others as text. Once its context is larger, --rewrite tries again.",
+            "The server keeps only so much of a request (%s), so %d examples go with their images, "
+            "and the others as text. Once its context is larger, --rewrite tries again.",
+            cause,
             shown,
         )
 
 
-def _examples_kept(most: int, whole: int | None, none: int, one: int | None) -> int:
-    """From the tokens of the requests with all the examples' images, with none and with one."""
-    if one is None or (one and none and one - none < LEAST_IMAGE):
-        return 0
-    if whole is None:
-        return max(1, most // 2)  # a request that is still too large lowers it further
-    if not (whole and one and none):
-        return most
-    kept = (whole - none) / (one - none)
-    # Images differ in size, so only a clear lack counts. What is left needs room for the answer.
-    return most if kept > most - 0.7 else max(1, round(kept) - 1)
+def check_sight(asking: Asking, stopped: Event) -> bool:
+    """It refuses a model that cannot see. False if one can, but does not count images' tokens."""
+    question = control_question()
+    try:
+        seeing = asking.ask(question, stopped)
+    except TutorError:
+        raise
+    except InputError as error:
+        raise TutorError(f"every request fails. The last: {error}") from None
+    if not 0 < seeing.tokens_in < _without_first_image(asking, question, stopped).tokens_in:
+        return True
+    if DRAWN_NUMBER in seeing.text:
+        return False
+    raise TutorError(
+        f"{asking.address.name} cannot see: an image adds no tokens to its request. "
+        "It must be a model that reads images"
+    )
+
+
+def _question(prompt: Prompt, habits: Habits) -> Question:
+    """With the prefix of the real requests, which the server can then cache."""
+    if habits.shown:
+        image = image_part(prompt.photos / prompt.pictured[habits.shown - 1].item.name)
+    else:
+        image = drawing()
+    question = prompt.question(image, {}, replace(habits, gives_json=True))
+    return _with_words(question, TEST)
+
+
+def _asked_twice(asking: Asking, question: Question, stopped: Event) -> Reply:
+    """One failure that has no plain cause should not cost an example."""
+    try:
+        return asking.ask(question, stopped)
+    except (TutorError, TooLargeError, RefusedError):
+        raise
+    except InputError:
+        return asking.ask(question, stopped)
+
+
+def _without_first_image(asking: Asking, question: Question, stopped: Event) -> Reply:
+    """An empty reply if that fails."""
+    messages = list(question.messages)
+    first = next(i for i, message in enumerate(messages) if any(map(_is_image, parts_of(message))))
+    texts = [part for part in parts_of(messages[first]) if not _is_image(part)]
+    messages[first] = messages[first] | {"content": texts}
+    try:
+        return asking.ask(_with_words(question._replace(messages=messages), _MORE_WORDS), stopped)
+    except TutorError:
+        raise
+    except InputError:
+        return Reply("")
+
+
+def _with_words(question: Question, words: str) -> Question:
+    """After the last text, which no server drops."""
+    *earlier, last = question.messages
+    parts = list(parts_of(last))
+    place = max(i for i, part in enumerate(parts) if not _is_image(part))
+    parts[place] = text_part(f"{parts[place]['text']} {words}")
+    return question._replace(messages=[*earlier, last | {"content": parts}])
+
+
+def _is_image(part: Message) -> bool:
+    return part["type"] == "image_url"
+
+
+def _has_dropped(whole: Reply, lacking: Reply) -> bool:
+    """Equal counts are made up, unless they are the size of a context that both were cut to."""
+    if whole.tokens_in == lacking.tokens_in:
+        return whole.tokens_in in (2048, 4096, 8192)
+    return 0 < whole.tokens_in < lacking.tokens_in
+
+
+def _gives_json(prompt: Prompt, replies: list[Reply]) -> bool:
+    """Unless its answers show that it does not."""
+    texts = [one.text for one in replies if one.text and one.end == "stop"]
+    try:
+        return not texts or any(prompt.format.read(text) is not None for text in texts)
+    except RefusedError:  # which it has said in JSON
+        return True

@@ -6,64 +6,77 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic import Field, ValidationError, create_model
+from pydantic import TypeAdapter, ValidationError
 
 from fairseq_fsic.text.fields import ONLY, with_name
 from fairseq_fsic.text.form import Form, is_json
 from fairseq_fsic.tutor.chat import RefusedError
 
+CANNOT = "CANNOT"  # the whole answer of a tutor that gives no JSON, and has no caption
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
+# What a field may hold. A server that ignores the schema may give tags or JSON as one text.
+_TEXT = TypeAdapter(str)
+_VALUES: dict[str, TypeAdapter[Any]] = {
+    "tags": TypeAdapter(list[str] | str),
+    "json": TypeAdapter(dict | list | str),
+}
 
 
 class RecordFormat:
     def __init__(self, forms: Mapping[str, Form], examples: Mapping[str, Sequence[str]]) -> None:
-        self.forms, self.keys = forms, {field: field or "caption" for field in forms}
+        self.forms = forms
+        self.keys = {field: field or "caption" for field in forms}
         self.cannot = "cannot_answer" if "cannot" in self.keys.values() else "cannot"
-        self._is_indented = {
-            field: any("\n" in text for text in examples[field]) for field in forms
-        }
+        self._indented = {field for field in forms if any("\n" in one for one in examples[field])}
         properties = {self.keys[f]: _schema_of(form, examples[f]) for f, form in forms.items()}
         self.schema = _object(properties | {self.cannot: {"type": "boolean"}})
-        kinds: dict[str, Any] = {"tags": list[str] | str, "json": dict | list | str}
-        self._model = create_model(  # type: ignore[call-overload]
-            "Record",
-            **{
-                f"field{i}": (kinds.get(form.kind, str), Field(alias=self.keys[field]))
-                for i, (field, form) in enumerate(forms.items())
-            },
-        )
 
-    def written(self, texts: Mapping[str, str], whole: bool = True) -> str:
-        """As the tutor is to answer."""
+    def written(self, texts: Mapping[str, str], as_answer: bool = False) -> str:
         values = {self.keys[field]: self._value(field, text) for field, text in texts.items()}
-        return json.dumps(values | {self.cannot: False} if whole else values, ensure_ascii=False)
+        if as_answer:
+            values[self.cannot] = False
+        return json.dumps(values, ensure_ascii=False)
 
     def written_plainly(self, texts: Mapping[str, str]) -> str:
         """For a tutor that gives no JSON."""
         return "\n".join(with_name(field, text) for field, text in texts.items())
 
     def read(self, answer: str) -> dict[str, str] | None:
-        """The text of each field. None if the answer is not such a record."""
-        if (found := object_in(answer)) is None:
+        """The text of each field that it has. None if the answer is no such record."""
+        if (found := _object_in(answer)) is None:
             return None
+        if self._is_caption_itself(found):
+            return {ONLY: self._text(ONLY, found)}
         if (why := found.get(self.cannot)) and str(why).lower() not in ("false", "no", "none"):
-            raise RefusedError("the tutor refused it" + ("" if why is True else f": {why}"))
-        try:
-            values = self._model.model_validate(found).model_dump().values()
-        except ValidationError:
-            return None
-        return {field: self._text(field, v) for field, v in zip(self.forms, values, strict=True)}
+            raise RefusedError("the tutor refused it" + ("" if why is True else f": {why}"[:200]))
+        texts = {}
+        for field, form in self.forms.items():
+            with suppress(KeyError, ValidationError):
+                value = _VALUES.get(form.kind, _TEXT).validate_python(found[self.keys[field]])
+                texts[field] = self._text(field, value)
+        return texts or None
 
     def read_plainly(self, answer: str) -> dict[str, str] | None:
+        if re.match(rf"\W*{CANNOT}\b", answer):
+            raise RefusedError("the tutor refused it")
         if list(self.forms) == [ONLY]:
             return {ONLY: answer}
-        names = {field.casefold(): field for field in self.forms}
-        heading = rf"(?im)^\W*({'|'.join(map(re.escape, self.forms))})[*_]*:[*_]*"
-        _, *parts = re.split(heading, answer)
+        headings = "|".join(f"({re.escape(field)})" for field in self.forms)
+        found = list(re.finditer(rf"(?im)^[ #*_-]*(?:{headings})[*_]*:[*_]*", answer))
+        ends = [one.start() for one in found[1:]] + [len(answer)]
+        fields = list(self.forms)
         texts = {
-            names[name.casefold()]: text for name, text in zip(parts[::2], parts[1::2], strict=True)
+            fields[(one.lastindex or 1) - 1]: answer[one.end() : end].strip()
+            for one, end in zip(found, ends, strict=False)
         }
-        return texts if len(texts) == len(self.forms) else None
+        return texts or None
+
+    def _is_caption_itself(self, found: dict[str, Any]) -> bool:
+        """Where the captions are JSON, a tutor may leave out the record around one."""
+        form = self.forms.get(ONLY)
+        if not form or form.kind != "json" or isinstance(found.get("caption"), dict):
+            return False
+        return bool(found) and not form.faults(json.dumps(found))
 
     def _value(self, field: str, text: str) -> Any:
         form = self.forms[field]
@@ -76,10 +89,10 @@ class RecordFormat:
             return value
         if self.forms[field].kind == "tags":
             return "\n".join(value)
-        return json.dumps(value, ensure_ascii=False, indent=2 if self._is_indented[field] else None)
+        return json.dumps(value, ensure_ascii=False, indent=2 if field in self._indented else None)
 
 
-def object_in(answer: str) -> dict[str, Any] | None:
+def _object_in(answer: str) -> dict[str, Any] | None:
     """The JSON object in a text, whatever fence or chat stands around it."""
     with suppress(ValueError, RecursionError):
         return json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))[0]
@@ -89,11 +102,9 @@ def object_in(answer: str) -> dict[str, Any] | None:
 def _schema_of(form: Form, examples: Sequence[str]) -> dict[str, Any]:
     if form.kind == "json":
         return _schema_of_values([json.loads(text) for text in examples])
-    return (
-        {"type": "array", "items": {"type": "string"}}
-        if form.kind == "tags"
-        else {"type": "string"}
-    )
+    if form.kind == "tags":
+        return {"type": "array", "items": {"type": "string"}}
+    return {"type": "string"}
 
 
 def _schema_of_values(values: list[Any]) -> dict[str, Any]:

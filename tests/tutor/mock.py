@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from fairseq_fsic.tutor.probing import TEST
+
 IMAGE_TOKENS = 500
 
 
@@ -24,8 +26,9 @@ def tokens_of(messages):
 
 
 def is_probe(body):
-    """Its answer is too short to be read."""
-    return 16 in (body.get("max_tokens"), body.get("max_completion_tokens"))
+    """It only finds out what the server can take."""
+    last = json.dumps(body["messages"][-1])
+    return TEST in last or "Which number does the image show?" in last
 
 
 def caption_for(body):
