@@ -11,7 +11,7 @@ import regex
 # spelling, it names what it sees.
 PLAIN = "\nTags:"
 LEAST_EXAMPLES, MOST_WORDS = 3, 3
-_MARKS = regex.compile(r" ?[^\w ’'.-]+ ?| -+ |(?<=\w)\. (?=\w)")
+_MARKS = regex.compile(r" ?[^\w ’'.-]+(?: (?=\w))?| -+ |(?<=\w)\. (?=\w)")
 _END = regex.compile(r"[^\w\s]*$")
 _LABEL = regex.compile(r"(?:(?<=[.!?])\s+|\s*[|\n]\s*)\w[\w ]*$")  # as in "A cat. Keywords"
 _TAG = regex.compile(r"\w[\w'’-]*( \w[\w'’-]*)*")
@@ -36,19 +36,21 @@ class TagTail:
         marks = [_MARKS.findall(text.removesuffix(end)) for text in examples]
         leads = [mark for mark in dict.fromkeys(marks[0]) if all(mark in own for own in marks)]
         separators = dict.fromkeys(own[-1] for own in marks if own)
-        for lead, separator in product(reversed(leads), separators):
-            tail = cls(lead, separator, end=end)
-            heads, lists = zip(*map(tail._as_spelled, examples), strict=True)
-            if tail._fits(heads, lists):
-                labels = {label[0] if (label := _LABEL.search(head)) else "" for head in heads}
-                return replace(
-                    tail,
-                    lead=labels.pop() + lead if len(labels) == 1 else lead,
-                    case=_case_of([tag for own in lists for tag in own]),
-                    spaceless=separator.endswith(("#", "@")),
-                    most=max(map(len, lists)),
-                )
-        return None
+        tails = (cls(*both, end=end) for both in product(reversed(leads), separators))
+        fitting = [tail for tail in tails if tail._fits(examples)]
+        if not fitting:
+            return None
+        # In "A cat | CAT; BED", a list that began at the semicolon would leave out its first tag.
+        tail = max(fitting, key=lambda one: sum(len(one._as_spelled(text)[1]) for text in examples))
+        heads, lists = zip(*map(tail._as_spelled, examples), strict=True)
+        labels = {label[0] if (label := _LABEL.search(head)) else "" for head in heads}
+        return replace(
+            tail,
+            lead=labels.pop() + tail.lead if len(labels) == 1 else tail.lead,
+            case=_case_of([tag for own in lists for tag in own]),
+            spaceless=tail.separator.endswith(("#", "@")),
+            most=max(map(len, lists)),
+        )
 
     def split(self, caption: str) -> tuple[str, list[str]]:
         """The text, and the tags in plain spelling. The caption may have either spelling."""
@@ -84,7 +86,8 @@ class TagTail:
             head += "."
         return head, [tag.strip() for tag in rest.split(self.separator.strip(" "))]
 
-    def _fits(self, heads: Sequence[str], lists: Sequence[list[str]]) -> bool:
+    def _fits(self, examples: Sequence[str]) -> bool:
+        heads, lists = zip(*map(self._as_spelled, examples), strict=True)
         tags = [tag for own in lists for tag in own]
         is_prose = self.lead == self.separator and self.lead in (", ", ". ")
         return (

@@ -89,3 +89,15 @@ def test_a_list_at_the_end_is_learned_plainly_and_written_as_the_examples_spell_
     head = form.tail.split(examples[0])[0].replace(THINGS[0], "cat")
     assert form.tail.join(head, ["sofa", "tabby cat"]) == wanted
     assert not form.faults(wanted) and form.faults(head)
+
+
+@pytest.mark.parametrize(("lead", "separator"), [(" | ", "; "), ("! #", " #")])
+@pytest.mark.parametrize("least", [1, 2])
+def test_a_list_is_found_whole_however_short_the_shortest_is(lead, separator, least):
+    lists = [["kite", "sand", "sky"], ["tram", "arch", "road"], ["hen", "post"][:least]] * 2
+    examples = [
+        f"a {thing}{lead}{separator.join(tags)}" for thing, tags in zip(THINGS, lists, strict=True)
+    ]
+    tail = form_of(examples).tail
+    assert [tail.split(text)[1] for text in examples] == lists
+    assert [tail.join(*tail.split(text)) for text in examples] == examples
