@@ -4,14 +4,15 @@ import argparse
 import random
 from pathlib import Path
 
-from fairseq_fsic import suggest
-from fairseq_fsic.api.comparison import as_markdown, outcomes
 from fairseq_fsic.api.evaluation import references_of
 from fairseq_fsic.api.trials import run_trial
+from fairseq_fsic.data.request import Request
+
+from fairseq_fsic import suggest
+from fairseq_fsic.api.comparison import as_markdown, outcomes
 from fairseq_fsic.common.atomic import write_text
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.pipeline import prepare
-from fairseq_fsic.data.request import Request
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,6 @@ from typing import Any
 from fairseq_fsic.api.reporting import report
 from fairseq_fsic.api.rounds import Round, hardware_of
 from fairseq_fsic.captioners.base import Captioner, captioner_of
-from fairseq_fsic.captioners.trained import untrained_captioner
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
 from fairseq_fsic.common.errors import InputError, TrainingError, printable, require_torch
 from fairseq_fsic.common.identity import DEFAULT_ENCODER
@@ -61,14 +61,19 @@ class Jobs:
         plan = training.plan(drafts=False)
         plan.show()
         plan.run()
-        if self.model and self.model.number == training.model.number:
+        model = training.model
+        if self.model and self.model.number == model.number:
             return "There is nothing new to learn. Correct or accept more drafts first."
-        return f"Model {training.model.number} has learned from {training.model.learned} of your images."
+        return f"Model {model.number} has learned from {model.learned} of your images."
 
     def caption(self) -> str:
-        todo = without_draft(self.project, self.project.author())
-        failed = len(todo) - (count := self._write(todo))
-        return f"Wrote {count} drafts." + (f" {failed} images got no new one." if failed else "")
+        todo = draftable(self.project, without_draft(self.project, self.project.author()))
+        if (count := self._write(todo)) == len(todo):
+            return f"Wrote the drafts of {count} image{'' if count == 1 else 's'}."
+        items = self.store.with_ids(item.id for item in todo)
+        problems = Counter(c.problem for item in items for c in item.cells.values() if c.problem)
+        cause = max(problems, key=problems.__getitem__, default="their files have changed")
+        raise InputError(f"{len(todo) - count} of {len(todo)} images got no new draft: {cause}")
 
     def rewrite(self) -> str:
         ask_again(self.project, lambda *_: True)
@@ -105,6 +110,7 @@ class Jobs:
         if self.model:
             return captioner_of(self.project, self.model, decoding)
         require_torch("Drafting without a tutor")
+        from fairseq_fsic.captioners.trained import untrained_captioner
 
         base = self.settings.fairseq_flags().get("pretrained-model")
         return untrained_captioner(replace(decoding, pretrained_model=base))
@@ -142,8 +148,9 @@ class Jobs:
         order = most_covering(points[: len(readable)], points[len(readable) :], len(readable))
         with self.store.transaction():
             items = self.store.with_ids(readable[i] for i in order)
+            shown = {item.id for item in first}
             for place, item in enumerate(items):
-                item.place = -POOL - 1 if item.id in (one.id for one in first) else place - POOL
+                item.place = -POOL - 1 if item.id in shown else place - POOL
             self.store.save(items)
             self.store["ordered"] = time.time()
         return True

@@ -2,58 +2,63 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq_fsic.api.subjects import Subject, subject_of
-from fairseq_fsic.captioners.base import Captioner
+from fairseq_fsic.captioners.base import Captioner, Captions
 from fairseq_fsic.common import outputs
-from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.evaluation.diagnostics import warnings_about
 from fairseq_fsic.evaluation.evaluation import Evaluation, Examples
+from fairseq_fsic.project.items import Cell
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import OPEN
 from fairseq_fsic.settings import ReportSettings, command
 from fairseq_fsic.text.fields import ONLY
 from fairseq_fsic.text.words import words
-from fairseq_fsic.tutor.judge import Claim, Mark, read_marks, truth_scores
+from fairseq_fsic.tutor.judge import Claim, read_marks, truth_scores
+from fairseq_fsic.web.listing import VIEWS
 from fairseq_fsic.web.rendering import card_of, render
 
 UNSCORED, MOST_DRAFTS, PAGE = 24, 300, 12  # images
 LARGE, SMALL, MOST_LARGE = 480, 224, 300  # pixels, and how many pictures get the first
+SPACE = r"\s+"
 Card = dict[str, Any]
 
 
 @command(ReportSettings, "run", "data", "out")
 def report(settings: ReportSettings) -> Path:
-    """Write one self-contained page: on the test images, or else the validation ones, if any."""
+    """Write one self-contained page: the drafts, and the scores on images that were not learned."""
     out = Path(settings.out)
     outputs.claim(out, settings.force)
     subject = subject_of(settings.run, settings.data, settings.split, settings)
-    path = (
-        Path(subject.captioner.path or ".")
-        if isinstance(settings.run, Captioner)
-        else Path(settings.run)
+    path = Path(
+        subject.captioner.path or "." if isinstance(settings.run, Captioner) else settings.run
     )
     project = Project.around(path)
-    values: dict[str, Any] = {
-        "run": Path(os.path.abspath(path)).name,
-        "scored": None,
-        "training": None,
-    }
-    values["author"] = project and project.model(path).author
-    if subject.examples:
-        values["scored"] = _scored(subject, subject.evaluation(settings))
-    values["drafts"] = _drafts(project) if project else None
-    if not subject.examples and not (values["drafts"] and values["drafts"]["pages"]):
-        values["drafts"] = _unpaired(subject)
-    if subject.data:
-        from fairseq_fsic.api.training_report import training_report
-
-        values["training"] = training_report(subject)
-    outputs.write_output(out, render("report.html", **values), settings.force)
+    scored = _scored(subject, subject.evaluation(settings)) if subject.examples else None
+    drafts = _drafts(project) if project else None
+    if not scored and not drafts:
+        drafts = _unpaired(subject)
+    page = render(
+        "report.html",
+        run=Path(os.path.abspath(path)).name,
+        author=project and project.model(path).author,
+        scored=scored,
+        drafts=drafts,
+        training=_training(subject),
+    )
+    outputs.write_output(out, page, settings.force)
     return out
+
+
+def _training(subject: Subject) -> dict[str, Any] | None:
+    if not subject.data:
+        return None
+    from fairseq_fsic.api.training_report import training_report
+
+    return training_report(subject)
 
 
 def _scored(subject: Subject, evaluation: Evaluation) -> dict[str, Any]:
@@ -61,21 +66,17 @@ def _scored(subject: Subject, evaluation: Evaluation) -> dict[str, Any]:
     assert subject.examples
     known, fields = read_marks(subject.marks_file), evaluation.fields or {ONLY: evaluation}
     cards, marked = dict[str, Card](), []
-    for name, own in fields.items():
+    for field, own in fields.items():
         for entry, caption, score in sorted(own.images, key=lambda image: image[2]):
-            side = LARGE if len(cards) < MOST_LARGE else SMALL
             if entry.name not in cards:
+                side = LARGE if len(cards) < MOST_LARGE else SMALL
                 cards[entry.name] = card_of(entry.name, entry.path, side) | {"score": score}
             text, doubtful = (caption.text, caption.doubtful) if caption else ("", ())
-            marked.append(marks := known.get(Claim(entry, {name: text}).key(name), []))
-            cards[entry.name]["texts"].append(
-                {
-                    "field": name,
-                    "pieces": _pieces(text, doubtful),
-                    "references": entry.captions,
-                    "marks": marks,
-                }
-            )
+            marks = known.get(Claim(entry, {field: text}).key(field), [])
+            marked.append(marks)
+            false_parts = [(mark.text, mark.reason) for mark in marks if not mark.true]
+            shown = _shown(field, text, doubtful, false_parts)
+            cards[entry.name]["texts"].append(shown | {"references": entry.captions})
     return {
         "split": subject.examples.name,
         "evaluation": evaluation,
@@ -86,29 +87,23 @@ def _scored(subject: Subject, evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _drafts(project: Project) -> dict[str, Any]:
-    """With any caption of the person's that a judge finds false."""
-    store, cards = project.store, []
-    where = "trust NOT NULL AND NOT skipped AND NOT missing"
-    for item in store.items(where, order=f"trust, name LIMIT {MOST_DRAFTS}"):
-        cards.append(card := card_of(item.name, str(project.photos / item.name)))
-        for name in project.fields:
-            if (cell := item.cells[name]).text:
-                doubtful = () if cell.texts else cell.drafts[0].doubtful
-                text = {
-                    "field": name,
-                    "pieces": _pieces(cell.text, doubtful),
-                    "yours": bool(cell.texts),
-                }
-                text["marks"] = [Mark(part, False, reason) for part, reason in cell.false_parts]
-                if not cell.texts:
-                    text |= {"confidence": cell.confidence, "misshapen": cell.out_of_shape}
-                card["texts"].append(text)
-    counts = {
+def _drafts(project: Project) -> dict[str, Any] | None:
+    """As the page's "Least certain", so with any caption of the person's that is judged false."""
+    store, (where, order) = project.store, VIEWS["unsure"]
+    items, cards = store.items(where, order=f"{order}, id LIMIT {MOST_DRAFTS}"), []
+    if not items:
+        return None
+    for item in items:
+        cells = {field: item.cells[field] for field in project.fields}
+        texts = [_shown_cell(field, cell) for field, cell in cells.items() if cell.text]
+        cards.append(card_of(item.name, str(project.photos / item.name)) | {"texts": texts})
+    return {
+        "pages": _in_pages(cards),
+        "more": store.count(where) - len(cards),
         "total": store.count(f"{OPEN} AND drafted"),
         "misshapen": store.count(f"{OPEN} AND misshapen"),
+        "judged": any(cell.false_parts for cell in items[0].cells.values()),
     }
-    return counts | {"pages": _in_pages(cards), "more": store.count(where) - len(cards)}
 
 
 def _unpaired(subject: Subject) -> dict[str, Any] | None:
@@ -119,21 +114,44 @@ def _unpaired(subject: Subject) -> dict[str, Any] | None:
 
     entries, rows = some_of(subject.data.parts["unpaired"], UNSCORED)
     results = Examples("unpaired", entries, subject.data, rows).captioned_by(subject.captioner)
-    found = [(e, r) for e, r in zip(entries, results, strict=True) if not isinstance(r, InputError)]
+    pairs = zip(entries, results, strict=True)
+    found = [(entry, result) for entry, result in pairs if isinstance(result, Captions) and result]
     cards = []
     for entry, captions in sorted(found, key=lambda pair: pair[1][0].confidence or 0):
-        texts = [
-            {"field": f, "pieces": _pieces(own[0].text, own[0].doubtful)}
-            for f, own in captions.fields.items()
-            if own
-        ]
+        best = {field: own[0] for field, own in captions.fields.items() if own}
+        texts = [_shown(field, one.text, one.doubtful) for field, one in best.items()]
         cards.append(card_of(entry.name, entry.path) | {"texts": texts})
     return {"pages": _in_pages(cards)}
 
 
-def _pieces(text: str, doubtful: Collection[str]) -> list[tuple[str, bool]]:
-    """Each with whether it is a doubtful word."""
-    return [(piece, bool({*words(piece)} & {*doubtful})) for piece in re.split(r"(\s+)", text)]
+def _shown_cell(field: str, cell: Cell) -> dict[str, Any]:
+    if cell.texts:
+        return _shown(field, cell.text, (), cell.false_parts) | {"whose": "Yours", "yours": True}
+    shown = _shown(field, cell.text, cell.drafts[0].doubtful, cell.false_parts)
+    if cell.out_of_shape:
+        shown["faults"].append("This draft lacks the shape of your examples.")
+    if cell.confidence is None:
+        return shown | {"whose": "Draft"}
+    return shown | {"whose": f"Draft, confidence {cell.confidence:.2f}"}
+
+
+def _shown(
+    field: str, text: str, doubtful: Collection[str], false_parts: Sequence[Sequence[str]] = ()
+) -> dict[str, Any]:
+    """A field's text in pieces, each with the kind of its mark, and what is wrong with it."""
+    false = {part for part, _ in false_parts if part}
+    cuts = [rf"(?<!\w){re.escape(part)}(?!\w)" for part in sorted(false, key=len, reverse=True)]
+    pieces = []
+    for piece in re.split(f"({'|'.join([*cuts, SPACE])})", text):
+        if piece in false:
+            pieces.append((piece, "false"))
+        else:
+            pieces.append((piece, "" if {*words(piece)}.isdisjoint(doubtful) else "doubtful"))
+    faults = [
+        f"A judge finds this false: “{part}”" + (f" ({reason})" if reason else "")
+        for part, reason in false_parts
+    ]
+    return {"field": field, "pieces": pieces, "faults": faults}
 
 
 def _in_pages(cards: list[Card]) -> list[list[Card]]:

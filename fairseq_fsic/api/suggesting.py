@@ -1,8 +1,10 @@
-"""Which uncaptioned images to caption next."""
+"""Which uncaptioned images to caption next, as a table or a page for someone else."""
 
+import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairseq_fsic.api.inputs import refresh
 from fairseq_fsic.api.subjects import data_set
@@ -12,29 +14,56 @@ from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.common.errors import InputError, printable, require_torch
 from fairseq_fsic.common.progress import tracked
-from fairseq_fsic.project.drafts import DRAFTS, agreed_to
-from fairseq_fsic.project.items import Draft
+from fairseq_fsic.project.catalogue import KEY, Catalogue, Layout
+from fairseq_fsic.project.drafts import DRAFTS, agreed_to, ask_again, write_drafts
+from fairseq_fsic.project.items import UNTRAINED, Cell, Draft, Item
+from fairseq_fsic.project.models import Model
+from fairseq_fsic.project.photos import identify
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.store import EXAMPLES, OPEN
 from fairseq_fsic.readers.tables import file_cell, format_table
-from fairseq_fsic.settings import Decoding, Place, SuggestSettings, command
-from fairseq_fsic.text.fields import ONLY
+from fairseq_fsic.settings import Decoding, Hardware, Place, SuggestSettings, command
+from fairseq_fsic.text.fields import ONLY, texts_of
 from fairseq_fsic.tutor.examples import one_each, varied
+from fairseq_fsic.web.listing import cell_as_json
 from fairseq_fsic.web.rendering import review_page, thumbnail
 
 if TYPE_CHECKING:
     from fairseq_fsic.data.dataset import PreparedData
 
-SIDE = 1400  # pixels of a picture in the page
+SIDE, EXAMPLE_SIDE = 1400, 240  # pixels of the pictures in the page
+SHOWN_EXAMPLES = 4
 
 
 class Suggestion(NamedTuple):
     name: str  # as `prepare` or the project will find the image
     path: str | None
-    drafts: list[str]  # of the first field, the best first
-    doubtful: Sequence[str] = ()  # words of the drafts
-    context: dict[str, str] | None = None
-    fields: dict[str, list[Draft]] = {}  # noqa: RUF012
+    cells: dict[str, Cell]  # by field
+    context: dict[str, str]
+
+    @property
+    def drafts(self) -> list[str]:
+        """Of the first field that has any, the best first."""
+        return [draft.text for draft in self._first]
+
+    @property
+    def doubtful(self) -> list[str]:
+        """Words of those drafts."""
+        return sorted({word for draft in self._first for word in draft.doubtful})
+
+    @property
+    def _first(self) -> list[Draft]:
+        return next((cell.drafts for cell in self.cells.values() if cell.drafts), [])
+
+
+class Handout(NamedTuple):
+    """All that the person who corrects the drafts is given."""
+
+    suggestions: list[Suggestion]
+    rows: list[dict[str, str]]  # of the table that comes back, one for each suggestion
+    columns: dict[str, str]  # the one that holds each field's text
+    examples: Sequence[Entry] = ()
+    instructions: str = ""
 
 
 @command(SuggestSettings, "model", "data")
@@ -45,22 +74,20 @@ def suggest(settings: SuggestSettings) -> list[Suggestion]:
     """
     if settings.out:
         outputs.claim(Path(settings.out), settings.force)
-    place = settings.data or (
-        settings.model.path if isinstance(settings.model, Captioner) else settings.model
-    )
+    model = settings.model
+    place = settings.data or (model.path if isinstance(model, Captioner) else model)
     if project := place and Project.around(Path(place)):
-        refresh(project)
-        found = _of_project(project, settings.model or place, settings)
+        handout = _of_project(project, Path(place), model or place, settings)
     else:
-        found = _of_data_set(data_set(place), settings.model if settings.data else None, settings)
-    if not found:
+        handout = _of_data_set(data_set(place), model if settings.data else None, settings)
+    if not handout.suggestions:
         raise InputError(f"{place}: has no image left to caption")
     if settings.out:
         out = Path(settings.out)
         outputs.write_output(
-            out, _page(found, project or None) if is_page(out) else _table(found), settings.force
+            out, page_of(handout) if is_page(out) else _table(handout), settings.force
         )
-    return found
+    return handout.suggestions
 
 
 def is_page(out: Path) -> bool:
@@ -73,61 +100,114 @@ def saved_name(found: list[Suggestion]) -> str:
 
 
 def _of_project(
-    project: Project, model: Place | Captioner, settings: SuggestSettings
-) -> list[Suggestion]:
-    """The least certain drafts first, and then the images that have none yet."""
-    captioned = {photo.id for photo in project.store.photos("NOT unwritten")}
-    items = project.store.items(OPEN, order="trust IS NULL, trust, place")
-    items = [item for item in one_each(items) if item.photo.id not in captioned]
-    fields = project.fields
-    wanted = [i for i in items[: settings.count] if not all(i.cells[f].text for f in fields)]
-    is_named = isinstance(model, Captioner) or project.current()
-    new: dict[int, Result] = {}
-    if wanted:
-        captioner = open_captioner(model, settings) if is_named else _untrained(settings)
-        if agreement := getattr(captioner, "agreement", None):
-            wanted = agreed_to(project, agreement, wanted)
-        files, contexts = [project.photos / i.name for i in wanted], [i.context for i in wanted]
-        new = {
-            wanted[n].id: found
-            for n, found in captioner.results(files, DRAFTS, contexts, False, len(files))
-        }
-    found = []
-    for item in items[: settings.count]:
-        drafts = _drafts(new[item.id]) if item.id in new else {}
-        own = {
-            f: [Draft(c.text, [])] if (c := item.cells[f]).texts else c.drafts or drafts.get(f, [])
-            for f in fields
-        }
-        found.append(_suggestion(item.name, str(project.photos / item.name), own, item.context))
-    return found
+    project: Project, place: Path, drafter: Place | Captioner, settings: SuggestSettings
+) -> Handout:
+    refresh(project)
+    model = project.model(place) if project.current() else None
+    items = _most_useful(project, model, settings.count)
+    identify(project.store, project.photos, [item.photo for item in items])
+    items, fields = _drafted(project, items, model, drafter, settings), project.fields
+    found = [
+        Suggestion(
+            item.name,
+            str(project.photos / item.name),
+            {field: item.cells[field] for field in fields},
+            item.context,
+        )
+        for item in items
+    ]
+    # With its catalogue's key, a row finds its photograph even if the files are renumbered meanwhile.
+    layout = Layout(project)
+    columns = {field: layout.text_column(field, 0) for field in fields}
+    names = [layout.image, *columns.values(), *_draft_columns(fields), KEY]
+    rows = [{name: row.get(name) or "" for name in names} for row in _rows(project, items)]
+    examples = project.store.items(f"{EXAMPLES} AND NOT missing", order="place LIMIT 100")
+    shown = project.entries(varied(examples, fields)[:SHOWN_EXAMPLES])
+    return Handout(found, rows, columns, shown, project.instructions())
+
+
+def _rows(project: Project, items: list[Item]) -> list[dict[str, Any]]:
+    catalogue = Catalogue(project)
+    catalogue.items = items
+    text = io.StringIO(catalogue.content().decode("utf-8-sig"), newline="")
+    return list(csv.DictReader(text, delimiter=project.store["separator"] or ","))
+
+
+def _most_useful(project: Project, model: Model | None, count: int) -> list[Item]:
+    """Those that cover the others best, if a model has their features. Then the least certain."""
+    written = {photo.id for photo in project.store.photos("NOT unwritten")}
+    items = one_each(project.store.items(OPEN, order="trust IS NULL, trust, place"))
+    items = [item for item in items if item.photo.id not in written]
+    if model and not model.tutor:
+        data = data_set(project.path_of(model))
+        entries, left = data.split("unpaired").entries, {item.photo.digest for item in items}
+        done = sum(entry.digest not in left for entry in entries)
+        ranks = {entries[i].digest: rank for rank, i in enumerate(_covering(data, count + done))}
+        items.sort(key=lambda item: ranks.get(item.photo.digest, len(ranks)))
+    return items[:count]
+
+
+def _drafted(
+    project: Project,
+    items: list[Item],
+    model: Model | None,
+    drafter: Place | Captioner,
+    settings: SuggestSettings,
+) -> list[Item]:
+    """The project keeps the drafts, unless they are another model's or written by other rules."""
+    ids, author = [item.id for item in items], model.author if model else UNTRAINED
+    is_other = isinstance(drafter, Captioner) or model != project.current()
+    if is_other or settings.changed(Decoding) != settings.changed(Hardware):
+        project = Project(project.folder, tentative=True)
+        ask_again(project, lambda *_: True, ids)
+    items, fields = project.store.with_ids(ids), project.fields
+    wanted = [item for item in items if any(item.cells[f].wants_draft(author) for f in fields)]
+    if model and model.tutor:
+        wanted = agreed_to(project, model.tutor, wanted)
+    if wanted and (model or isinstance(drafter, Captioner)):
+        write_drafts(project, wanted, open_captioner(drafter, settings))
+    elif wanted and fields == [ONLY]:  # the untrained model knows no fields
+        write_drafts(project, wanted, _untrained(settings))
+    return project.store.with_ids(ids)
 
 
 def _of_data_set(
     data: "PreparedData", model: Place | Captioner | None, settings: SuggestSettings
-) -> list[Suggestion]:
-    from fairseq_fsic.data.covering import covering_images
-
-    entries, rows = data.split("unpaired")
-    first: dict[str, int] = {}  # of each picture, as its copies would teach nothing more
-    order = covering_images(data, settings.count)
-    chosen = [i for i in order if first.setdefault(entries[i].picture, i) == i]
+) -> Handout:
+    (entries, stored), chosen = data.split("unpaired"), _covering(data, settings.count)
     if model:
-        results = open_captioner(model, settings).stored(data, rows[chosen], DRAFTS)
+        results = open_captioner(model, settings).stored(data, stored[chosen], DRAFTS)
     else:
         paths = [entries[i].path or entries[i].name for i in chosen]
         results = in_order(_untrained(settings).results(paths, DRAFTS, scores=False))
-    return [
-        _suggestion(
-            _name_of(entries[i], data),
-            entries[i].path,
-            _drafts(found) or {ONLY: []},
-            entries[i].context,
+    found = []
+    for i, result in zip(chosen, tracked(results, "Captioning", len(chosen), "image"), strict=True):
+        cells = {field: _cell_of(result, field) for field in data.fields}
+        found.append(
+            Suggestion(_name_of(entries[i], data), entries[i].path, cells, entries[i].context)
         )
-        for i, found in zip(
-            chosen, tracked(results, "Captioning", len(chosen), "image"), strict=True
-        )
-    ]
+    return handout_of(found, data.split("train").entries[:SHOWN_EXAMPLES])
+
+
+def handout_of(found: list[Suggestion], examples: Sequence[Entry] = ()) -> Handout:
+    """For images that are known only by their names."""
+    columns = {field: field or "caption" for one in found for field in one.cells}
+    rows = []
+    for one in found:
+        row = {"image": file_cell(one.name)}
+        row |= {columns[field]: cell.draft for field, cell in one.cells.items()}
+        row |= dict.fromkeys(_draft_columns(list(columns)), "")
+        rows.append(row | {Layout.own(f, "draft"): cell.draft for f, cell in one.cells.items()})
+    return Handout(found, rows, columns, examples)
+
+
+def _covering(data: "PreparedData", count: int) -> list[int]:
+    """Positions among its unpaired images, without copies, which would teach nothing more."""
+    from fairseq_fsic.data.covering import covering_images
+
+    entries, first = data.split("unpaired").entries, dict[str, int]()
+    order = covering_images(data, count) if entries else []
+    return [i for i in order if first.setdefault(entries[i].picture, i) == i]
 
 
 def _untrained(settings: Decoding) -> Captioner:
@@ -137,74 +217,63 @@ def _untrained(settings: Decoding) -> Captioner:
     return untrained_captioner(settings)
 
 
-def _drafts(found: Result) -> dict[str, list[Draft]]:
-    fields = {} if isinstance(found, InputError) else found.fields
-    return {
-        f: list({c.text: Draft(c.text, list(c.doubtful)) for c in own}.values())
-        for f, own in fields.items()
-    }
-
-
-def _suggestion(
-    name: str, path: str | None, fields: dict[str, list[Draft]], context: dict[str, str]
-) -> Suggestion:
-    first = next(iter(fields.values()))
-    doubtful = sorted({word for one in first for word in one.doubtful})
-    return Suggestion(name, path, [one.text for one in first], doubtful, context, fields)
+def _cell_of(result: Result, field: str) -> Cell:
+    if isinstance(result, InputError):
+        return Cell(problem=printable(str(result)))
+    drafts = {one.text: Draft(one.text, list(one.doubtful)) for one in result.fields.get(field, [])}
+    return Cell(drafts=list(drafts.values()))
 
 
 def _name_of(entry: Entry, data: "PreparedData") -> str:
     """As `prepare` will find it with the same --images."""
     folder = data.place_now(data.manifest["images"])
-    inside = (
-        folder and entry.path and Path(folder, entry.name).resolve() == Path(entry.path).resolve()
-    )
-    return entry.name if inside or not entry.path else entry.path
+    if not entry.path or (
+        folder and Path(folder, entry.name).resolve() == Path(entry.path).resolve()
+    ):
+        return entry.name
+    return entry.path
 
 
-def _table(found: list[Suggestion]) -> str:
-    fields = list(dict.fromkeys(name for one in found for name in one.fields))
-    header = ["image", *(name or "caption" for name in fields)]
-    header += [f"{name} {column}".strip() for name in fields for column in ("draft", "accepted")]
-    rows = []
-    for one in found:
-        texts = [own[0].text if (own := one.fields.get(name)) else "" for name in fields]
-        rows.append([file_cell(one.name), *texts, *(cell for text in texts for cell in (text, ""))])
-    return format_table([header, *rows], marked=True)
+def _draft_columns(fields: list[str]) -> list[str]:
+    return [Layout.own(field, name) for field in fields for name in ("draft", "accepted")]
 
 
-def _page(found: list[Suggestion], project: Project | None) -> str:
+def _table(handout: Handout) -> str:
+    rows = [list(row.values()) for row in handout.rows]
+    return format_table([list(handout.rows[0]), *rows], marked=True)
+
+
+def page_of(handout: Handout) -> str:
     """The review page as one file, to send to someone. It saves a table for --pairs."""
-    fields = list(dict.fromkeys(name for one in found for name in one.fields))
-    items = [
-        {
-            "id": number,
-            "name": printable(one.name),
-            "picture": (picture := thumbnail(one.path, SIDE)),
-            "key": digest_of([one.name, picture]),  # so another page of this image finds its edits
-            "context": one.context,
-            "cells": {
-                f: {"drafts": [draft._asdict() for draft in one.fields.get(f, [])]} for f in fields
-            },
-        }
-        for number, one in enumerate(found, 1)
-    ]
-    data = {
-        "items": items,
-        "fields": fields,
-        "file": saved_name(found),
-        "instructions": "",
-        "examples": [],
-    }
-    if project:
-        data["instructions"] = project.instructions()
-        data["examples"] = [
+    fields, header, items = list(handout.columns), list(handout.rows[0]), []
+    for number, (one, row) in enumerate(zip(handout.suggestions, handout.rows, strict=True), 1):
+        picture = thumbnail(one.path, SIDE)
+        items.append(
             {
-                "picture": thumbnail(str(project.photos / item.name), 320),
-                "texts": item.texts(fields),
+                "id": number,
+                "key": digest_of([one.name, picture]),  # so another page of it finds its edits
+                "name": printable(one.name),
+                "picture": picture,
+                "skipped": False,
+                "context": one.context,
+                "cells": {
+                    f: cell_as_json(cell) | {"other_versions": []} for f, cell in one.cells.items()
+                },
+                "row": list(row.values()),
             }
-            for item in varied(
-                project.store.items(f"{EXAMPLES} AND NOT missing", order="place LIMIT 100"), fields
-            )[:4]
-        ]
-    return review_page("offline", "Review the drafts", data)
+        )
+    columns = {
+        field: {"text": header.index(name), "accepted": header.index(Layout.own(field, "accepted"))}
+        for field, name in handout.columns.items()
+    }
+    examples = [
+        {
+            "picture": thumbnail(entry.path, EXAMPLE_SIDE),
+            "texts": {f: texts[0] for f in fields if (texts := texts_of(f, entry.captions))},
+        }
+        for entry in handout.examples
+    ]
+    file = saved_name(handout.suggestions)
+    data = {"fields": fields, "items": items, "file": file, "header": header, "columns": columns}
+    guide = {"instructions": handout.instructions, "examples": examples}
+    return review_page("Review the drafts", data, guide)

@@ -9,7 +9,7 @@ from typing import IO
 
 from fastapi import HTTPException
 
-from fairseq_fsic.captioners.base import Captioner, Captions
+from fairseq_fsic.captioners.base import Captioner, Captions, Result
 from fairseq_fsic.common.entries import Context
 from fairseq_fsic.common.errors import InputError
 
@@ -46,7 +46,7 @@ class Batcher:
             self._waiting.remove(own)
         if isinstance(own.answer, Exception):
             raise own.answer
-        assert own.answer
+        assert own.answer is not None
         return own.answer
 
     async def _companions(self, own: Waiting) -> list[Waiting]:
@@ -64,26 +64,24 @@ class Batcher:
     def _fill(self, batch: list[Waiting]) -> None:
         try:
             images = [one.image.read() for one in batch if not one.image.seek(0)]
-            found = list(
-                self.captioner.stream(images, batch[0].n, False, [one.context for one in batch])
-            )
+            contexts = [one.context for one in batch]
+            found = list(self.captioner.stream(images, batch[0].n, False, contexts))
         except Exception as error:  # one request's failure must stay its own
             if batch[1:]:
                 for one in batch:
                     self._fill([one])
             else:
                 log.error("A request failed: %r", error)
-                cause = (
-                    str(error) if isinstance(error, InputError) else "Its terminal has the cause"
-                )
-                batch[0].answer = HTTPException(
-                    500, f"the server could not caption this image. {cause}"
-                )
+                cause = error if isinstance(error, InputError) else "Its terminal has the cause"
+                batch[0].answer = HTTPException(500, f"the server could not caption it. {cause}")
             return
         for one, answer in zip(batch, found, strict=True):
-            failed = isinstance(answer, InputError)
-            one.answer = (
-                InputError(f"the image: {str(answer).removeprefix('bytes: ')}")
-                if failed
-                else answer
-            )
+            one.answer = _as_answer(answer)
+
+
+def _as_answer(result: Result) -> Captions | Exception:
+    if isinstance(result, InputError):
+        return InputError(f"the image: {str(result).removeprefix('bytes: ')}")
+    if result.problem:
+        log.warning("An answer lacks a field: %s", result.problem)
+    return result

@@ -79,9 +79,8 @@ def chat_app(captioner: Captioner, settings: ServeSettings) -> FastAPI:
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
         )
     batcher, parsing, busy, on_disk = Batcher(captioner), asyncio.Lock(), 0, 0
-    name = Path(
-        os.path.abspath(captioner.project.folder if captioner.project else captioner.path or "fsic")
-    ).name
+    place = captioner.project.folder if captioner.project else captioner.path
+    name = Path(os.path.abspath(place or "fsic")).name
     listed = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "fsic"}
 
     async def receive(request: Request, file: IO[bytes]) -> None:
@@ -134,9 +133,7 @@ def chat_app(captioner: Captioner, settings: ServeSettings) -> FastAPI:
             try:
                 await receive(request, body)
                 if busy >= queue:
-                    raise HTTPException(
-                        429, f"{queue} requests are waiting already. Try again soon"
-                    )
+                    raise HTTPException(429, f"{queue} requests wait already. Try again soon")
                 busy += 1
                 try:
                     asked, found = await answer(request, body)
@@ -173,11 +170,14 @@ def chat_app(captioner: Captioner, settings: ServeSettings) -> FastAPI:
 
 
 def _contents(found: Captions) -> list[str]:
-    """A sure model has fewer different ones than were asked for. Fields are a JSON object."""
+    """A sure model has fewer different ones than were asked for.
+
+    Fields are a JSON object, with null for one that the model could not write.
+    """
     if list(found.fields) == [ONLY]:
         return [one.text for one in found]
-    count = max(map(len, found.fields.values()))
-    return [json.dumps(found.texts(rank), ensure_ascii=False) for rank in range(count)]
+    ranks, empty = range(max(map(len, found.fields.values()))), dict.fromkeys(found.fields)
+    return [json.dumps(empty | found.texts(rank), ensure_ascii=False) for rank in ranks]
 
 
 def _parsed(body: IO[bytes], image: IO[bytes]) -> tuple[_Completion, str | None]:

@@ -1,39 +1,47 @@
 """Which items the review page lists, and what it says about them all."""
 
 import os
-import posixpath
+import re
 from collections import Counter
 from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from fairseq_fsic.common.errors import InputError, printable
-from fairseq_fsic.project.items import Cell, Item
+from fairseq_fsic.common.errors import printable
+from fairseq_fsic.project.items import Cell, Cells, Item
 from fairseq_fsic.project.project import Project
-from fairseq_fsic.project.store import OPEN, Store, wanting_draft
-from fairseq_fsic.text.form import Form, kind_of
+from fairseq_fsic.project.store import CAPTIONED, OPEN, Store, wanting_draft
+from fairseq_fsic.text.changes import TagStyle
+from fairseq_fsic.text.form import kind_of
 from fairseq_fsic.text.phrases import overused_phrases
 from fairseq_fsic.text.words import searchable
 
+MOST_TAGS, MOST_TERMS = 5000, 50
+DOUBTED = "trust NOT NULL AND NOT skipped AND NOT missing"
 # For each of the page's lists, its items and their order. With the +, SQLite reads the rows in
 # turn and sorts them, which beats following an index.
 VIEWS = {
-    "todo": (OPEN, "COALESCE(trust, 0) >= 0, +place"),
-    "unsure": ("trust NOT NULL AND NOT skipped AND NOT missing", "trust"),
-    "done": ("captioned AND NOT skipped AND NOT missing", "name"),
+    "todo": (OPEN, "MIN(COALESCE(trust, 0), 0), +place"),  # false and misshapen drafts first
+    "unsure": (DOUBTED, "trust"),
+    "done": (CAPTIONED, "name"),
     "skipped": ("skipped AND NOT missing", "name"),
     "disputed": ("disputed", "name"),
     "changed": ("maybe NOT NULL AND NOT missing", "name"),
     "aside": ("missing AND captioned", "name"),
     "all": ("NOT missing", "name"),
+    "targets": ("NOT missing", "maybe IS NULL, captioned, id DESC"),  # for a caption set aside
 }
+View = Literal[
+    "todo", "unsure", "done", "skipped", "disputed", "changed", "aside", "all", "targets"
+]
+Condition = tuple[str, list[Any]]  # on the view `listing`, with its values
+Json = dict[str, Any]
 
 
 class Filter(BaseModel):
-    view: Literal["todo", "unsure", "done", "skipped", "disputed", "changed", "aside", "all"] = (
-        "all"
-    )
+    view: View = "all"
     search: str = ""
     author: str = ""  # "person", or a model
     folder: str = ""
@@ -42,32 +50,56 @@ class Filter(BaseModel):
 
 
 def ids_of(project: Project, wanted: Filter) -> list[int]:
-    (where, order), values = VIEWS[wanted.view], list[Any]()
+    where, order = VIEWS[wanted.view]
+    conditions: list[Condition] = [(where, [])]
     if wanted.author == "person":
-        where += " AND captioned"
+        conditions.append(("captioned", []))
     elif wanted.author:
-        where, values = f"{where} AND unwritten AND author = ?", [wanted.author]
+        conditions.append(("unwritten AND author = ?", [wanted.author]))
     if wanted.folder:
         start = os.fsencode(f"{wanted.folder}/")
-        where, values = f"{where} AND substr(name, 1, ?) = ?", [*values, len(start), start]
-    terms = [searchable(term) for term in wanted.search.encode(errors="replace").decode().split()]
+        conditions.append(("substr(name, 1, ?) = ?", [len(start), start]))
 
-    def fitting(spellings: list[list[str]]) -> list[int]:
-        each = (" OR ".join(["instr(words || name_words, ?)"] * len(own)) for own in spellings)
-        condition = " AND ".join([where, *(f"({one})" for one in each)])
-        statement = f"SELECT id FROM listing WHERE {condition} ORDER BY {order}, id"
-        return [row[0] for row in project.store.query(statement, *values, *sum(spellings, []))]  # noqa: RUF017
+    def fitting(more: list[Condition]) -> list[int]:
+        tests, values = zip(*conditions, *more, strict=True)
+        statement = f"SELECT id FROM listing WHERE {' AND '.join(tests)} ORDER BY {order}, id"
+        return [row[0] for row in project.store.query(statement, *sum(values, []))]
 
-    # Each word whole or in its plural. While it is being typed, only its start may fit.
-    found = fitting([[term, f"{term[:-1]}s ", f"{term[:-1]}es "] for term in terms if term.strip()])
-    if not found and terms:
-        found = fitting([[term.rstrip()] for term in terms])
+    terms = _terms(wanted.search)
+    found = fitting(list(map(_whole, terms)))
+    if not found and terms and not wanted.search.endswith(" "):  # the last is still being typed
+        found = fitting([*map(_whole, terms[:-1]), _begun(terms[-1])])
     if wanted.tag:
-        form, tag = form_of(project, wanted.field), wanted.tag.casefold()
-        found = [
-            i.id for i in project.store.with_ids(found) if tag in _tags(i.cells[wanted.field], form)
-        ]
+        style, tag = tag_style(project, wanted.field), wanted.tag.casefold()
+        items = project.store.with_ids(that_may_have(project.store, tag, found))
+        found = [item.id for item in items if tag in _tags(item.cells[wanted.field], style)]
     return found
+
+
+def _terms(search: str) -> list[str]:
+    """Each word, and each phrase in quotes, as the store spells it. words.js does the same."""
+    spelled = (searchable(term).strip() for term in re.findall(r'"[^"]+"|\S+', search))
+    return [term for term in spelled if term][:MOST_TERMS]
+
+
+def _whole(term: str) -> Condition:
+    """Or in its plural. The first test is the quick one, which rules out most rows."""
+    test = "instr({0}, ?) AND (instr({0}, ?) OR instr({0}, ?) OR instr({0}, ?))"
+    spellings = [f" {term}{ending}" for ending in ("", " ", "s ", "es ")]
+    return f"({test.format('words')} OR {test.format('name_words')})", spellings * 2
+
+
+def _begun(term: str) -> Condition:
+    """The start of a word, or any part of a name, such as the number in DSC01234."""
+    return "(instr(words, ?) OR instr(name_words, ?))", [f" {term}", term]
+
+
+def that_may_have(store: Store, text: str, ids: list[int]) -> list[int]:
+    """Those of the items that are worth reading to find the text."""
+    if not (word := max(searchable(text).split(), key=len, default="")):
+        return ids
+    found = {row[0] for row in store.query("SELECT id FROM items WHERE instr(words, ?)", word)}
+    return [number for number in ids if number in found]
 
 
 def counts(store: Store, author: str) -> dict[str, int]:
@@ -83,69 +115,84 @@ def _counts(store: Store, author: str, generation: int) -> dict[str, int]:
     return dict(store.query(f"SELECT {sums} FROM listing", author)[0])
 
 
-def form_of(project: Project, field: str) -> Form:
-    """By the person's texts, or else the drafts."""
-    if field not in project.fields:
-        raise InputError(f"there is no field {field!r}")
-    drafts, own = project.sample(field)
-    return Form.of([[text] for text in own or drafts], "tags") if own or drafts else Form("tags")
+def tag_style(project: Project, field: str) -> TagStyle:
+    return TagStyle.of(*project.sample(field))
 
 
 def tag_counts(project: Project, field: str) -> list[tuple[str, int]]:
-    """The commonest first, each in its commonest spelling."""
-    form, counts, spellings = form_of(project, field), Counter[str](), Counter[str]()
-    for item in project.store.items("NOT missing AND NOT skipped"):
-        own = _tags(item.cells[field], form)
-        counts.update(own.keys())
-        spellings.update(own.values())
-    usual = {tag.casefold(): tag for tag, _ in reversed(spellings.most_common())}
-    return [(usual[tag], count) for tag, count in counts.most_common(5000)]
+    """How many images have each. The commonest first, each in its commonest spelling."""
+    return _tag_counts(project, field, project.store["generation"])
 
 
-def _tags(cell: Cell, form: Form) -> dict[str, str]:
-    return {tag.casefold(): tag for text in cell.texts or [cell.draft] for tag in form.split(text)}
+@lru_cache(maxsize=8)
+def _tag_counts(project: Project, field: str, generation: int) -> list[tuple[str, int]]:
+    style, spellings = tag_style(project, field), Counter[str]()
+    rows = project.store.query(
+        "SELECT cells FROM listing WHERE (captioned OR drafted) AND NOT missing"
+    )
+    for row in rows:
+        spellings.update(_tags(Cells.parse(row["cells"])[field], style).values())
+    usual, totals = dict[str, str](), Counter[str]()
+    for tag, count in spellings.most_common():
+        totals[usual.setdefault(tag.casefold(), tag)] += count
+    return sorted(totals.items(), key=lambda pair: (-pair[1], pair[0].casefold()))[:MOST_TAGS]
 
 
-def overview(project: Project) -> dict[str, Any]:
+def _tags(cell: Cell, style: TagStyle) -> dict[str, str]:
+    return {tag.casefold(): tag for text in cell.texts or [cell.draft] for tag in style.split(text)}
+
+
+def overview(project: Project) -> Json:
     """The choices of the filters, the fields that hold tags, and the phrases to look into."""
     store, samples = project.store, {field: project.sample(field) for field in project.fields}
     authors = store.query("SELECT DISTINCT author FROM items WHERE author NOT NULL AND drafted")
-    folders = {
-        posixpath.dirname(photo.name)
-        for photo in store.photos("NOT missing AND instr(name, X'2F')")
-    }
-    with_parents = {"/".join(f.split("/")[:n]) for f in folders for n in range(1, f.count("/") + 2)}
+    tags = [field for field, (drafts, own) in samples.items() if kind_of(own or drafts) == "tags"]
     return {
         "authors": sorted(row["author"] for row in authors),
-        "folders": sorted(map(printable, with_parents - {"", ".."})),
-        "tags": [
-            field for field, (drafts, own) in samples.items() if kind_of(own or drafts) == "tags"
-        ],
+        "folders": _folders(store),
+        "tags": tags,
         "phrases": [phrase for sample in samples.values() for phrase in overused_phrases(*sample)],
     }
 
 
-def shown(project: Project, item: Item) -> dict[str, Any]:
-    photo, fields = item.photo, project.fields
-    found = {name: getattr(item, name) for name in ("id", "context", "skipped", "version")}
-    found |= {"name": printable(item.name), "stamp": photo.stamp, "missing": photo.missing}
-    found["cells"] = {field: _cell(item.cells[field]) for field in fields}
-    for old in project.store.items("photo = ? AND missing", photo.maybe)[:1] if photo.maybe else []:
-        found["maybe"] = {"id": old.id, "name": printable(old.name), "texts": old.texts(fields)}
-    return found
+def _folders(store: Store) -> list[str]:
+    """With those that hold only other folders."""
+    names = store.query("SELECT name FROM photos WHERE NOT missing AND instr(name, X'2F')")
+    paths = [PurePosixPath(os.fsdecode(one)) for one in {n.rpartition(b"/")[0] for (n,) in names}]
+    folders = {folder for path in paths for folder in (path, *path.parents)}
+    return sorted(printable(str(one)) for one in folders if one.name not in ("", ".."))
 
 
-def _cell(cell: Cell) -> dict[str, Any]:
-    names = (
-        "texts",
-        "other_versions",
-        "author",
-        "mended",
-        "problem",
-        "confidence",
-        "out_of_shape",
-        "false_parts",
-    )
-    return {name: getattr(cell, name) for name in names} | {
-        "drafts": [one._asdict() for one in cell.drafts]
+def shown(project: Project, item: Item) -> Json:
+    """With `maybe`, the item whose image is gone and may be this one's."""
+    earlier = []
+    if item.photo.maybe and not item.photo.missing:
+        where, order = "photo = ? AND missing", "NOT captioned"
+        earlier = project.store.items(where, item.photo.maybe, order=order)
+    maybe = as_json(earlier[0], project.fields) if earlier else None
+    return as_json(item, project.fields) | {"maybe": maybe}
+
+
+def as_json(item: Item, fields: list[str]) -> Json:
+    return {
+        "id": item.id,
+        "name": printable(item.name),
+        "stamp": item.photo.stamp,
+        "missing": item.photo.missing,
+        "skipped": bool(item.skipped),
+        "context": item.context,
+        "cells": {field: cell_as_json(item.cells[field]) for field in fields},
+    }
+
+
+def cell_as_json(cell: Cell) -> Json:
+    return {
+        "texts": cell.texts,
+        "other_versions": cell.other_versions,
+        "drafts": [draft._asdict() for draft in cell.drafts],
+        "author": cell.author,
+        "mended": cell.mended,
+        "problem": cell.problem,
+        "out_of_shape": cell.out_of_shape,
+        "false_parts": cell.false_parts,
     }

@@ -11,8 +11,10 @@ from markupsafe import Markup
 from fairseq_fsic.common.errors import InputError, printable
 from fairseq_fsic.readers.images import as_jpeg
 
-_SCRIPTS = ("photo.js", "saving.js", "editor.js", "overview.js")
-_LIVE = ("many.js", "jobs.js")
+# In the order in which they run. The second is the store that keeps the edits.
+_SHARED = ("words", "photo", "saving", "field", "editor", "cards", "overview")
+_LIVE = ("common", "live", *_SHARED, "many", "tags", "attaching", "jobs", "start")
+_OFFLINE = ("common", "offline", *_SHARED, "start")
 
 
 def render(template: str, **values: Any) -> str:
@@ -23,25 +25,17 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(**values)
 
 
-def review_page(store: str, title: str, data: dict[str, Any]) -> str:
-    """`store` names the script that keeps the edits: "live" or "offline"."""
-    style, *scripts = (
-        (Path(__file__).with_name("pages") / name).read_text("utf-8")
-        for name in (
-            "review.css",
-            f"{store}.js",
-            *_SCRIPTS,
-            *(_LIVE if store == "live" else ()),
-            "start.js",
-        )
-    )
-    script = "\n".join(scripts)
+def review_page(title: str, data: dict[str, Any], guide: dict[str, Any] | None = None) -> str:
+    """If `data` has the items, the page needs no server. `guide` has instructions and examples."""
+    is_live, pages = "items" not in data, Path(__file__).with_name("pages")
+    names = _LIVE if is_live else _OFFLINE
+    script = "\n".join((pages / f"{name}.js").read_text("utf-8") for name in names)
     return render(
         "review.html",
-        live=store == "live",
+        live=is_live,
         title=title,
         data=data,
-        style=Markup(style),
+        guide=guide,
         script=Markup(script),
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

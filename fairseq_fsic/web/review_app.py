@@ -1,6 +1,6 @@
 """The review page's server."""
 
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, FastAPI, HTTPException, Query, Request
@@ -13,15 +13,14 @@ from fairseq_fsic.common.errors import InputError, printable
 from fairseq_fsic.common.settings import LOOPBACK
 from fairseq_fsic.project import editing
 from fairseq_fsic.project.catalogue import Catalogue
-from fairseq_fsic.project.items import Item
+from fairseq_fsic.project.items import Item, same_texts
 from fairseq_fsic.project.photos import identify, is_in_place
 from fairseq_fsic.project.project import INSTRUCTIONS, REPORT, Project
 from fairseq_fsic.project.sidecars import save_sidecars
 from fairseq_fsic.project.sources import follow_photos, read_sources
 from fairseq_fsic.readers.cells import MAX_CAPTION
 from fairseq_fsic.readers.images import as_jpeg
-from fairseq_fsic.text.changes import Change, Match, replacing_text, retagging
-from fairseq_fsic.text.fields import ONLY
+from fairseq_fsic.text.changes import Match, replacing_text, retagging
 from fairseq_fsic.text.words import tidy
 from fairseq_fsic.web import guard, listing
 from fairseq_fsic.web.rendering import review_page
@@ -44,13 +43,18 @@ class _InTab(BaseModel):
     tab: str = Field("", max_length=100)  # each has its own Undo
 
 
+class _CellEdit(BaseModel):
+    texts: list[Text]
+    seen: list[str] = []  # the texts that the person had before them
+    continues: bool = False  # they had only paused in typing
+    settles: bool = False  # they have chosen among the versions
+    accepts: bool = False  # they stand by it, whatever a judge has marked
+
+
 class _Edit(_InTab):
-    texts: dict[str, list[Text]] = {}  # of the fields that have changed
+    cells: dict[str, _CellEdit] = {}  # by field, of those that have changed
     skipped: bool | None = None
-    settles: list[str] = []  # the fields whose other versions the person has chosen among
-    version: int  # that the person has seen
-    step: str = ""  # edits in a row with the same one are one step of Undo
-    continues: bool = False  # the person had only paused in typing
+    step: str = Field("", max_length=100)  # edits in a row with the same one are one step of Undo
 
 
 class _Look(BaseModel):
@@ -71,7 +75,8 @@ class _Many(_InTab):
 
 
 class _Attachment(_InTab):
-    aside: Number | None  # the item whose image is gone. None says that it is another picture
+    aside: Number  # the item whose image is gone
+    same: bool = True  # False says that this is another picture
 
 
 class _Text(BaseModel):
@@ -95,14 +100,13 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
             return item
         raise HTTPException(404, "this image is no longer there")
 
-    def known(fields: Any) -> Any:
-        for field in set(fields) - {*project.fields}:
-            raise InputError(f"there is no field {field!r}")
-        return fields
+    def check_fields(fields: Collection[str]) -> None:
+        if unknown := set(fields) - set(project.fields):
+            raise HTTPException(404, f"there is no field {min(unknown)!r}. Load the page again")
 
     @routes.get("/")
     def page() -> Response:
-        content = review_page("live", printable(project.photos.name), {"fields": project.fields})
+        content = review_page(printable(project.photos.name), {"fields": project.fields})
         return HTMLResponse(content, headers=_HEADERS)
 
     @routes.get("/ids")
@@ -118,11 +122,12 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
     @routes.get("/state")
     def state(tab: str = "") -> Json:
         model = project.current()
+        about = model and {"name": model.author, "captions": model.captions, "score": model.score}
         return {
+            "generation": store["generation"],
             "counts": listing.counts(store, project.author()),
-            "model": model
-            and {"name": model.author, "captions": model.captions, "score": model.score},
-            "tutor": model.author if model and model.tutor else None,
+            "model": about,
+            "tutor": bool(model and model.tutor),
             "problem": watcher.problem and printable(watcher.problem),
             "ordered": store["ordered"],
             **editing.steps_left(store, tab),
@@ -134,42 +139,32 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
         return listing.overview(project)
 
     @routes.get("/tags")
-    def tags(field: str = "") -> list[tuple[str, int]]:
-        return listing.tag_counts(project, field)
+    def tags(field: str = "") -> Response:
+        check_fields([field])
+        return JSONResponse(listing.tag_counts(project, field))
 
     @routes.put("/images/{number}")
     def save(number: Id, edit: _Edit) -> Json:
         """The latest edit wins. `replaced` has any texts that its writer had not seen."""
+        check_fields(edit.cells)
         identify(store, project.photos, [item_of(number).photo])
-        with editing.step(store, [number], edit.tab, edit.step) as (item,):
-            before, is_unseen = item.texts(project.fields), item.version > edit.version
-            for field, texts in known(edit.texts).items():
-                editing.write(store, item, field, texts, edit.continues and not is_unseen)
-            for field in known(edit.settles):
-                item.cells[field].other_versions = []
-            item.skipped = item.skipped if edit.skipped is None else edit.skipped
-        replaced = [
-            text
-            for field, text in before.items()
-            if is_unseen and text not in item.cells[field].texts
-        ]
-        return {"replaced": replaced, "version": item.version}
+        with editing.step(store, [number], edit.tab, edit.step) as items:
+            return {"replaced": [text for item in items for text in _apply(project, item, edit)]}
 
     @routes.get("/images/{number}/history")
-    def history(number: Id) -> list[Json]:
-        rows = store.query(
-            "SELECT at, field, text FROM history WHERE item = ? ORDER BY id DESC", number
+    def history(number: Id, field: str = "") -> list[Json]:
+        """The latest first, and each text once."""
+        versions = (
+            "SELECT MAX(at) AS at, text FROM history WHERE item = ? AND field = ? "
+            "GROUP BY text ORDER BY MAX(id) DESC"
         )
-        return list(map(dict, rows))
+        return list(map(dict, store.query(versions, number, field)))
 
     @routes.post("/images/{number}/attach")
     def attach(number: Id, asked: _Attachment) -> None:
         with watcher.turn:
-            if asked.aside is None:
-                store.save_photos([replace(item_of(number).photo, maybe=None)])
-            else:
-                identify(store, project.photos, [item_of(number).photo])
-                editing.attach(store, asked.aside, number, asked.tab)
+            identify(store, project.photos, [item_of(number).photo])
+            editing.attach(store, asked.aside, number, asked.tab, asked.same)
 
     @routes.get("/images/{number}/{size}")
     def picture(number: Id, size: Literal["small", "large"]) -> Response:
@@ -188,25 +183,26 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
 
     @routes.post("/many")
     def many(asked: _Many) -> Json:
-        fields = project.fields if asked.field is None else known([asked.field])
+        fields, ids = project.fields if asked.field is None else [asked.field], asked.ids
+        check_fields(fields)
+        if asked.action == "replace" and asked.match != "pattern":
+            ids = listing.that_may_have(store, asked.find, ids)
         if asked.preview:
-            changed = _change_all(
-                store.with_ids(asked.ids), fields, _change_of(project, asked), asked
-            )
+            changed = _change_all(project, store.with_ids(ids), fields, asked)
         else:
-            with editing.step(store, asked.ids, asked.tab) as chosen:
-                changed = _change_all(chosen, fields, _change_of(project, asked), asked)
-            identify(store, project.photos, [item.photo for item, *_ in changed])
+            with editing.step(store, ids, asked.tab) as chosen:
+                changed = _change_all(project, chosen, fields, asked)
+            identify(store, project.photos, [one.item.photo for one in changed])
         return {
-            "count": len({item.id for item, *_ in changed}),
-            "yours": len({item.id for item, field, *_ in changed if item.cells[field].texts}),
-            "some": [[printable(item.name), *texts] for item, _, *texts in changed[:PREVIEWED]],
+            "count": len(changed),
+            "yours": sum(not one.is_draft for one in changed),
+            "some": list(map(_previewed, changed[:PREVIEWED])),
         }
 
-    @routes.post("/history/{direction}")
+    @routes.post("/steps/{direction}")
     def undo(direction: Literal["undo", "redo"], asked: _InTab) -> Json:
         restored, left = editing.undo(store, asked.tab, direction == "redo")
-        return {"ids": restored, "left": left}
+        return {"count": len(restored), "first": next(iter(restored), None), "left": left}
 
     @routes.get("/instructions")
     def instructions() -> _Text:
@@ -249,41 +245,42 @@ def review_app(project: Project, worker: Worker, watcher: Watcher, token: str) -
     return app
 
 
-def _change_of(project: Project, asked: _Many) -> Change | None:
-    if asked.action == "tag":
-        return retagging(
-            asked.find, asked.by, listing.form_of(project, asked.field or ONLY), asked.first
-        )
-    return (
-        replacing_text(asked.find, asked.by, asked.match, asked.case)
-        if asked.action == "replace"
-        else None
-    )
+def _apply(project: Project, item: Item, edit: _Edit) -> list[str]:
+    """It returns the texts that it has replaced, and that the person had not seen."""
+    replaced = []
+    for field, new in edit.cells.items():
+        cell = item.cells[field]
+        before, is_seen = cell.texts, same_texts(cell.texts, list(map(tidy, new.seen)))
+        editing.write(project.store, item, field, new.texts, new.continues and is_seen)
+        if not is_seen:
+            replaced += [text for text in before if text not in cell.texts]
+        if new.settles:
+            cell.other_versions = []
+        if new.accepts and cell.false_parts:
+            cell.marks = []
+    if edit.skipped is not None:
+        item.skipped = edit.skipped
+    return replaced
 
 
 def _change_all(
-    items: list[Item], fields: list[str], change: Change | None, asked: _Many
-) -> list[tuple[Item, str, str, str]]:
-    """Each item and field that it changes, with the text before and after.
+    project: Project, items: list[Item], fields: list[str], asked: _Many
+) -> list[editing.Changed]:
+    if asked.action == "accept":
+        return editing.accept_all(items, fields)
+    if asked.action == "replace":
+        change = replacing_text(asked.find, asked.by, asked.match, asked.case)
+        return editing.change_all(items, fields, change, fills=False)
+    if fields[1:]:
+        raise InputError("say which field has the tags")
+    change = retagging(asked.find, asked.by, listing.tag_style(project, fields[0]), asked.first)
+    return editing.change_all(items, fields, change, fills=True)
 
-    A draft stays a draft. With no `change`, the drafts are accepted.
-    """
-    changed = []
-    for item in (item for item in items if not item.skipped):
-        for field, cell in ((field, item.cells[field]) for field in fields):
-            before = cell.texts or [cell.draft]
-            if change is None:
-                if cell.draft and not cell.texts and not item.photo.missing:
-                    cell.write([cell.draft])
-                    changed.append((item, field, cell.draft, cell.draft))
-                continue
-            after = [tidy(change(text)) if text or asked.action == "tag" else "" for text in before]
-            if max(map(len, after)) > MAX_CAPTION:
-                raise InputError(f"a caption would have more than {MAX_CAPTION:,} characters")
-            if after != before:
-                changed.append((item, field, "\n".join(before), "\n".join(after)))
-                if cell.texts:
-                    cell.write([text for text in after if text])
-                else:
-                    cell.mend(after[0])
-    return changed
+
+def _previewed(change: editing.Changed) -> dict[str, str]:
+    return {
+        "name": printable(change.item.name),
+        "field": change.field,
+        "before": "\n".join(change.before),
+        "after": "\n".join(change.after),
+    }

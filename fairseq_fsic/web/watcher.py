@@ -27,12 +27,13 @@ class Watcher:
     def __init__(self, project: Project) -> None:
         self.project, self.turn = project, threading.RLock()
         self.problem: str | None = None
-        self._folders = self._folder_dates()
+        self._folders, self._read_to = self._folder_dates(), 0
 
     def look(self, write: bool = False) -> None:
         with self.turn, reporting_to(lambda _: None):
             try:
-                if (dates := self._folder_dates()) != self._folders:
+                if any(_date_of(folder) != date for folder, date in self._folders.items()):
+                    dates = self._folder_dates()
                     follow_photos(self.project)
                     self._folders = dates
                 read_catalogue(self.project)
@@ -67,10 +68,21 @@ class Watcher:
         """So that in time each is known again, and not only those that have a caption."""
         store = self.project.store
         with reporting_to(lambda _: None), suppress(InputError):
-            identify(store, self.project.photos, store.photos(UNREAD)[:READ_AT_ONCE])
+            unread = store.items(
+                f"{UNREAD} AND id > ?", self._read_to, order=f"id LIMIT {READ_AT_ONCE}"
+            )
+            identify(store, self.project.photos, [item.photo for item in unread])
+            self._read_to = max((item.id for item in unread), default=self._read_to)
 
-    def _folder_dates(self) -> list[int]:
-        """A folder's date changes when a file comes, goes or is renamed."""
-        own = self.project.folder.resolve()
-        folders = (folder for folder, _, _ in os.walk(self.project.photos))
-        return [os.stat(f).st_mtime_ns for f in folders if not Path(f).is_relative_to(own)]
+    def _folder_dates(self) -> dict[str, int | None]:
+        """A folder's date changes when a file or a folder in it comes, goes or is renamed."""
+        own, root = self.project.folder.resolve(), os.fspath(self.project.photos)
+        folders = (folder for folder, _, _ in os.walk(root) if not Path(folder).is_relative_to(own))
+        return {folder: _date_of(folder) for folder in (root, *folders)}
+
+
+def _date_of(folder: str) -> int | None:
+    try:
+        return os.stat(folder).st_mtime_ns
+    except OSError:
+        return None

@@ -15,9 +15,14 @@ from PIL import Image
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.kernels.devices import TURN
+from fairseq_fsic.settings import ServeSettings
 from fairseq_fsic.web import chat
 from tests.commands import fsic
 from tests.serving.servers import ask, messages, running, until
+
+
+def app_of(captioner, **settings):
+    return chat.chat_app(captioner, ServeSettings(model=captioner, **settings))
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +32,7 @@ def captioner(run):
 
 @pytest.fixture(scope="module")
 def client(captioner):
-    with running(chat.chat_app(captioner, "127.0.0.1", None, 8, False)) as address:
+    with running(app_of(captioner, queue=8)) as address:
         yield openai.OpenAI(base_url=f"{address}/v1", api_key="none", max_retries=0)
 
 
@@ -127,17 +132,17 @@ def test_it_takes_what_real_clients_send(client, photos):
 
 
 def test_stalled_clients_and_a_failure_cost_nobody_else_anything(captioner, photos, monkeypatch):
-    real = captioner.answers
+    real = captioner.stream
 
-    def answers(images, *rest):
+    def stream(images, *rest):
         if photos[1] in images:
             raise MemoryError
         return real(images, *rest)
 
-    monkeypatch.setattr(captioner, "answers", answers)
+    monkeypatch.setattr(captioner, "stream", stream)
     monkeypatch.setattr(chat, "SILENCE", 1)
     Image.new("1", (79_000, 1)).save(strip := io.BytesIO(), "png")
-    with running(chat.chat_app(captioner, "127.0.0.1", None, 4, False)) as address:
+    with running(app_of(captioner, queue=4)) as address:
         stalled = [
             socket.create_connection(("127.0.0.1", int(address.split(":")[2]))) for _ in range(8)
         ]
@@ -159,14 +164,14 @@ def test_stalled_clients_and_a_failure_cost_nobody_else_anything(captioner, phot
 def test_no_work_is_done_for_those_who_left_and_a_stop_tells_those_who_wait(
     captioner, photos, monkeypatch
 ):
-    real, calls, released = captioner.answers, [], threading.Event()
+    real, calls, released = captioner.stream, [], threading.Event()
     monkeypatch.setattr(
-        captioner, "answers", lambda *a: (calls.append(a), released.wait(120), real(*a))[2]
+        captioner, "stream", lambda *a: (calls.append(a), released.wait(120), real(*a))[2]
     )
     body = {"messages": messages(photos[0])}
     for stops in (False, True):
         calls.clear(), released.clear()
-        app = chat.chat_app(captioner, "127.0.0.1", None, 4, False)
+        app = app_of(captioner, queue=4)
         with running(app) as address, ThreadPoolExecutor(2) as pool:
             url = f"{address}/v1/chat/completions"
             first = pool.submit(ask, url, body)
@@ -186,10 +191,10 @@ def test_no_work_is_done_for_those_who_left_and_a_stop_tells_those_who_wait(
 
 def test_another_origin_needs_the_token_or_a_flag(captioner):
     extension = "chrome-extension://abc"
-    with running(chat.chat_app(captioner, "127.0.0.1", "key", 8, False)) as address:
+    with running(app_of(captioner, token="key")) as address:
         assert ask(f"{address}/v1/models", Origin=extension, Authorization="Bearer key")[0] == 200
         assert ask(f"{address}/v1/models", Origin=extension)[0] == 401
-    with running(chat.chat_app(captioner, "127.0.0.1", None, 8, False, [extension])) as address:
+    with running(app_of(captioner, allow_origin=[extension])) as address:
         assert [ask(f"{address}/v1/models", Origin=o)[0] for o in (extension, "null")] == [200, 403]
 
 
@@ -199,7 +204,7 @@ def test_only_its_own_clients_are_answered(captioner, client, monkeypatch):
     for header in ({"Host": "example.test"}, {"Origin": "http://example.test"}, {"Origin": "null"}):
         assert ask(models, **header)[0] == 403
     monkeypatch.setattr(chat, "MOST_BYTES", 1000)
-    with running(chat.chat_app(captioner, "0.0.0.0", "key", 8, False)) as address:
+    with running(app_of(captioner, host="0.0.0.0", token="key")) as address:
         assert [ask(f"{address}/{path}")[0] for path in ("health", "v1/models")] == [200, 401]
         assert ask(f"{address}/v1/models", Authorization="Bearer kéy")[0] == 401
         assert ask(f"{address}/v1/models", Authorization="Bearer key", Host="nas.test")[0] == 200

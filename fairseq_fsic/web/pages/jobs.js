@@ -3,64 +3,94 @@ const ENOUGH = 5;  // new captions that make learning worth the wait
 
 const timeLeft = seconds => seconds >= 90 ? `${Math.round(seconds / 60)} minutes` : `${5 * Math.ceil(seconds / 5)} seconds`;
 
-function showModel({ job, model, tutor, outcome, problem, resting, counts }) {
-  const busy = !!job && job.name !== "draft", fresh = counts.done - (model?.captions ?? 0);
-  const undrafted = counts.undrafted;
+// The next step is the one highlighted button.
+function nextStep({ model, tutor, counts }, busy) {
+  const learned = model?.captions ?? 0;
+  if (busy) return "accept";
+  if (!counts.todo) return "hand-out";
+  if (!tutor && counts.done - learned >= Math.max(ENOUGH, learned / 2)) return "learn";
+  return model && counts.undrafted && counts.done >= ENOUGH ? "caption" : "accept";
+}
+
+function statusOf({ model, tutor }, busy) {
+  if (tutor) return `Drafts come from ${model.name}, which sees your corrections at once.`;
+  if (model) return `Drafts come from ${model.name}${model.score ? `, which scores ${model.score}` : ""}.`;
+  if (busy) return "You can go on meanwhile.";
+  return SEVERAL ? `Fill in ${ENOUGH} images or more, and press Learn.` : `Correct ${ENOUGH} drafts or more, and press Learn.`;
+}
+
+function showJob(job) {
   $("job").hidden = !job;
-  $("draft").hidden = !resting || !counts.todo;
-  const steps = job?.total ? `, ${job.done.toLocaleString()} of ${job.total.toLocaleString()}` : "…";
-  if (job) say("stage", `${job.job ?? "Starting"}${steps}${job.left ? `, about ${timeLeft(job.left)} left` : ""}`);
-  if (job?.total) Object.assign($("progress"), { max: job.total, value: job.done });
+  if (!job) return;
+  const steps = job.total ? `, ${job.done.toLocaleString()} of ${job.total.toLocaleString()}` : "…";
+  say("stage", `${job.job ?? "Starting"}${steps}${job.left ? `, about ${timeLeft(job.left)} left` : ""}`);
+  if (job.total) Object.assign($("progress"), { max: job.total, value: job.done });
   else $("progress").removeAttribute("value");
-  $("learn").hidden = !!tutor;
+}
+
+function showModel() {
+  const { job, model, tutor, outcome, problem, resting, counts } = state;
+  const busy = !!job && job.name !== "draft", next = nextStep(state, busy);
+  showJob(job);
+  const canDraft = counts.todo && (model || !SEVERAL);  // the untrained model knows no fields
+  $("draft").hidden = !resting || !canDraft;
+  $("learn").hidden = tutor;
   $("instruct").hidden = !tutor;
   $("learn").disabled = busy || !counts.done;
-  $("caption").disabled = $("rewrite").disabled = busy || !counts.todo;
-  // The next step is the one highlighted button.
-  const next = busy ? "accept" : !counts.todo ? "hand-out" : !tutor && fresh >= Math.max(ENOUGH, (model?.captions ?? 0) / 2) ? "learn"
-    : undrafted && counts.done >= ENOUGH && (tutor || model) ? "caption" : "accept";
+  $("caption").disabled = $("rewrite").disabled = busy || !canDraft;
   for (const id of ["accept", "learn", "caption", "hand-out"]) $(id).classList.toggle("first", id === next);
-  say("status", tutor ? `Drafts come from ${tutor}, which sees your corrections at once.`
-    : model ? `Drafts come from ${model.name}${model.score ? `, which scores ${model.score}` : ""}.`
-    : busy ? "You can go on meanwhile." : `Correct ${ENOUGH} drafts or more, and press Learn.`);
+  say("status", statusOf(state, busy));
   say("outcome", problem ?? outcome?.text ?? "");
   $("outcome").className = problem || outcome?.failed ? "bad" : "";
   $("open-report").hidden = outcome?.job !== "report";
-  $("report").hidden = !model || busy || outcome?.job === "report";
+  $("report").hidden = !model || busy;
+  say("report", outcome?.job === "report" ? "Make it again" : "Make a report");
   say("rewrite", `Also write the other ${counted(counts.todo, "draft")} again`);
-  say("lacking", undrafted ? `${counted(undrafted, "image")} have no draft from the present model yet. “Caption the rest” writes those.` : "");
+  const lacking = `The present model has yet to draft ${counted(counts.undrafted, "image")}. “Caption the rest” does that.`;
+  say("lacking", counts.undrafted ? lacking : "");
 }
 
 async function loadOverview() {
   const { authors, folders, phrases, tags } = await call("GET", "overview");
-  choices("author", "Written by anyone", [["person", "Written by you"], ...authors.map(name => [name, name])], authors.length);
+  choices("author", "By anyone", [["person", "By you"], ...authors.map(name => [name, name])], authors.length);
   choices("folder", "All folders", folders.map(name => [name, name]), folders.length);
   $("phrases").hidden = !phrases.length;
-  if ($("phrases").dataset.key !== JSON.stringify(phrases)) $("phrases").lastChild.replaceChildren(...phrases.map(([phrase, share]) => element("button", {
-    className: "link", onclick: async () => { await narrow({ view: "todo", search: phrase }); showAs("list"); },
-  }, `“${phrase}” ${Math.round(100 * share)}%`)));
-  $("phrases").dataset.key = JSON.stringify(phrases);
-  if (tags) await loadTags();
+  draw($("phrases").lastChild, phrases, () => phrases.map(([phrase, share]) => element("button",
+    { className: "link", onclick: reporting(() => narrow({ view: "todo", search: `"${phrase}"` }, "list")) },
+    `“${phrase}” ${Math.round(100 * share)}%`)));
+  await setTagFields(tags);
 }
 
 function choices(id, any, options, useful) {
   $(id).hidden = !useful && !filter[id];
-  if ($(id).dataset.key === JSON.stringify(options)) return;
-  $(id).dataset.key = JSON.stringify(options);
-  $(id).replaceChildren(...[["", any], ...options].map(([value, text]) => element("option", { value }, text)));
-  $(id).value = filter[id];
+  draw($(id), options, () => [["", any], ...options].map(([value, text]) => element("option", { value, selected: value === filter[id] }, text)));
 }
 
 async function startJob(name) {
   await send();
   await call("POST", `jobs/${name}`);
-  if (item) box.focus({ preventScroll: true });
+  focusBox();
   await refresh();
 }
 
 async function keepInstructions() {
-  await call("PUT", "instructions", { text: $("instructions").value });
+  await call("PUT", "instructions", { text: $("instructions").value.toWellFormed() });
   $("instructing").close();
+}
+
+async function saveSidecars(suffix) {
+  say("written", "Writing…");
+  await sendFirst();
+  const wanted = new URLSearchParams({ suffix, drafts: $("with-drafts").checked });
+  const { written, current, removed, kept } = await call("POST", `sidecars?${wanted}`);
+  await refresh();
+  const advice = state.counts.disputed ? " Choose under “Two versions”, and save again." : "";
+  say("written", [
+    `Wrote ${counted(written, "file")}.`,
+    current && `${counted(current, "file")} needed no change.`,
+    removed && `Removed ${counted(removed, "outdated caption")}.`,
+    kept && `Left ${counted(kept, "file")} with other text alone.${advice}`,
+  ].filter(Boolean).join(" "));
 }
 
 for (const name of ["learn", "caption", "draft", "report", "stop"]) actions[name] = () => startJob(name);
@@ -71,14 +101,11 @@ Object.assign(actions, {
   },
   "keep-instructions": keepInstructions,
   rewrite: () => keepInstructions().then(() => startJob("rewrite")),
-  "hand-out": () => { say("written", ""); $("saving").showModal(); },
-  async sidecars() {
-    say("written", "Writing…");
-    await send();
-    const { written, current, removed, kept } = await call("POST", `sidecars?drafts=${$("with-drafts").checked}`);
-    say("written", [
-      `Wrote ${written}.`, current && `${current} were up to date.`, removed && `Removed ${removed} of skipped images.`,
-      kept && `${kept} were changed here and in their file: choose under “Two versions”.`,
-    ].filter(Boolean).join(" "));
+  "hand-out"() {
+    say("written", "");
+    $("saving").showModal();
   },
+  sidecars: () => saveSidecars(".txt"),
+  xmp: () => saveSidecars(".xmp"),
+  menu() { $("menu").ariaExpanded = $("menu").ariaExpanded !== "true"; },
 });

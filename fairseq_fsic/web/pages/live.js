@@ -1,8 +1,13 @@
-// The store of `fsic review`: the server has it all.
+// The store of `fsic review`: the server has it all. An error's status is 0 if no answer came.
 async function call(method, path, body) {
-  const headers = { "Content-Type": "application/json" };
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) });
-  const found = await response.json();
+  const request = { method, headers: { "Content-Type": "application/json" }, body: body && JSON.stringify(body) };
+  let response, found;
+  try {
+    response = await fetch(path, request);
+    found = await response.json();
+  } catch {
+    throw Object.assign(new Error("the server does not answer"), { status: 0 });
+  }
   if (!response.ok) throw Object.assign(new Error(found.error.message), { status: response.status });
   return found;
 }
@@ -10,11 +15,12 @@ async function call(method, path, body) {
 const store = {
   name: location.pathname,
   saved: "All saved",
-  state: () => call("GET", "state"),
+  state: () => call("GET", `state?${new URLSearchParams({ tab })}`),
   ids: filter => call("GET", `ids?${new URLSearchParams(filter)}`),
   items: (ids, next) => call("POST", "items", { ids, next }),
-  save: (id, edit) => call("PUT", `images/${id}`, edit),
-  history: id => call("GET", `images/${id}/history`),
-  picture: (item, size) => `images/${item.id}/${size}?${encodeURIComponent(item.stamp)}`,
+  save: edit => call("PUT", `images/${edit.id}`, edit),
+  travel: direction => call("POST", `steps/${direction}`, { tab }),
+  history: (id, field) => call("GET", `images/${id}/history?${new URLSearchParams({ field })}`),
+  picture: (one, size) => one.stamp && `images/${one.id}/${size}?${encodeURIComponent(one.stamp)}`,
   table: drafts => ({ href: `captions.csv?drafts=${drafts}`, download: "captions.csv" }),
 };

@@ -3,60 +3,122 @@ const EMPTY = {
   todo: "Every image has your caption, or is skipped.",
   unsure: "There are no drafts to rank. Press “Caption the rest”, and the least certain ones come first here.",
 };
-const CARDS = { grid: { width: 210, height: 244 }, list: { width: Infinity, height: 92 } }, AHEAD = 24;
-const hash = new URLSearchParams(location.hash.slice(1)), selected = new Set();
-const filter = Object.fromEntries(Object.entries({ view: "todo", search: "", author: "", folder: "" })
-  .map(([name, usual]) => [name, hash.get(name) ?? usual]));
-let mode = hash.get("mode") in CARDS ? hash.get("mode") : "one";
-let ids = [], listings = 0, moving = false, lastSelected = 0;
+const CARDS = { grid: { width: 210, height: 187 + 19 * LINES }, list: { width: Infinity, height: 38 + 19 * LINES } };
+const AHEAD = 24;  // images that the server may draft before the person comes to them
+const NO_FILTER = { view: "todo", search: "", author: "", folder: "", tag: "", field: "" };
+const filter = {}, selected = new Set();
+let mode, ids = [], listings = 0, moving = false, lastSelected = 0;
+let isNewPlace = false;  // the person has gone somewhere, from where Back returns
+let arrivals = 0;  // while the page is on its way to what the address says, it leaves that alone
 
 const index = () => ids.indexOf(item?.id);
-const waits = id => !(known.get(id)?.caption || known.get(id)?.skipped);
-const upcoming = () => ids.slice(Math.max(0, index()), index() + 400).filter(waits).slice(0, AHEAD);
+const isNarrowed = () => filter.search || filter.author || filter.folder || filter.tag;
 
-// Ask the store about some items. An edit that it does not have yet is newer than its answer.
+// It sets the filters and the mode, and gives the image.
+function readAddress() {
+  const hash = new URLSearchParams(location.hash.slice(1));
+  for (const [name, usual] of Object.entries(NO_FILTER)) filter[name] = hash.get(name) ?? usual;
+  mode = hash.get("mode") in CARDS ? hash.get("mode") : "one";
+  showFilter();
+  return +hash.get("image");
+}
+
+function writeAddress() {
+  const chosen = Object.entries({ ...filter, mode, image: item?.id }).filter(([, value]) => value);
+  const place = `#${new URLSearchParams(chosen)}`;
+  if (arrivals || place === location.hash) return;
+  history[isNewPlace ? "pushState" : "replaceState"](null, "", place);
+  isNewPlace = false;
+}
+
+function showFilter() {
+  for (const name of ["search", "author", "folder"]) if ($(name).value !== filter[name]) $(name).value = filter[name];
+}
+
+// Does the person have yet to deal with it?
+function waits(id) {
+  const one = known.get(id);
+  if (!one) return true;
+  const isJudgedFalse = filter.view === "unsure" && cellsOf(one).some(cell => cell.false_parts.length);
+  return !one.skipped && (!isWritten(one) || isJudgedFalse);
+}
+
+function upcoming() {
+  const first = Math.max(0, index());
+  return ids.slice(first, first + 400).filter(waits).slice(0, AHEAD);
+}
+
+// Ask the store about some items. An edit that it did not have then is newer than its answer.
 async function load(wanted) {
+  const freshAt = ++clock;
   for (const now of await store.items(wanted, mode === "one" ? upcoming() : [])) {
-    const held = known.get(now.id), before = held && { ...held };
-    if (!held) { known.set(now.id, now); continue; }
-    const { caption, skipped, version, other_version } = unsent.has(now.id) || held.version > now.version ? held : now;
-    Object.assign(held, now, { caption, skipped, version, other_version });
+    const held = known.get(now.id) ?? {}, before = { ...held };
+    if (held.freshAt > freshAt || (held.id && unsent.some(edit => edit.id === now.id))) continue;
+    known.set(now.id, Object.assign(held, now, { freshAt }));
     if (held === item) update(before);
   }
 }
 
 // With `stay`, the image that is shown keeps its place, even if it no longer fits the filters.
 async function list(stay = false, wanted = item?.id) {
-  const turn = ++listings, found = await store.ids(filter);
-  if (turn !== listings) return;
-  if (stay && item && !found.includes(item.id)) {
+  const turn = stay ? listings : ++listings, asked = JSON.stringify(filter);
+  const found = await store.ids(filter);
+  if (turn !== listings || asked !== JSON.stringify(filter)) return;
+  const stays = stay && item && mode === "one";
+  if (stays && !found.includes(item.id)) {
     const later = new Set(ids.slice(index() + 1)), next = found.findIndex(id => later.has(id));
     found.splice(next < 0 ? found.length : next, 0, item.id);
   }
   ids = found;
-  if (!stay) { selected.clear(); $("scroller").scrollTop = 0; }
-  if (stay && item) showOverview(); else await go(ids.includes(wanted) ? wanted : ids[0], false);
+  if (!stay) {
+    selected.clear();
+    $("scroller").scrollTop = 0;
+  }
+  if (stays) showOverview(); else await moveTo(ids.includes(wanted) ? wanted : ids[0]);
   if (!stay) reveal();
   await loadShown();
 }
 
-async function go(id, focus = true) {
-  if (id && !ids.includes(id)) ids.splice(Math.max(0, index()), 0, id);
+// After a change that the store has made, to any number of images.
+async function reload() {
+  for (const id of known.keys()) if (id !== item?.id && !unsent.some(edit => edit.id === id)) known.delete(id);
+  await list(true);
+  if (item) fillFields();
+  await refresh();
+}
+
+// Only a move by the person opens the editor, and is one that Back takes back.
+async function moveTo(id, byPerson = false) {
   moving = true;
-  try { if (id && !known.has(id)) await load([id]); } finally { moving = false; }
-  if (focus) { mode = "one"; say("notice", ""); }
+  try {
+    if (id && !known.has(id)) await load([id]);
+  } finally {
+    moving = false;
+  }
+  if (known.has(id) && !ids.includes(id)) ids.splice(Math.max(0, index()), 0, id);
+  if (byPerson) {
+    mode = "one";
+    isNewPlace = true;
+    say("notice", "");
+  }
   show(known.get(id));
-  if (focus) (item ? box : $("empty")).focus({ preventScroll: true });
-  if (focus && $("picture").getBoundingClientRect().top < 0) $("picture").scrollIntoView();
-  const next = known.get(ids[index() + 1]);
-  if (next && mode === "one") new Image().src = store.picture(next, "large");
-  loadShown().catch(() => {});
+}
+
+async function go(id) {
+  await moveTo(id, true);
+  focusBox();
+  const main = $("picture").parentNode;
+  if (main.getBoundingClientRect().top < 0) main.scrollIntoView();  // on a phone
+  const next = known.get(ids[index() + 1]), picture = next && store.picture(next, "large");
+  if (picture) new Image().src = picture;
+  loadShown().catch(() => {});  // the next refresh says what is wrong
 }
 
 // Among those to do, the ones that were passed over come round again.
 async function moveOn() {
-  const later = ids.slice(index() + 1), open = ["todo", "unsure"].includes(filter.view);
-  await go(open ? [...later, ...ids.slice(0, index())].find(waits) : later[0] ?? item.id);
+  const later = ids.slice(index() + 1);
+  if (["todo", "unsure"].includes(filter.view)) await go(later.find(waits) ?? ids.slice(0, index()).find(waits));
+  else await go(later[0] ?? item.id);
   send().then(refresh);
 }
 
@@ -67,7 +129,8 @@ function visible() {
   }
   const { width, height } = CARDS[mode], { clientWidth, clientHeight, scrollTop } = $("scroller");
   const columns = Math.max(clientWidth > 300 && mode === "grid" ? 2 : 1, Math.floor(clientWidth / width));
-  const top = Math.max(0, Math.floor((scrollTop - 20) / height)), rows = Math.ceil(clientHeight / height) + 2;  // a little more, for the Tab key
+  const top = Math.max(0, Math.floor((scrollTop - 20) / height));
+  const rows = Math.ceil(clientHeight / height) + 2;  // a little more, for the Tab key
   return { first: top * columns, last: (top + rows) * columns, columns, height };
 }
 
@@ -82,16 +145,16 @@ function showOverview() {
   $("picture").hidden = $("editor").hidden = $("strip").hidden = !one || none;
   $("overview").hidden = one || none;
   $("empty").hidden = !none;
-  say("empty", filter.search || filter.author || filter.folder ? "No image here fits the search." : EMPTY[filter.view] ?? "There are no such images.");
+  say("empty", isNarrowed() ? "No image here fits the search." : EMPTY[filter.view] ?? "There are no such images.");
   for (const button of $("modes").children) button.ariaPressed = button.value === mode;
   for (const button of $("views").children) button.ariaPressed = button.value === filter.view;
   say("position", `${(index() + 1).toLocaleString()} of ${ids.length.toLocaleString()}`);
-  say("listed", counted(ids.length, "image") + (selected.size ? `, ${selected.size.toLocaleString()} selected` : ""));
+  const tagged = filter.tag ? ` with the tag “${filter.tag}”` : "";
+  say("listed", counted(ids.length, "image") + tagged + (selected.size ? `, ${selected.size.toLocaleString()} selected` : ""));
   for (const id of ["select-none", "accept-many"]) if ($(id)) $(id).disabled = !selected.size;
   $("back").disabled = index() < 1;
   $("on").disabled = ids.length < 2;
-  const place = `#${new URLSearchParams({ ...filter, mode, image: item?.id ?? "" })}`;
-  if (place !== location.hash) history.replaceState(null, "", place);
+  writeAddress();
   const { first, last, columns, height } = visible();
   if (!one) $("cards").style.cssText = `--columns: ${columns}; --height: ${height}px;
     height: ${Math.ceil(ids.length / columns) * height}px; padding-top: ${first / columns * height}px`;
@@ -99,44 +162,12 @@ function showOverview() {
   fillWith($(one ? "strip" : "cards"), ids.slice(first, last).map(id => known.get(id) ?? { id }), one ? thumbnail : card);
 }
 
-// Elements that have not changed stay, with their pictures and their focus.
-function fillWith(parent, items, make) {
-  const old = new Map([...parent.children].map(child => [child.dataset.key, child]));
-  const children = items.map(one => {
-    const key = JSON.stringify([one.id, one.name, one.stamp, one.skipped, one.author, make === card ? one.caption ?? one.drafts?.[0] : !one.caption]);
-    const child = old.get(key) ?? (one.name === undefined ? element("li") : make(one));
-    child.dataset.key = key;
-    child.classList.toggle("current", one.id === item?.id);
-    child.classList.toggle("yours", !!one.caption);
-    for (const check of child.querySelectorAll("input")) check.checked = selected.has(one.id);
-    return child;
-  });
-  for (const child of old.values()) if (!children.includes(child)) child.remove();
-  children.forEach((child, i) => { if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null); });
-}
-
-const small = (one, alt) => element("img", { alt, src: store.picture(one, "small") });
-
-function thumbnail(one) {
-  return element("li", {}, element("button", { title: one.name, onclick: () => go(one.id) }, small(one, one.name)));
-}
-
-function card(one) {
-  const draft = one.skipped ? null : one.drafts[0];
-  const whose = one.caption ? "Yours" : one.skipped ? "Skipped" : draft ? `Draft by ${one.author ?? "a model"}` : "No draft";
-  const text = one.caption ? [one.caption] : draft ? marked(draft.text, draft.doubtful) : [one.problem ?? ""];
-  const open = element("button", { onclick: () => go(one.id) }, small(one, ""),
-    element("span", { className: "about" },
-      element("span", { className: "line" }, element("b", { dir: "auto" }, one.name), element("small", {}, whose)),
-      element("span", { className: "text", dir: "auto" }, ...text)));
-  const check = element("input", { type: "checkbox", ariaLabel: `Select ${one.name}`, onclick: event => select(one.id, event) });
-  return element("li", {}, open, ...$("many") ? [check] : []);
-}
-
 function select(id, { shiftKey, target }) {
-  const ends = [ids.indexOf(id), shiftKey ? lastSelected : ids.indexOf(id)].sort((a, b) => a - b);
-  for (const one of ids.slice(ends[0], ends[1] + 1)) selected[target.checked ? "add" : "delete"](one);
-  lastSelected = ids.indexOf(id);
+  const here = ids.indexOf(id), there = shiftKey ? lastSelected : here;
+  for (const one of ids.slice(Math.min(here, there), Math.max(here, there) + 1)) {
+    if (target.checked) selected.add(one); else selected.delete(one);
+  }
+  lastSelected = here;
   showOverview();
 }
 
@@ -148,40 +179,62 @@ function reveal() {
   showOverview();
 }
 
-const focusBox = () => mode === "one" && item && box.focus({ preventScroll: true });
-
 function showAs(wanted) {
   mode = wanted;
+  isNewPlace = true;
+  appearedAt = Date.now();
   showOverview();
   reveal();
   focusBox();
   return loadShown();
 }
 
-async function narrow(changes) {
+async function narrow(changes, asMode = mode) {
+  isNewPlace ||= !(changes.search && filter.search);  // typing on is no new place
   Object.assign(filter, changes);
-  if ($("search").value !== filter.search) $("search").value = filter.search;
+  mode = asMode;
+  showFilter();
   say("notice", "");
   await send();
   await list(false, changes.view ? null : item?.id);
 }
 
-let scrolled, typed;
+// With `anyway`, the address's image is shown even if it has left the list since.
+async function followAddress(anyway) {
+  const wanted = readAddress(), address = location.hash;
+  isNewPlace = false;
+  arrivals++;
+  try {
+    await send();
+    await list(false, wanted);
+    if (anyway && wanted && mode === "one" && item?.id !== wanted && location.hash === address) await moveTo(wanted);
+  } finally {
+    arrivals--;
+  }
+  writeAddress();
+}
+
+onpopstate = reporting(async () => {
+  document.querySelector("dialog[open]")?.close();
+  await followAddress(true);
+  focusBox();
+});
+
+let scrollTimer, searchTimer;
 onresize = $("scroller").onscroll = () => {
   showOverview();
-  clearTimeout(scrolled);
-  scrolled = setTimeout(loadShown, 30);
+  clearTimeout(scrollTimer);
+  scrollTimer = setTimeout(reporting(loadShown), 30);
 };
-$("search").value = filter.search;
 $("search").oninput = () => {
-  clearTimeout(typed);
+  clearTimeout(searchTimer);
   // A search that begins among the images to do is meant for all of them.
   const view = !filter.search && filter.view === "todo" ? { view: "all" } : {};
-  typed = setTimeout(() => narrow({ search: $("search").value, ...view }), 20);
+  searchTimer = setTimeout(reporting(() => narrow({ search: $("search").value, ...view })), 20);
 };
-for (const button of $("views").children) button.onclick = () => narrow({ view: button.value }).then(focusBox);
-for (const button of $("modes").children) button.onclick = () => showAs(button.value);
-for (const name of ["author", "folder"]) $(name).onchange = () => narrow({ [name]: $(name).value });
+for (const button of $("views").children) button.onclick = reporting(() => narrow({ view: button.value }).then(focusBox));
+for (const button of $("modes").children) button.onclick = reporting(() => showAs(button.value));
+for (const name of ["author", "folder"]) $(name).onchange = reporting(() => narrow({ [name]: $(name).value }));
 
 Object.assign(actions, {
   back: () => index() > 0 && go(ids[index() - 1]),

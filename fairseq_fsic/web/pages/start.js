@@ -1,63 +1,91 @@
 // The buttons, the keys, and following the store.
-let state = null, refreshes = 0, overviewAt = 0;
+const USUAL_VIEWS = ["todo", "unsure", "done", "all"];  // the others appear once they have an image
+const REFRESH_EVERY = 1000, OVERVIEW_EVERY = 30000;  // milliseconds
+let refreshes = 0, overviewAt = 0;
+
+function showCounts() {
+  for (const button of $("views").children) {
+    const count = state.counts[button.value] ?? 0;
+    say(button.lastChild, count.toLocaleString());
+    button.hidden = !count && !USUAL_VIEWS.includes(button.value) && filter.view !== button.value;
+  }
+}
 
 async function refresh() {
-  const turn = ++refreshes, before = state;
+  const turn = ++refreshes;
   try {
     const found = await store.state();
     if (turn !== refreshes) return;
+    const before = state ?? found, hasEnded = before.job && !found.job, isLive = "job" in found;
     state = found;
-    unreachable &&= unsent.size > 0;
-    for (const button of $("views").children) {
-      const count = state.counts[button.value] ?? 0;
-      button.lastChild.textContent = count.toLocaleString();
-      if (["disputed", "aside", "skipped"].includes(button.value)) button.hidden = !count && filter.view !== button.value;
+    unreachable &&= unsent.length > 0;
+    showCounts();
+    showSaved();
+    if (isLive) {
+      showModel();
+      followTags();
+    } else {
+      $("accept").classList.toggle("first", state.counts.todo > 0);
+      $("download").classList.toggle("first", !state.counts.todo);
     }
-    if ("job" in state) showModel(state); else $("accept").classList.add("first");
-    const ended = before?.job && !state.job;
-    if (before && (ended || state.ordered !== before.ordered || state.counts.all !== before.counts.all)) await list(true);
-    else if (!item && state.counts[filter.view] && !filter.search && !filter.author && !filter.folder) await list();
+    if (hasEnded || state.ordered !== before.ordered || state.counts.all !== before.counts.all) await list(true);
+    else if (!item && state.counts[filter.view] && !isNarrowed()) await list();
     else await loadShown();
-    if ("job" in state && (ended || Date.now() - overviewAt > 30000)) { overviewAt = Date.now(); await loadOverview(); }
+    if (isLive && (hasEnded || Date.now() - overviewAt > OVERVIEW_EVERY)) {
+      overviewAt = Date.now();
+      loadOverview().catch(() => { overviewAt = 0; });
+    }
   } catch (error) {
+    if (!("status" in error)) throw error;
     if (error.status) say("notice", error.message); else unreachable = true;
+    showSaved();
   }
-  showSaved();
 }
 
-const reporting = action => async event => {
-  try { await action(event); }
-  catch (error) { say($("saving")?.open ? "written" : "notice", error.status ? `That failed: ${error.message}.` : "The server does not answer."); }
-};
 for (const [id, action] of Object.entries(actions)) $(id).onclick = reporting(action);
 
 // Keys go by their place, so that Caps Lock and other layouts change nothing.
+function actionOfKey({ code, key, altKey, shiftKey, ctrlKey, metaKey, target }) {
+  const isEditing = item && mode === "one" && target !== frame, field = activeField();
+  if (ctrlKey || metaKey) {
+    if (altKey) return null;  // AltGr types a letter
+    if (code === "KeyS") return actions.download;
+    const hasOwnUndo = target.matches("textarea, input[type=search]");
+    if (key.toLowerCase() === "z" && !hasOwnUndo) return shiftKey ? actions.redo : actions.undo;
+  } else if (altKey) {
+    const draft = isEditing && field.cell.drafts[code.replace("Digit", "") - 1];
+    if (draft) return () => field.take(draft.text, draft);
+    return {
+      KeyU: actions.undo, KeyR: actions.redo, KeyF: () => $("search").select(), KeyG: () => showAs(mode === "one" ? "grid" : "one"),
+      ...isEditing && { KeyS: actions.skip, KeyZ: toggleZoom },
+    }[code];
+  }
+  if (!isEditing) return null;
+  if (target.matches(".box") && !shiftKey) {
+    if (key === "Enter") return actions.accept;
+    const completion = field.part(".completions button");
+    const boxes = fields.flatMap(one => one.boxes), next = boxes[boxes.indexOf(target) + 1];
+    if (key === "Tab" && completion) return () => completion.click();
+    if (key === "Tab" && next) return () => next.focus();
+  }
+  return { PageUp: actions.back, PageDown: actions.on }[key];
+}
+
 document.onkeydown = event => {
   // An input method or a dialog may have the key.
   if (event.isComposing || event.keyCode === 229 || document.querySelector("dialog[open]")) return;
-  const { code, key, altKey, shiftKey, target } = event, control = event.ctrlKey || event.metaKey;
-  const draft = item?.drafts[code.replace("Digit", "") - 1];
-  const anywhere = { KeyU: actions.undo, KeyF: () => $("search").select(), KeyG: () => showAs(mode === "one" ? "grid" : "one") };
-  const action =
-    control && !altKey && code === "KeyS" ? actions.download
-    : altKey && !control && code in anywhere ? anywhere[code]
-    : !item || mode !== "one" || target === frame ? null
-    : altKey && !control ? { KeyS: actions.skip, KeyZ: toggleZoom }[code] ?? (draft && (() => take(draft.text, draft)))
-    : key === "Enter" && !shiftKey && target === box ? actions.accept
-    : key === "Tab" && !shiftKey && target === box && !$("completions").hidden ? () => $("completions").firstChild.click()
-    : { PageUp: actions.back, PageDown: actions.on }[key];
+  const action = actionOfKey(event);
   if (!action) return;
   event.preventDefault();
-  if (!event.repeat) reporting(() => action())();  // a key that is held must not accept unread drafts
+  if (!event.repeat) reporting(action)();  // a key that is held must not accept unread drafts
 };
 
 (async function start() {
-  await sendLeftOver();
-  await reporting(() => list(false, +hash.get("image")))();
-  focusBox();
+  await reporting(followAddress)(false);
+  if (document.activeElement === document.body) focusBox();
   for (;;) {
-    if (unsent.size) await send();
+    if (unsent.length) await send();
     await refresh();
-    await new Promise(resolve => setTimeout(resolve, 1000));
+    await new Promise(resolve => setTimeout(resolve, REFRESH_EVERY));
   }
 })();
