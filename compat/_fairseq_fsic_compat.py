@@ -72,11 +72,37 @@ def _finding_installed_plugin(execute: Execute, utils: ModuleType) -> None:
     vars(utils)["import_user_module"] = import_user_module
 
 
+def _knowing_unions(execute: Execute, utils: ModuleType) -> None:
+    """fairseq tells an Optional by its text, which in Python 3.14 became `int | None`."""
+    from typing import get_args
+
+    execute(utils)
+    plain = utils.interpret_dc_type
+
+    def interpret_dc_type(kind: Any) -> Any:
+        return get_args(kind)[0] if str(kind).endswith(" | None") else plain(kind)
+
+    vars(utils)["interpret_dc_type"] = interpret_dc_type
+
+
+def _with_lazy_help(execute: Execute, utils: ModuleType) -> None:
+    """One of Hydra's help texts is no string, which argparse refuses from Python 3.14 on."""
+    from argparse import ArgumentParser
+    from unittest.mock import patch
+
+    execute(utils)
+    unchecked = patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True)
+    vars(utils)["get_args_parser"] = unchecked(utils.get_args_parser)
+
+
 _REPAIRS = {
     **dict.fromkeys(_CONFIGS, _with_hashable_dataclasses),
     "fairseq.models.model_utils": _without_torchscript,
     "fairseq.utils": _finding_installed_plugin,
 }
+if sys.version_info >= (3, 14):
+    _REPAIRS["fairseq.dataclass.utils"] = _knowing_unions
+    _REPAIRS["hydra._internal.utils"] = _with_lazy_help
 
 
 class _Finder:

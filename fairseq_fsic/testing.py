@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -82,7 +83,7 @@ def _close(a: Tensor, b: Tensor) -> bool:
 class _Checks:
     ORDER = (
         *("shapes", "state", "determinism", "causality", "step_by_step", "reordering"),
-        *("masking", "gradient", "fast_paths", "loss_gradients"),
+        *("masking", "gradient", "fast_paths", "loss_gradients", "training"),
     )
 
     def __init__(self, decoder: Decoder, vocabulary_size: int, feature_size: int) -> None:
@@ -219,6 +220,39 @@ class _Checks:
             _require(
                 (ours - theirs).norm() <= 1e-3 * theirs.norm() + 1e-5,
                 f"through reader and head, the gradient of {name} differs from forward's",
+            )
+
+    def training(self) -> None:
+        """As in the warm-up, which has one blank image, and in the inner loop."""
+        decoder, packed = deepcopy(self.decoder).train(), self.captions()
+        before = {name: buffer.clone() for name, buffer in decoder.named_buffers()}
+        blank = Images(torch.zeros_like(self.features[:1]))
+        batches = [
+            (Images(self.features, self.mask), packed),
+            (blank, replace(packed, image=torch.zeros_like(packed.image))),
+            (blank, pack(self.tokens[:1, 1:])),
+        ]
+        try:
+            for images, captions in batches:
+                rows = decoder.read(images, captions)
+                loss = summed_loss(rows, decoder.head(), cross_entropy(captions.targets))
+                _require(loss.isfinite(), "in training mode, the loss is not finite")
+                loss.backward()
+        except ValueError as error:
+            raise DecoderError(
+                f"it fails in training mode on a single image ({error}). If it has BatchNorm, use "
+                "LayerNorm instead"
+            ) from error
+        for name, parameter in decoder.named_parameters():
+            _require(
+                parameter.grad is None or parameter.grad.isfinite().all(),
+                f"features of zero, as in the warm-up, give {name} a gradient that is not finite",
+            )
+        for name, buffer in decoder.named_buffers():
+            _require(
+                name not in before or torch.equal(buffer, before[name]),
+                f"{name} changes in training mode, so pseudo features would change the teachers. "
+                "If it is BatchNorm's, use LayerNorm instead",
             )
 
 

@@ -4,14 +4,12 @@ import argparse
 import statistics
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.process import run_command
-from fairseq_fsic.training.sizing import make_command
+import fairseq_fsic as fsic
+from fairseq_fsic.training.logs import read_history
 from scripts.benchmark_memory import peak_mb
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000
@@ -54,10 +52,10 @@ def prepare(folder: Path) -> str:
 
 
 def update_times(folder: Path, recipe: str, updates: int) -> list[float]:
-    flags = {"max-update": updates, "caption-warmup-updates": 0, "log-interval": 5, "no-save": True}
-    plan = make_command(PreparedData(folder / "data"), folder / "run", recipe, flags)
-    times = list(run_command(plan, quiet=True).values())[1:]
-    return [(after - before) / 5 for before, after in pairwise(times)]
+    flags = {"max-update": updates, "caption-warmup-updates": 0, "log-interval": 5}
+    with tempfile.TemporaryDirectory() as run:
+        fsic.train(folder / "data", run, recipe=recipe, flags=flags)
+        return [1 / stats["ups"] for stats in read_history(Path(run))["train_inner"][1:]]
 
 
 def main() -> None:

@@ -12,17 +12,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import fairseq_fsic as fsic
 from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.training.sizing import make_command
 
 STAND_IN = Path(__file__).parents[1] / "tests" / "standin.py"
 SHORT = "--max-update 2 --caption-warmup-updates 0 --disable-validation --no-save"
 
 
-def waits_in_training(command: list[str]) -> Counter[tuple[str, str]]:
-    stand_in = runpy.run_path(str(STAND_IN))
-    stand_in["install"]()
+def waits_in_training(stand_in: dict[str, Any], command: list[str]) -> Counter[tuple[str, str]]:
     from fairseq.trainer import Trainer
     from fairseq_cli.train import cli_main
 
@@ -43,16 +40,18 @@ def waits_in_training(command: list[str]) -> Counter[tuple[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=PreparedData)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--recipe", default="paper")
     args, flags = parser.parse_known_args()
     logging.disable(logging.INFO)
+    stand_in = runpy.run_path(str(STAND_IN))
+    stand_in["install"]()  # before anything imports fairseq
     with tempfile.TemporaryDirectory() as run:
-        plan = make_command(
-            args.data, Path(run), args.recipe, parse_flags([*SHORT.split(), *flags])
+        given = parse_flags([*SHORT.split(), *flags])
+        command = fsic.training_command(args.data, run, recipe=args.recipe, flags=given)
+        waits = waits_in_training(
+            stand_in, ["fairseq-train", *command[command.index(str(args.data)) :]]
         )
-        command = plan.words()
-        waits = waits_in_training(["fairseq-train", *command[command.index(str(plan.data)) :]])
     for (where, why), count in waits.most_common():
         print(f"{count:>5}  {where}  {why}")
     print(f"{waits.total():>5}  in all")

@@ -13,7 +13,8 @@ from fairseq_fsic.text.symbols import EOS, PAD, SPECIALS
 from fairseq_fsic.text.vocabulary import Words
 
 SHIPPED = ["fsic_nic", "fsic_att2in2", "fsic_updown", "fsic_transformer"]
-ARCHS = [*SHIPPED, "gru"]
+FAIRSEQS = ["fsic_fairseq_lstm", "fsic_fairseq_transformer"]
+ARCHS = [*SHIPPED, *FAIRSEQS, "gru"]
 NIC = ("cell", "image_input", "image_shortcut", "embeddings")
 VOCABULARY, FEATURES, REGIONS = 9, 6, 3
 

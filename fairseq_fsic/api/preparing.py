@@ -3,7 +3,7 @@ from pathlib import Path
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.ranks import ranks
-from fairseq_fsic.data.pipeline import prepare_files
+from fairseq_fsic.data.pipeline import prepare_files, repeatable
 from fairseq_fsic.settings import PrepareSettings, command
 
 
@@ -25,6 +25,7 @@ class Prepared:
 @command(PrepareSettings, "pairs")
 def prepare(settings: PrepareSettings) -> Prepared:
     """Check the data, learn the vocabulary and extract features."""
+    settings = repeatable(settings)
     with ranks(settings.distributed) as rank:
         if rank.count > 1:
             if settings.shard:

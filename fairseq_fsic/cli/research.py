@@ -11,6 +11,7 @@ import fairseq_fsic as fsic
 from fairseq_fsic.cli.options import JSON, command_of
 from fairseq_fsic.cli.output import echo, is_first_rank, print_json, print_scores, under_torchrun
 from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.common.host import ensemble_parts
 from fairseq_fsic.settings import (
     CompareSettings,
     EvaluateSettings,
@@ -66,20 +67,22 @@ def train(dry_run: bool, **given: Any) -> None:
 def evaluate(out: Path | None, as_json: bool, **given: Any) -> None:
     """Caption a split, write COCO results and score them.
 
-    RUN may be a project, which needs no DATA.
+    RUN may be a project, which needs no DATA, or an ensemble of checkpoints such as a.pt:b.pt.
     """
-    found = fsic.evaluate(out=out or True, **given)
+    has_folder = not ensemble_parts(Path(given["model"]))
+    found = fsic.evaluate(out=out or has_folder, **given)
     for name, own in (found.fields or {"": found}).items():
         about = f"{name}: " if name else ""
         if own.score:
-            echo(
-                f"{about}{own.measure} is {own.score}, with its 95% interval over {own.scores['images']} images.",
-                err=True,
-            )
+            interval = f"with its 95% interval over {own.scores['images']} images"
+            echo(f"{about}{own.measure} is {own.score}, {interval}.", err=True)
         if own.verdict and given["split"] != "train":
             echo(own.verdict, err=True)
         if "false_parts" in own.scores:
-            said = "The judge finds {false_parts:.0f}% of the sentences or tags false, in {false_captions:.0f}% of the captions."
+            said = (
+                "The judge finds {false_parts:.0f}% of the sentences or tags false, in "
+                "{false_captions:.0f}% of the captions."
+            )
             echo(said.format(**own.scores), err=True)
         if not as_json:
             print_scores(

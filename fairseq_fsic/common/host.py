@@ -1,6 +1,8 @@
 """Finding fairseq, and registering the plugin with it. This file never imports fairseq."""
 
+import os
 import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -69,6 +71,8 @@ class _AfterFairseq:
 def require_fairseq() -> None:
     if find_spec("fairseq") is None:
         install = f"{shlex.quote(sys.executable)} -m pip install --no-deps fairseq==0.12.2"
+        if not shutil.which("c++"):  # it then builds without the parts that we do not use
+            install = f"READTHEDOCS=1 {install}"
         raise InputError(f"fairseq is not installed. Install it with:\n  {install}")
 
 
@@ -77,3 +81,9 @@ def fairseq_command(tool: str) -> list[str]:
     require_fairseq()
     script = Path(sys.executable).with_name(f"fairseq-{tool}")
     return [str(script)] if script.exists() else [sys.executable, "-m", f"fairseq_cli.{tool}"]
+
+
+def ensemble_parts(path: Path) -> list[Path]:
+    """The models of a:b, as fairseq's --path spells an ensemble. None for a single model."""
+    parts = [Path(part) for part in str(path).split(os.pathsep) if part]
+    return parts if len(parts) > 1 and not path.exists() else []

@@ -31,6 +31,11 @@ class Ranks:
             distributed.all_gather_object(found, value)
         return found
 
+    def require_same(self, value: object, message: str) -> None:
+        """Hosts may have no common disk, and so other files under the same names."""
+        if any(other != value for other in self.gather(value)):
+            raise InputError(message)
+
 
 @contextmanager
 def ranks(wanted: bool) -> Iterator[Ranks]:

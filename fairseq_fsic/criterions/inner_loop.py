@@ -13,6 +13,7 @@ from fairseq_fsic.kernels.products import fixed_weights
 from fairseq_fsic.models.batches import Images, Packed
 from fairseq_fsic.models.decoder import Decoder, select
 from fairseq_fsic.models.ensemble import MeanTeachers, widen
+from fairseq_fsic.models.frozen_readers import frozen_reader
 
 # The released code averages over its batch of 250 captions, and the step size depends on that.
 REFERENCE_BATCH = 250
@@ -68,7 +69,7 @@ def refine(
         z.addcdiv_(gradient, denominator, value=-settings.inner_lr)
 
     def step_through(teacher: Decoder) -> Callable[[], None]:
-        read, head = teacher.reader(captions), teacher.head()
+        read, head = frozen_reader(teacher, captions), teacher.head()
 
         def step() -> None:
             # Given z itself, autocast would take it for a weight and reuse its first cast.

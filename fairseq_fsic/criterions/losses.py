@@ -72,7 +72,8 @@ class _SummedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient * scale for gradient in ctx.saved_tensors)
+        # In half precision, a small scale would round to zero before it multiplies.
+        return None, None, *(widen(gradient) * scale for gradient in ctx.saved_tensors)
 
 
 def summed_loss(rows: Tensor, head: nn.Module | None, loss: TokenLoss) -> Tensor:

@@ -69,8 +69,8 @@ class SelfDistillationCriterion(FairseqCriterion):
             for name in names
         }
         read = torch.stack(list(totals.values())).tolist()  # one wait for the GPU
-        for key, total in zip(totals, read, strict=True):
-            metrics.log_scalar(key, total / batches, batches, round=4)
+        for key, value in zip(totals, read, strict=True):
+            metrics.log_scalar(key, value / batches, batches, round=4)
 
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +20,7 @@ from fairseq_fsic.readers.images import file_digest, load_image
 from fairseq_fsic.text.words import words
 
 FEW_IMAGES = 20  # with fewer, chance could make most of them share a sentence with the corpus
+STOCK_SHARE = 0.25  # of the captions
 _GARBLED = re.compile("Ã[\x80-\xbf]|â€")  # UTF-8 that was read as cp1252
 _ORDER = ("test", "valid", "train", "unpaired")  # an image belongs to the first part that has it
 
@@ -90,8 +91,15 @@ def check_overlap(collection: Collection, findings: Findings) -> None:
             kept.append(entry)
         parts[part] = kept
 
-    for split in ("valid", "test", "train"):  # the pairs judge too, in cross-validation
-        _drop_answers(collection, split, findings)
+    held_out = {
+        _spelling(caption): split
+        for split in ("valid", "test")
+        for entry in parts[split]
+        for caption in entry.captions
+    }
+    stock = _stock_sentences(collection)
+    answers = {text: split for text, split in held_out.items() if text not in stock}
+    _drop_from_corpus(collection, _pairs_in_corpus(collection) | answers, findings)
     for entry in parts["train"]:
         if any(map(_GARBLED.search, entry.captions)):
             findings.add(
@@ -99,40 +107,61 @@ def check_overlap(collection: Collection, findings: Findings) -> None:
             )
         if len(set(entry.captions)) < len(entry.captions):
             findings.add("paired images with the same caption twice, kept", entry.name)
-    counts = Counter(collection.corpus)
-    for caption, count in counts.items():
+    for caption, count in Counter(collection.corpus).items():
         if count > 1:
             findings.add("unpaired captions that are repeated, kept", repr(caption))
-    held = {
-        tuple(words(caption)): split
-        for split in ("valid", "test")
-        for entry in parts[split]
-        for caption in entry.captions
-    }
-    for caption in dict.fromkeys([*collection.paired_captions(), *counts]) if held else ():
-        if where := held.get(tuple(words(caption))):
-            findings.add(f"training captions that are also {where} captions, kept", repr(caption))
+    for caption in dict.fromkeys([*collection.paired_captions(), *collection.corpus]):
+        if held_out and (split := held_out.get(_spelling(caption))):
+            findings.add(f"training captions that are also {split} captions, kept", repr(caption))
 
 
-def _drop_answers(collection: Collection, split: str, findings: Findings) -> None:
-    """A corpus may share a stock sentence with a split. If it has the very own sentences of most
-    of the split's images, it was made from their captions, and would flatter every score."""
-    entries = collection.parts[split]
-    if not entries or not collection.corpus:
+def _spelling(caption: str) -> str:
+    """Equal for two captions that every score takes for the same."""
+    return " ".join(words(caption))
+
+
+def _stock_sentences(collection: Collection) -> set[str]:
+    """The captions that several pictures share, if that is the rule in this data.
+
+    They are no one image's answer, and a corpus of such data would be nearly empty without them.
+    """
+    pictures = defaultdict(set)
+    for entry in collection.entries():
+        for caption in entry.captions:
+            pictures[_spelling(caption)].add(entry.picture if entry.digest else place(entry))
+    shared = {text: len(own) for text, own in pictures.items() if len(own) > 1}
+    is_usual = sum(shared.values()) >= STOCK_SHARE * sum(map(len, pictures.values()))
+    return set(shared) if is_usual else set()
+
+
+def _drop_from_corpus(collection: Collection, splits: dict[str, str], findings: Findings) -> None:
+    """`splits` names the split of each spelling that must go."""
+    if not splits:
         return
-    own = [{tuple(words(caption)) for caption in entry.captions} for entry in entries]
+    kept = []
+    for caption in collection.corpus:
+        if split := splits.get(_spelling(caption)):
+            findings.add(f"unpaired captions of the {split} images, left out", repr(caption))
+        else:
+            kept.append(caption)
+    collection.corpus = kept
+
+
+def _pairs_in_corpus(collection: Collection) -> dict[str, str]:
+    """The pairs' own sentences, if the corpus was made from them: held-out pairs judge a model too.
+
+    A corpus may well share stock sentences with the pairs, so it must have those of most images.
+    """
+    entries = collection.parts["train"]
+    if not entries or not collection.corpus:
+        return {}
+    own = [set(map(_spelling, entry.captions)) for entry in entries]
     owners = Counter(text for texts in own for text in texts)
-    spelled = [tuple(words(caption)) for caption in collection.corpus]
-    counts = Counter(text for text in spelled if text in owners)
-    answers = {text for text, count in counts.items() if count == owners[text] == 1}
-    if 2 * sum(not answers.isdisjoint(texts) for texts in own) > max(len(entries), FEW_IMAGES):
-        kept = []
-        for caption, text in zip(collection.corpus, spelled, strict=True):
-            if text in answers:
-                findings.add(f"unpaired captions of the {split} images, left out", repr(caption))
-            else:
-                kept.append(caption)
-        collection.corpus = kept
+    counts = Counter(text for text in map(_spelling, collection.corpus) if text in owners)
+    unique = {text for text, count in counts.items() if count == owners[text] == 1}
+    if 2 * sum(not unique.isdisjoint(texts) for texts in own) > max(len(entries), FEW_IMAGES):
+        return dict.fromkeys(unique, "train")
+    return {}
 
 
 def require_earlier_captions(collection: Collection, earlier: PreparedData) -> None:

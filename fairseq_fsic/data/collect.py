@@ -8,6 +8,7 @@ from pathlib import Path
 from fairseq_fsic.common.entries import Entry, file_key
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.formats import is_data_set
+from fairseq_fsic.data.cocotalk import listing_of, read_cocotalk
 from fairseq_fsic.data.dataset import PARTS, PreparedData
 from fairseq_fsic.readers.captions import METADATA, read_captions
 from fairseq_fsic.readers.corpus import read_corpus
@@ -57,6 +58,8 @@ def collect(settings: PrepareSettings, findings: Findings) -> Collection:
     )
     earlier = [path for path in pairs if isinstance(path, Path) and is_data_set(path)]
     for path in (path for path in pairs if path not in earlier):
+        if (listing := listing_of(path)) != path and listing in pairs:
+            continue  # the labels are read with their JSON file
         for entry in _read(path, settings, findings):
             parts[entry.split or "train"].append(entry)
     for split, value in (("valid", settings.valid), ("test", settings.test)):
@@ -114,6 +117,9 @@ def corpus_of(
     if isinstance(source, Path) and is_data_set(source):
         data = PreparedData(source)
         return list(map(data.caption, data.unpaired_caption_rows))
+    if listing := listing_of(source):
+        entries = read_cocotalk(listing, Findings())
+        return [text for entry in entries if entry.split == "train" for text in entry.captions]
     return read_corpus(source, options, findings, held_out)
 
 
@@ -154,7 +160,12 @@ def _read(path: Given, settings: PrepareSettings, findings: Findings) -> list[En
         # The captions of a folder are for its own images.
         own = path if path.is_dir() else path.parent if path.name.lower() in METADATA else None
         folders = [root_of(settings), None if path.is_dir() else path.parent]
-    entries = read_captions(path, _options(settings, [own, *folders]), findings)
+    if listing := listing_of(path):
+        if settings.vocabulary != "words":
+            raise InputError(f"{path}: holds words, some of them unknown. Add --vocabulary words")
+        entries = read_cocotalk(listing, findings)
+    else:
+        entries = read_captions(path, _options(settings, [own, *folders]), findings)
     if not any(entry.captions for entry in entries) and DRAFTS not in findings.items:
         files = sorted(own.iterdir()) if own and own == path else []
         tables = [file for file in files if file.suffix.lower() in _TABLES]

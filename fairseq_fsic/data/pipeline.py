@@ -8,8 +8,9 @@ import shutil
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fairseq_fsic.common.identity import describe
 from fairseq_fsic.common.locks import lock_beside, locked
 from fairseq_fsic.common.progress import tracked
 from fairseq_fsic.data import alignment, check, selection
+from fairseq_fsic.data.cocotalk import UNKNOWN
 from fairseq_fsic.data.collect import Collection, collect, root_of
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.feature_sources import Features
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 
 def prepare_files(settings: PrepareSettings) -> dict[str, Any]:
     """Write the data set, or finish what an interrupted call began. Return its manifest."""
+    settings = repeatable(settings)
     inputs = [*given("pairs", settings.pairs), *given("unpaired_images", settings.unpaired_images)]
     out, has_pairs = Path(settings.out).resolve(), bool(given("pairs", settings.pairs))
     if not inputs:
@@ -60,6 +63,12 @@ def prepare_files(settings: PrepareSettings) -> dict[str, Any]:
             wanted = "captioned image" if has_pairs else "image"
             raise InputError(f"{inputs[0]}: no {wanted} to train on: {causes}")
         return write_data_set(settings, collection, features, findings)
+
+
+def repeatable(settings: PrepareSettings) -> PrepareSettings:
+    """With lists in place of generators, as the inputs are read more than once."""
+    once = {name: value for name, value in vars(settings).items() if isinstance(value, Iterator)}
+    return replace(settings, **{name: cast(Any, list(value)) for name, value in once.items()})
 
 
 def checked(settings: PrepareSettings, collection: Collection, findings: Findings) -> Features:
@@ -213,7 +222,7 @@ def _tokenise(
 ) -> tuple[Vocabulary, dict[str, np.ndarray]]:
     captions, limit = collection.paired_captions() + collection.corpus, settings.max_tokens
     vocabulary: Vocabulary = (
-        Words.learn(captions, settings.min_count)
+        Words.learn([text.replace(UNKNOWN, " ") for text in captions], settings.min_count)
         if settings.vocabulary == "words"
         else Pieces.learn(captions, settings.vocabulary_size)
     )
@@ -300,8 +309,8 @@ def _unchanged(
         del now["encoder"]
     if changed := [kind for kind in now if before.get(kind, now[kind]) != now[kind]]:
         raise OtherInputsError(
-            f"{Path(settings.out)}: was prepared from different inputs ({'; '.join(changed)}). Use a new "
-            f"--out; with --features {Path(settings.out)} it reuses the features"
+            f"{data.path}: was prepared from different inputs ({'; '.join(changed)}). Use a new "
+            f"--out; with --features {data.path} it reuses the features"
         )
     log.info("%s is already prepared from these inputs.", Path(settings.out))
     places = {entry.digest: entry.path for entry in collection.entries()}

@@ -89,6 +89,7 @@ def evaluate_on(
     learned: Sequence[Entry] = (),
 ) -> Evaluation:
     """The `baselines` are scored beside it, and so is the best single caption of the `learned`."""
+    scores.check_early(scoring or Scoring())
     results = examples.captioned_by(captioner)
     failures = [str(one) if isinstance(one, InputError) else one.problem for one in results]
     for failure in (failures := list(filter(None, failures))):
@@ -199,7 +200,8 @@ def verdict_on(
         gap = _span(Interval(-lead.mean, -lead.high, -lead.low), measure)
         return Verdict(
             "worse",
-            f"This model is worse than {rival}: it trails by {gap}, so add captions, or leave out any --recipe.",
+            f"This model is worse than {rival}: it trails by {gap}, so add captions, or leave "
+            "out any --recipe.",
         )
     return Verdict(
         "unclear",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,10 +17,25 @@ class JavaError(RuntimeError):
     pass
 
 
-def run(job: str, payload: Any, timeout: float) -> Any:
-    """Run a job of `java_jobs` on JSON data."""
+def require_java() -> None:
     if not shutil.which("java"):
         raise JavaError("Java is not installed (on Debian, the package default-jre-headless)")
+
+
+def java_version() -> int:
+    require_java()
+    try:
+        about = subprocess.run(["java", "-version"], capture_output=True, text=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        raise JavaError("`java -version` gave no answer") from None
+    if not (found := re.search(r'version "(?:1\.)?(\d+)', about.stderr)):
+        raise JavaError(f"`java -version` failed: {about.stderr.strip()[:200]}")
+    return int(found[1])
+
+
+def run(job: str, payload: Any, timeout: float) -> Any:
+    """Run a job of `java_jobs` on JSON data."""
+    require_java()
     # Under some locales METEOR prints decimal commas.
     options = os.environ.get("JAVA_TOOL_OPTIONS", "") + " -Duser.language=en -Duser.country=US"
     environment = os.environ | {"JAVA_TOOL_OPTIONS": options + " -Dfile.encoding=UTF-8"}

@@ -1,19 +1,19 @@
 """What the child process of `java.run` does."""
 
 import json
-import math
 import os
-import re
-import shutil
 import subprocess
 import sys
-from importlib import import_module
+import tempfile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from fairseq_fsic.evaluation.java import java_version
+from fairseq_fsic.evaluation.spice import cache_folder
+
 Corpus = dict[str, list[str]]
-SPICE_JAVA = range(8, 15)  # later ones lack the JavaScript engine that writes its results
+_OPENED = ("lang", "math", "net", "nio", "text", "util", "util.concurrent")
 SPICE_PARTS = ("Relation", "Cardinality", "Attribute", "Size", "Color", "Object")
 
 
@@ -55,30 +55,31 @@ def meteor(corpora: list[Corpus]) -> dict[str, float]:
         raise
 
 
-def spice(corpora: list[Corpus]) -> dict[str, float]:
-    """From a copy in the user's cache, as pycocoevalcap downloads and writes beside its code."""
+def spice(given: list[Any]) -> dict[str, float]:
+    """Without pycocoevalcap's wrapper, which downloads over plain HTTP into site-packages."""
     from pycocoevalcap import spice as package
 
-    about = subprocess.check_output(["java", "-version"], stderr=subprocess.STDOUT, text=True)
-    found = re.search(r'version "(?:1\.)?(\d+)', about)
-    if found and int(found[1]) not in SPICE_JAVA:
-        raise ValueError(
-            f"SPICE needs Java 8 to 14 first on PATH, such as conda-forge's openjdk=11, "
-            f"but this is Java {found[1]}"
-        )
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairseq-fsic")
-    shutil.copytree(package.__path__[0], cache / "spice", dirs_exist_ok=True)
-    sys.path.insert(0, str(cache))
-    ours, theirs = corpora
-    return spice_breakdown(*import_module("spice.spice").Spice().compute_score(theirs, ours))
+    ours, theirs, libraries = given
+    images = [{"image_id": key, "test": ours[key][0], "refs": theirs[key]} for key in ours]
+    classes = os.pathsep.join([str(Path(package.__path__[0], "spice-1.0.jar")), *libraries])
+    # Its cache of parsed sentences reaches into Java's own classes.
+    opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in _OPENED]
+    command = ["java", "-Xmx8G", *(opened if java_version() > 8 else []), "-cp", classes]
+    (cache := cache_folder() / "parsed").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        captions, results = Path(folder, "captions.json"), Path(folder, "results.json")
+        captions.write_text(json.dumps(images))
+        command += ["edu.anu.spice.SpiceScorer", str(captions), "-out", str(results)]
+        subprocess.run([*command, "-cache", str(cache), "-subset", "-silent"], check=True)
+        return spice_breakdown([image["scores"] for image in json.loads(results.read_bytes())])
 
 
-def spice_breakdown(total: float, images: list[dict[str, Any]]) -> dict[str, float]:
+def spice_breakdown(images: list[dict[str, Any]]) -> dict[str, float]:
     """A category's F-score is a mean over the images for which it is defined."""
-    scores = {"SPICE": 100 * float(total)}
-    for part in SPICE_PARTS:
-        if defined := [image[part]["f"] for image in images if not math.isnan(image[part]["f"])]:
-            scores[f"SPICE_{part}"] = 100 * fmean(defined)
+    scores = {}
+    for name, part in {"SPICE": "All", **{f"SPICE_{part}": part for part in SPICE_PARTS}}.items():
+        if defined := [image[part]["f"] for image in images if image[part]["f"] is not None]:
+            scores[name] = 100 * fmean(defined)
     return scores
 
 

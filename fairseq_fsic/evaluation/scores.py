@@ -10,7 +10,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from fairseq_fsic.evaluation import java
+from fairseq_fsic.common.errors import InputError
+from fairseq_fsic.evaluation import java, spice
 from fairseq_fsic.settings import Scoring
 from fairseq_fsic.text import words
 
@@ -36,6 +37,19 @@ def word_f1_by_image(captions: Sequence[str], references: Sequence[Sequence[str]
     return 100 * np.array([sum(own) / (len(own) or 1) for own in each])
 
 
+def overlap_scores(ours: Corpus, theirs: Corpus) -> dict[str, float]:
+    bleu, _ = Bleu(4).compute_score(theirs, ours, verbose=0)
+    scores = {f"Bleu_{n}": 100 * value for n, value in enumerate(bleu, 1)}
+    return scores | {"ROUGE_L": 100 * float(Rouge().compute_score(theirs, ours)[0])}
+
+
+def check_early(scoring: Scoring) -> None:
+    """What would stop the scoring should not wait for the captions."""
+    _tokenise(["a"], [["a"]], scoring)
+    if scoring.word_vectors and not Path(scoring.word_vectors).is_file():
+        raise InputError(f"{scoring.word_vectors}: there is no such file of word vectors")
+
+
 def score(
     captions: Sequence[str],
     references: Sequence[Sequence[str]],
@@ -44,9 +58,7 @@ def score(
     """Score one caption for each image. A score that failed is absent, and its cause is logged."""
     scoring = scoring or Scoring()
     ours, theirs, tokenizer = _tokenise(captions, references, scoring)
-    bleu, _ = Bleu(4).compute_score(theirs, ours, verbose=0)
-    scores: dict[str, Any] = {f"Bleu_{n}": 100 * value for n, value in enumerate(bleu, 1)}
-    scores["ROUGE_L"] = 100 * float(Rouge().compute_score(theirs, ours)[0])
+    scores: dict[str, Any] = overlap_scores(ours, theirs)
     if len(captions) > 1:
         scores["CIDEr"] = float(_cider(ours, theirs).mean())
     else:
@@ -54,7 +66,9 @@ def score(
     scores["Word_F1"] = float(word_f1_by_image(captions, references).mean())
     for name, wanted in (("METEOR", scoring.meteor), ("SPICE", scoring.spice)):
         try:
-            scores |= java.run(name, [ours, theirs], scoring.java_timeout) if wanted else {}
+            if wanted:
+                more = [list(map(str, spice.libraries()))] if name == "SPICE" else []
+                scores |= java.run(name, [ours, theirs, *more], scoring.java_timeout)
         except java.JavaError as error:
             log.warning("No %s: %s", name, error)
     if scoring.word_vectors:
@@ -75,7 +89,7 @@ def _tokenise(
             both = java.run("PTB", both, scoring.java_timeout)
             return dict(enumerate(both[: len(alone)])), dict(enumerate(both[len(alone) :])), "ptb"
         except java.JavaError as error:
-            log.warning("No PTB tokenisation, so the scores use %s: %s", words.NAME, error)
+            raise InputError(f"The tokeniser ptb cannot run: {error}") from error
     return tokenised(alone), tokenised(references), words.NAME
 
 

@@ -1,6 +1,7 @@
 """Which device and precision frozen models run in."""
 
 import logging
+import re
 import shutil
 import threading
 from collections.abc import Callable
@@ -11,25 +12,46 @@ import torch
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import PRECISIONS
-from fairseq_fsic.kernels import int8
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_ARCH = re.compile(r"(?:sm|compute)_(\d+)")
 # Threads take turns to load and to run models: loading changes torch's default precision, and a
 # search lays out the weights. One turn uses all the cores anyway.
 TURN = threading.RLock()
 
 
 def default_device(asked: str | None) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    present = {"cuda": has_usable_card(), "mps": torch.backends.mps.is_available()}
     if asked is None:
         warn_of_idle_card()
         return torch.device(next((name for name, there in present.items() if there), "cpu"))
     device = torch.device(asked)
     if not present.get(device.type, True):
-        raise InputError(f"--device is {asked}, but torch sees no such GPU")
+        raise InputError(f"--device is {asked}, but torch can use no such GPU")
     return device
+
+
+def has_usable_card() -> bool:
+    """torch offers a card that is older than its kernels too, and fails at the first of them."""
+    if not torch.cuda.is_available():
+        return False
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := _ARCH.match(name))]
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor >= min(built, default=0):
+        return True
+    _warn_of_old_card(10 * major + minor, min(built))
+    return False
+
+
+@cache
+def _warn_of_old_card(card: int, oldest: int) -> None:
+    log.warning(
+        "This card is an sm_%d, and torch %s has kernels only from sm_%d on, so the CPU does the "
+        "work. pytorch.org has builds for older cards.",
+        *(card, torch.__version__, oldest),
+    )
 
 
 def training_device(cpu: bool) -> torch.device:
@@ -38,7 +60,7 @@ def training_device(cpu: bool) -> torch.device:
 
 
 def require_gpus(count: int, cpu: bool) -> None:
-    if count > (present := 0 if cpu else torch.cuda.device_count()):
+    if count > (present := 0 if cpu or not has_usable_card() else torch.cuda.device_count()):
         raise InputError(
             f"--gpus is {count}, but {'--cpu allows' if cpu else 'torch sees'} {present}"
         )
@@ -69,13 +91,6 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 def fills_gpu(precision: str, device: torch.device) -> bool:
     """Large batches change the rounding, so they come with bf16. No card has run them yet."""
     return (precision, device.type) == ("bf16", "cuda")
-
-
-def int8_pays(precision: str, device: torch.device) -> bool:
-    """On a CPU that has instructions for it and none for bf16, unless a precision was named."""
-    if (precision, device.type) != ("auto", "cpu") or fastest_dtype(device) != torch.float32:
-        return False
-    return int8.SUPPORTED
 
 
 def dtype_for(precision: str, device: torch.device) -> torch.dtype:

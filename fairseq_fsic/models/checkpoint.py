@@ -1,9 +1,10 @@
-"""Reading a trained model from a checkpoint or an export, without fairseq and without running code."""
+"""Reading a checkpoint or an export, without fairseq and without running code."""
 
 import base64
 import json
 import pickle
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +17,13 @@ from torch import Tensor
 from fairseq_fsic import upgrade
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.formats import check_version
+from fairseq_fsic.common.host import ensemble_parts
+from fairseq_fsic.common.settings import read_settings
 from fairseq_fsic.models.model_io import ModelIO
+from fairseq_fsic.models.registry import architecture
 
 CONFIG, WEIGHTS = "model.json", "model.safetensors"
+TEACHERS = "teachers.members."
 
 
 class Saved(NamedTuple):
@@ -45,12 +50,51 @@ def is_export(path: Path) -> bool:
 
 def read_model(path: Path, moved_to: str | None = None, rerank: bool = True) -> Saved:
     """From an export, a run or a checkpoint. `moved_to` is its pretrained model's new place."""
+    if parts := ensemble_parts(path):
+        return _joined([read_model(part, moved_to, rerank) for part in parts], path)
     settings, record, weights, data = read_stored(path, rerank)
     kept = {name: tensor for name, tensor in weights.items() if not name.startswith("students.")}
     try:
         return Saved(settings, ModelIO.parse(record, moved_to), kept, data)
     except (RuntimeError, UnicodeError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{path}: its vocabulary or its settings are damaged") from error
+
+
+def _joined(models: list[Saved], path: Path) -> Saved:
+    """One model with the teachers of all. The rest, such as how it reranks, is the first's."""
+    first, members = models[0], list[dict[str, Tensor]]()
+    for model in models:
+        for member in range(model.settings["ensemble_size"]):
+            members.append(_within(model.weights, f"{TEACHERS}{member}."))
+        spaces = zip(
+            *(_within(one.weights, "space.").values() for one in (first, model)), strict=True
+        )
+        reads = (model.interface.encoder, model.interface.vocabulary.serialized)
+        if reads != (first.interface.encoder, first.interface.vocabulary.serialized) or not all(
+            torch.equal(*pair) for pair in spaces
+        ):
+            raise InputError(f"{path}: these were trained on different features or vocabularies")
+        if _decoder_of(model) != _decoder_of(first):
+            raise InputError(
+                f"{path}: these are different decoders. `fairseq-generate --path` joins those"
+            )
+    weights = first.weights | {
+        f"{TEACHERS}{m}.{name}": weight
+        for m, own in enumerate(members)
+        for name, weight in own.items()
+    }
+    learned = frozenset().union(*(model.interface.learned for model in models))
+    settings = {**first.settings, "ensemble_size": len(members)}
+    return Saved(settings, replace(first.interface, learned=learned), weights, first.data)
+
+
+def _decoder_of(model: Saved) -> tuple[str, Any]:
+    name = model.settings["_name"]
+    return name, read_settings(architecture(name).settings, {**model.settings, "dropout": 0.0})
+
+
+def _within(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {n.removeprefix(prefix): weight for n, weight in weights.items() if n.startswith(prefix)}
 
 
 def read_stored(path: Path, rerank: bool = True) -> Stored:

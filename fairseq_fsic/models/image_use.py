@@ -1,4 +1,4 @@
-"""Does a model use the image? Then its loss rises when the images are shuffled."""
+"""The teachers' loss on the references. If they use the image, it rises with a wrong one."""
 
 import numpy as np
 import torch
@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_fsic.data.batching import as_images, as_tensors
-from fairseq_fsic.data.dataset import PreparedData, Split
-from fairseq_fsic.models.batches import pack
+from fairseq_fsic.data.dataset import PreparedData, Split, as_batch_of_tokens
+from fairseq_fsic.models.batches import Images, pack
 from fairseq_fsic.models.caption_model import CaptionModel
 from fairseq_fsic.models.uncertainty import token_losses
 from fairseq_fsic.text.symbols import EOS, PAD
@@ -21,6 +21,26 @@ def first_references(data: PreparedData, split: Split, ids: list[int]) -> Tensor
     firsts = [text for i in ids for text in split.entries[i].captions[:1]]
     targets = [torch.tensor([*tokens, EOS]) for tokens in data.encode(firsts)]
     return pad_sequence(targets, True, PAD) if targets else None
+
+
+def reference_losses(
+    model: CaptionModel, data: PreparedData, split: Split, ids: list[int]
+) -> list[float]:
+    """For each token of all these images' references, the ensemble's loss in nats."""
+    losses, ids = [], [i for i in ids if split.entries[i].captions]
+    for start in range(0, len(ids), AT_ONCE):
+        some = ids[start : start + AT_ONCE]
+        references = [split.entries[i].captions for i in some]
+        tokens = as_batch_of_tokens(data.encode([text for own in references for text in own]))
+        owners = torch.tensor([n for n, own in enumerate(references) for _ in own])
+        captions = pack(torch.from_numpy(tokens), owners.to(model.device), model.device)
+        images = _as_seen(model, data, split.rows[some])
+        losses += token_losses(model.ensemble(), images, captions).tolist()
+    return losses
+
+
+def _as_seen(model: CaptionModel, data: PreparedData, rows: np.ndarray) -> Images:
+    return model.for_decoding(as_images(as_tensors(data.images(rows))).to(model.device))
 
 
 def shuffle_gaps(
@@ -39,11 +59,7 @@ def shuffle_gaps(
     other = np.roll(order, 1)[order.argsort()]  # one cycle, so that no image stays in its place
     captions = pack(references.to(model.device))
     right, wrong = (
-        token_losses(
-            model.ensemble(),
-            model.for_decoding(as_images(as_tensors(data.images(rows))).to(model.device)),
-            captions,
-        )
+        token_losses(model.ensemble(), _as_seen(model, data, rows), captions)
         for rows in (split.rows[ids], split.rows[other[ids]])
     )
     return (wrong - right).tolist()

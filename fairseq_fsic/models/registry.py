@@ -15,7 +15,7 @@ from fairseq_fsic.models.decoder import Decoder
 D = TypeVar("D", bound=type[Decoder])
 PRETRAINED = "fsic_pretrained"
 LOOKUP = "fsic_lookup"  # stands where a model's architecture does, for one that has no decoder
-SHIPPED = ("nic", "attention", "transformer", "pretrained.decoder")
+SHIPPED = ("nic_options", "attention", "transformer", "incremental", "pretrained.decoder")
 
 
 @dataclass

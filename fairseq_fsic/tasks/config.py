@@ -11,18 +11,19 @@ from omegaconf import II, MISSING
 from fairseq_fsic.common.settings import setting
 from fairseq_fsic.data.sample import SampleSettings
 
-_DEFAULTS = {
+DEFAULTS = {
     "batch_size": 50,
     "batch_size_valid": 50,  # fairseq's default is --batch-size, which here counts only the pairs
     "num_workers": 0,
     "best_checkpoint_metric": "cider",
-    "maximize_best_checkpoint_metric": True,
+    # At fairseq's 128, the small gradient of distillation rounds to zero in half precision.
+    "fp16_init_scale": 2**15,
+    "amp_init_scale": 2**15,
     "ddp_backend": "legacy_ddp",  # the default backend fails on CPUs
     "load_checkpoint_on_all_dp_ranks": True,  # broadcasting one fails under weights_only
 }
 # These stand for "as the model was trained to decode", which only the checkpoint knows.
 _GENERATION_DEFAULTS: dict[str, object] = {"beam": 0, "max_len_b": 0, "lenpen": math.nan}
-_GENERATION_DEFAULTS |= {"post_process": "none"}  # given any, fairseq's BLEU counts words
 
 
 @dataclass
@@ -46,11 +47,19 @@ class TaskSettings(SampleSettings):
     )
     start_from: str = setting("", "as --finetune-from-model, but also takes a run or an export")
     autocast: str = setting("off", "train in mixed precision", choices=("off", "bf16"))
+    tf32: str = setting("on", "a GPU multiplies float32 matrices in TF32", choices=("on", "off"))
     members: str = setting("", "the members that decode, such as 0,2; by default all")
     decode_with: str = setting(
         "teachers", "who writes the captions", choices=("teachers", "students")
     )
     no_rerank: bool = setting(False, "use plain beam search, without reranking")
+    score_tokenizer: str = setting(
+        "words", "how --scoring splits words; papers use ptb", choices=("words", "ptb")
+    )
+    word_vectors: str = setting("", "--scoring adds WMD, from this word2vec file")
+    java_timeout: float = setting(
+        3600.0, "seconds allowed for each Java step of --scoring", least=1
+    )
 
 
 @dataclass
@@ -67,11 +76,13 @@ class FewShotCaptionConfig(TaskSettings, FairseqDataclass):
     cpu: bool = field(default=II("common.cpu"))
     amp: bool = field(default=II("common.amp"))
     fp16: bool = field(default=II("common.fp16"))
+    best_checkpoint_metric: str = field(default=II("checkpoint.best_checkpoint_metric"))
+    results_path: Optional[str] = field(default=II("common_eval.results_path"))  # noqa: UP045
     reset_optimizer: bool = field(default=II("checkpoint.reset_optimizer"))
 
 
 def set_defaults(parser: ArgumentParser) -> None:
-    parser.set_defaults(**_DEFAULTS)
+    parser.set_defaults(**DEFAULTS)
     if parser.get_default("beam") is not None:
         parser.set_defaults(**_GENERATION_DEFAULTS)
     if parser.get_default("buffer_size") is not None:  # fairseq-interactive

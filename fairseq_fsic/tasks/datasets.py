@@ -14,7 +14,6 @@ from fairseq_fsic.data.streams import Streams
 from fairseq_fsic.models.image_use import first_references
 from fairseq_fsic.text.symbols import SPECIALS
 from fairseq_fsic.text.vocabulary import Vocabulary
-from fairseq_fsic.text.words import words
 
 
 class TrainingBatches(FairseqDataset):
@@ -44,11 +43,12 @@ class ImagesToCaption(FairseqDataset):
 
     def collater(self, samples: list[int]) -> dict[str, Any]:
         if not samples:  # a rank with no batch left; fairseq's own dummy would count twice
-            return self.collater([0]) | {"dummy": True}
+            return self.collater([0]) | {"dummy": True, "id": torch.zeros(0, dtype=torch.long)}
+        images = as_tensors(self.data.images(self.split.rows[samples]))
         return {
             "id": torch.tensor(samples),
             "split": self.name,
-            "net_input": as_tensors(self.data.images(self.split.rows[samples])),
+            "net_input": images | {"src_tokens": ImageNames.tokens(samples)},
             "target": first_references(self.data, self.split, samples),
         }
 
@@ -73,8 +73,28 @@ class TypedImages(FairseqDataset):
         return {"id": torch.tensor(samples), "net_input": inputs}
 
 
+class ImageNames:
+    """As the source dictionary, it makes fairseq print each image's name in its S- line."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+
+    @staticmethod
+    def tokens(positions: Sequence[int]) -> Tensor:
+        return torch.tensor(positions)[:, None] + len(SPECIALS)  # fairseq strips what is padding
+
+    @staticmethod
+    def position(tokens: Tensor) -> int:
+        return int(tokens[0]) - len(SPECIALS)
+
+    def string(self, tokens: Tensor, *options: Any) -> str:
+        return one_line(self.names[self.position(tokens)])
+
+
 class TextDictionary(Dictionary):
-    """Prints finished text, and gives fairseq's BLEU the words that our scores count."""
+    """Prints finished text."""
+
+    results: Any = None  # fairseq builds its scorer from this dictionary alone
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -84,6 +104,3 @@ class TextDictionary(Dictionary):
 
     def string(self, tensor: Tensor | Sequence[int], *options: Any, **more: Any) -> str:
         return one_line(self.vocabulary.decode([int(token) for token in tensor]))
-
-    def encode_line(self, line: str, **options: Any) -> Tensor:
-        return super().encode_line(line, words, **options)

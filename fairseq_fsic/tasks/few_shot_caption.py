@@ -1,6 +1,7 @@
 """The task `few_shot_caption`: three streams of data in, and the teachers' captions out."""
 
 from argparse import ArgumentParser
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,17 @@ from fairseq_fsic.models.raw_images import RawImages
 from fairseq_fsic.tasks import startup
 from fairseq_fsic.tasks.config import FewShotCaptionConfig, TaskSettings, set_defaults
 from fairseq_fsic.tasks.datasets import (
+    ImageNames,
     ImagesToCaption,
     TextDictionary,
     TrainingBatches,
     TypedImages,
 )
 from fairseq_fsic.tasks.generator import Generator, search_from_flags
+from fairseq_fsic.tasks.hosts import agree_across_hosts
 from fairseq_fsic.tasks.monitor import Monitor
 from fairseq_fsic.tasks.optimizer import autocast_for, take_step
+from fairseq_fsic.tasks.scoring import Job, Results
 from fairseq_fsic.tasks.validation import Validation
 
 StepResult = tuple[Tensor, int, dict[str, Any]]
@@ -49,11 +53,13 @@ class FewShotCaptionTask(FairseqTask):
         self.data = PreparedData(cfg.data, self.settings.hold_out)
         self.interface = ModelIO.of(self.data)
         self.dictionary = TextDictionary(self.data.vocabulary)
+        self.image_names = ImageNames()
         self.device = "cuda" if torch.cuda.is_available() and not cfg.cpu else "cpu"
         self.trains = False
-        self.validation = Validation(self.settings)
+        self.validation = Validation(self.settings, cfg.best_checkpoint_metric)
         self.monitor = Monitor(self)
         self.typed: list[Images] = []  # by `fairseq-interactive`
+        self.dealt: tuple[ImagesToCaption, int] | None = None  # and this process's number of them
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
@@ -61,8 +67,8 @@ class FewShotCaptionTask(FairseqTask):
         set_defaults(parser)
 
     @property
-    def source_dictionary(self) -> None:
-        return None
+    def source_dictionary(self) -> ImageNames:
+        return self.image_names
 
     @property
     def target_dictionary(self) -> Dictionary:
@@ -83,12 +89,15 @@ class FewShotCaptionTask(FairseqTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("checkpoint", state_dict.get("format_version"), Path("--path"))
         if not self.trains:  # a run has taken what it needs from its checkpoint already
-            self.interface = ModelIO.parse(upgrade.model_record(state_dict))
+            interface = ModelIO.parse(upgrade.model_record(state_dict))
+            # In an ensemble, an image is learned if any of its checkpoints has learned it.
+            self.interface = replace(interface, learned=interface.learned | self.interface.learned)
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> FewShotCaptionModel:
         self.trains = not from_checkpoint
         self.model_config = {str(name): value for name, value in cfg.items()}
         if self.trains:
+            agree_across_hosts(self.cfg, self.data)
             self.interface = startup.interface_to_train(self)
         model = super().build_model(cfg, from_checkpoint)
         if not isinstance(model, FewShotCaptionModel):
@@ -122,6 +131,7 @@ class FewShotCaptionTask(FairseqTask):
         else:
             images = self.data.split(split)
         self.datasets[split] = ImagesToCaption(self.data, split, images)
+        self.image_names.names = [entry.name for entry in images.entries]
         startup.encode_images(self, split, images)
 
     def _unlearned(self, split: str) -> Split:
@@ -140,6 +150,9 @@ class FewShotCaptionTask(FairseqTask):
         else:
             ids = list(range(len(dataset)))
             batches = [ids[start : start + size] for start in range(0, len(ids), size)]
+            if isinstance(dataset, ImagesToCaption):
+                own = batches[given.get("shard_id", 0) :: given.get("num_shards", 1)]
+                self.dealt = dataset, sum(map(len, own))
         return EpochBatchIterator(
             dataset,
             dataset.collater,
@@ -180,17 +193,24 @@ class FewShotCaptionTask(FairseqTask):
     def build_generator(self, models: list[Any], args: DictConfig, **unused: Any) -> Generator:
         cores = [model.core for model in models]
         default = cores[0].default_search(not self.settings.no_rerank)
-        return Generator(cores, search_from_flags(default, args), self.settings, self.typed)
+        generator = Generator(cores, search_from_flags(default, args), self.settings, self.typed)
+        if self.dealt:
+            (images, count), folder = self.dealt, self.cfg.results_path
+            learned = frozenset() if images.name == "train" else self.interface.learned
+            file = Path(folder, f"results-{images.name}.json") if folder else None
+            job = Job(images.split, count, generator.field, learned, file)
+            generator.results = self.dictionary.results = Results(job, self.settings)
+        return generator
 
     def valid_step(self, sample: dict[str, Any], model: Any, criterion: Any) -> StepResult:
-        loss = self.validation.step(model.core, self.dataset(sample["split"]), sample)
+        self.validation.step(model.core, self.dataset(sample["split"]), sample)
         if self.trains:
             self.monitor.after_validation_step(sample)
-        return loss, 1, {"valid_loss": float(loss), "batches": 1}
+        return torch.zeros(()), 1, {"valid_batches": 1}  # the scores come after the last batch
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
-        if "valid_loss" in logging_outputs[0]:
-            self.validation.reduce_metrics(logging_outputs, self.trains)
+        if "valid_batches" in logging_outputs[0]:
+            self.validation.reduce_metrics(self.trains)
         else:
             super().reduce_metrics(logging_outputs, criterion)
             self.monitor.take_losses(logging_outputs)
@@ -202,9 +222,10 @@ class FewShotCaptionTask(FairseqTask):
         self, lines: list[str], encode_fn: Any
     ) -> tuple[list[Tensor], list[int]]:
         """Each line is the path of an image."""
-        batches = self.raw_images.read([line.strip() for line in lines], DECODE_BATCH)
+        self.image_names.names = [line.strip() for line in lines]
+        batches = self.raw_images.read(self.image_names.names, DECODE_BATCH)
         self.typed[:] = [one for images in batches for one in images.split(1)]
-        return list(torch.arange(len(lines))[:, None]), [1] * len(lines)
+        return list(ImageNames.tokens(range(len(lines)))), [1] * len(lines)
 
     def build_dataset_for_inference(
         self, numbers: list[Tensor], *rest: Any, **unused: Any

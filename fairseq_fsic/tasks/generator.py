@@ -9,7 +9,6 @@ import torch
 from omegaconf import DictConfig
 
 from fairseq_fsic.common.errors import InputError
-from fairseq_fsic.common.settings import flag
 from fairseq_fsic.data.batching import as_images
 from fairseq_fsic.models.batches import Images, join_images
 from fairseq_fsic.models.caption_model import CaptionModel
@@ -18,26 +17,20 @@ from fairseq_fsic.models.search import Search
 from fairseq_fsic.rerank.ranker import Candidate
 from fairseq_fsic.rerank.writer import Writer
 from fairseq_fsic.tasks.config import TaskSettings
+from fairseq_fsic.tasks.datasets import ImageNames
+from fairseq_fsic.tasks.scoring import Results
 from fairseq_fsic.text.rules import Rules
 from fairseq_fsic.text.symbols import EOS
 
-_UNSUPPORTED = (
-    *("prefix_size", "constraints", "score_reference", "match_source_len", "lm_path"),
-    *("diverse_beam_groups", "diversity_rate", "print_alignment", "replace_unk", "max_len_a"),
-)
-
 
 def search_from_flags(default: Search, cfg: DictConfig) -> Search:
-    for name in _UNSUPPORTED:
-        if cfg[name] and cfg[name] != -1:
-            raise InputError(f"the task few_shot_caption does not support {flag(name)}")
+    if not cfg.sampling and max(cfg.sampling_topk, cfg.sampling_topp) > 0:
+        raise InputError("--sampling-topk and --sampling-topp need --sampling")
     lenpen = default.lenpen if math.isnan(cfg.lenpen) else cfg.lenpen
     check_search(cfg.beam, lenpen)
     if not 0 < cfg.temperature < math.inf or not math.isfinite(cfg.sampling_topp):
         raise InputError("--temperature must be above 0, and it and --sampling-topp finite")
-    cfg.beam = cfg.beam or max(
-        default.beam, cfg.nbest
-    )  # fairseq-generate prints the beam at the end
+    cfg.beam = cfg.beam or max(default.beam, cfg.nbest)  # fairseq-generate prints it at the end
     options = replace(
         default,
         beam=cfg.beam,
@@ -47,7 +40,7 @@ def search_from_flags(default: Search, cfg: DictConfig) -> Search:
         no_repeat_ngram=cfg.no_repeat_ngram_size,
     )
     if default.sampling and not cfg.sampling:  # the model's own seeded candidates
-        return options
+        return options if cfg.temperature == 1 else replace(options, temperature=cfg.temperature)
     return replace(
         options,
         temperature=cfg.temperature,
@@ -60,6 +53,7 @@ def search_from_flags(default: Search, cfg: DictConfig) -> Search:
 
 class Generator:
     eos = EOS
+    results: Results | None = None  # of `fairseq-generate`
 
     def __init__(
         self,
@@ -79,7 +73,10 @@ class Generator:
         self.writer = Writer(self.model, options, self.members, not settings.no_rerank, rules)
 
     def generate(self, models: Any, sample: dict[str, Any], **unused: Any) -> list[list[Any]]:
-        return [list(map(self._hypothesis, image)) for image in self.candidates(sample)]
+        found = self.candidates(sample)
+        if self.results and not sample.get("dummy"):
+            self.results.add(sample["id"].tolist(), [image[0].text for image in found])
+        return [list(map(self._hypothesis, image)) for image in found]
 
     def candidates(self, sample: dict[str, Any]) -> list[list[Candidate]]:
         images = self._images(sample["net_input"])
@@ -96,8 +93,8 @@ class Generator:
         }
 
     def _images(self, inputs: dict[str, Any]) -> Images:
-        if "src_tokens" not in inputs:
+        if "features" in inputs:
             return as_images(inputs)
         # `fairseq-interactive` passes on only these, which hold the numbers of the typed images.
-        typed = [self.typed[number] for number in inputs["src_tokens"][:, 0].tolist()]
+        typed = [self.typed[ImageNames.position(tokens)] for tokens in inputs["src_tokens"]]
         return join_images(typed).to(self.model.device)

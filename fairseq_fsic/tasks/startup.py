@@ -50,6 +50,8 @@ def interface_to_train(task: "FewShotCaptionTask") -> ModelIO:
 
 
 def prepare_model(task: "FewShotCaptionTask", model: FewShotCaptionModel) -> None:
+    if task.device == "cuda":
+        torch.backends.cuda.matmul.allow_tf32 = task.settings.tf32 == "on"
     if second := _second_decoder(task):
         load_weights(model.core.get_submodule("second.model"), second)
     task.monitor.paired_losses = check_resume(task.cfg, task.data, model, task.validates)
@@ -125,6 +127,12 @@ def _announce(task: "FewShotCaptionTask", run: RunSettings) -> None:
         record("note", text=f"From your package: {', '.join(names)}.")
     if run.distils and not run.critical:
         task.monitor.distillation = read_settings(DistillationSettings, vars(run))
+    if run.has_captions and 0 < run.max_update <= run.caption_warmup_updates:
+        record(
+            "note",
+            text=f"These {run.max_update} updates end within --caption-warmup-updates "
+            f"{run.caption_warmup_updates}, so they see no image. --scale shortens both.",
+        )
     if warning := misfit(run, task.data):
         record("note", text=warning)
 

@@ -16,6 +16,7 @@ from fairseq.trainer import Trainer
 from fairseq_fsic.common.atomic import replacing
 from fairseq_fsic.common.errors import InputError, printable
 from fairseq_fsic.common.records import record
+from fairseq_fsic.tasks.command_line import refuse_unsupported
 
 _copy, _save, _report = PathManager.copy, checkpoint_utils.torch_persistent_save, sys.excepthook
 
@@ -46,7 +47,7 @@ def _report_briefly(
     if not isinstance(error, InputError):
         return _report(kind, error, trace)
     record("error", text=str(error))
-    print(printable(f"Error: {error}"), file=sys.stderr)
+    sys.stderr.write(printable(f"Error: {error}\n"))  # fairseq silences `print` on other ranks
     sys.exit(2)
 
 
@@ -58,11 +59,19 @@ if "fairseq_cli" in sys.modules:  # a program of the user's own keeps its traceb
 SECONDS = 120  # of training between checkpoints, at most
 
 _get_train_iterator, _train_step = Trainer.get_train_iterator, Trainer.train_step
-_save_checkpoint = checkpoint_utils.save_checkpoint
+_start, _save_checkpoint = Trainer.__init__, checkpoint_utils.save_checkpoint
 
 
 def _is_ours(trainer: Trainer) -> bool:
     return hasattr(trainer.task, "validates")
+
+
+def _checked_start(trainer: Trainer, cfg: Any, task: Any, *rest: Any, **more: Any) -> None:
+    """fairseq-hydra-train has no command line on which this could be checked."""
+    if hasattr(task, "validates"):
+        groups = "common dataset distributed_training optimization checkpoint ema".split()
+        refuse_unsupported({name: v for g in groups for name, v in cfg[g].items()}, trains=True)
+    _start(trainer, cfg, task, *rest, **more)
 
 
 def _remember_iterator(trainer: Trainer, *rest: Any, **more: Any) -> Any:
@@ -104,4 +113,4 @@ def _save_also_as_best(cfg: Any, trainer: Trainer, *rest: Any) -> None:
 
 
 Trainer.get_train_iterator, Trainer.train_step = _remember_iterator, _step_and_save
-checkpoint_utils.save_checkpoint = _save_also_as_best
+Trainer.__init__, checkpoint_utils.save_checkpoint = _checked_start, _save_also_as_best

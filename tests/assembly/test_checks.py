@@ -2,7 +2,8 @@ import pytest
 
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.tasks.checks import Run, idle_settings, refuse_conflicts
+from fairseq_fsic.settings import CompareSettings
+from fairseq_fsic.tasks.checks import RunSettings, idle_settings, refuse_conflicts
 from fairseq_fsic.training.study import Study
 from fairseq_fsic.training.variants import VARIANTS
 from tests.commands import ROOT, TINY, fsic
@@ -22,7 +23,7 @@ from tests.commands import ROOT, TINY, fsic
     ],
 )
 def test_settings_without_effect_are_known(data, given, idle, used):
-    found = idle_settings(Run(given, PreparedData(data)))
+    found = idle_settings(RunSettings(given, PreparedData(data)))
     assert found.keys() >= set(idle.split()) and not found.keys() & set(used.split())
 
 
@@ -37,7 +38,7 @@ def test_settings_without_effect_are_known(data, given, idle, used):
 )
 def test_conflicts_are_refused(data, given, message):
     with pytest.raises(InputError, match=message):
-        refuse_conflicts(Run(given, PreparedData(data)))
+        refuse_conflicts(RunSettings(given, PreparedData(data)))
 
 
 def test_only_the_users_own_idle_flags_get_a_warning(data, tmp_path):
@@ -47,14 +48,18 @@ def test_only_the_users_own_idle_flags_get_a_warning(data, tmp_path):
     assert printed.count("has no effect") == 1
 
 
+def study_of(data, out, recipe):
+    return Study(PreparedData(data), CompareSettings(data=data, out=out, recipe=recipe))
+
+
 def test_compare_trains_the_twin_of_a_skipped_variant_even_if_it_was_not_asked_for(data, tmp_path):
-    study = Study(PreparedData(data), tmp_path, "fast", {})
+    study = study_of(data, tmp_path, "fast")
     assert study.distinct(["pairs", "no-cr"]) == (["pairs", "all"], {"no-cr": "all"})
 
 
 def test_compare_skips_variants_that_change_nothing(data, tmp_path):
     def skipped(folder, recipe, variants):
-        return Study(PreparedData(folder), tmp_path, recipe, {}).distinct(list(variants))[1]
+        return study_of(folder, tmp_path, recipe).distinct(list(variants))[1]
 
     same = "mean-teacher no-cr no-distillation no-inner-loop pseudo-label mutual-learning".split()
     assert skipped(data, "fast", VARIANTS) == dict.fromkeys(same, "all")

@@ -17,7 +17,7 @@ from tests.preparation.test_given_features import stored, write_matrix
 
 def test_a_model_of_smaller_features_finds_the_same_ones_at_its_scale(monkeypatch):
     # The law holds for gradients far below the optimiser's epsilon, as the authors' are.
-    monkeypatch.setattr("fairseq_fsic.core.inversion.REFERENCE_BATCH", 10**8)
+    monkeypatch.setattr("fairseq_fsic.criterions.inner_loop.REFERENCE_BATCH", 10**8)
     model, captions, noise = tiny.model(), pack(tiny.captions(4)), tiny.images(4).features
     smaller = deepcopy(model)
     for teacher in smaller.teachers:

@@ -3,6 +3,7 @@ import torch
 
 from fairseq_fsic.models.search import LOOK_EVERY, Search, search
 from fairseq_fsic.models.uncertainty import member_agreement, most_covering
+from fairseq_fsic.rerank.processors import Avoids, StartsWith
 from fairseq_fsic.text.symbols import BOS, EOS, UNK
 from tests import oracle, tiny
 
@@ -27,7 +28,7 @@ def test_a_beam_that_holds_every_prefix_equals_brute_force(arch, lenpen):
 @pytest.mark.parametrize(("stride", "block"), [(1, 32), (3, 2), (1, 3)])
 def test_the_shortcuts_change_nothing(seed, beam, lenpen, stride, block, monkeypatch):
     monkeypatch.setitem(LOOK_EVERY, "cpu", stride)
-    monkeypatch.setattr("fairseq_fsic.core.search.BLOCK", block)
+    monkeypatch.setattr("fairseq_fsic.models.search.BLOCK", block)
     model, images = tiny.model("fsic_att2in2", seed=seed, ensemble_size=2), tiny.images(6)
     found = search(model.ensemble(), images, Search(beam=beam, max_len=7, lenpen=lenpen))
     for i, image in enumerate(oracle.each_image(images)):
@@ -83,11 +84,10 @@ def test_suggestions_go_to_the_largest_groups_that_have_no_caption():
 
 
 @pytest.mark.parametrize("sampling", [False, True])
-def test_a_search_keeps_to_its_prefix_and_its_required_and_avoided_tokens(sampling):
-    rules = {"prefix": (5, 6), "required": (7,), "avoided": ((4,), (6, 8))}
-    options = Search(beam=6, max_len=8, sampling=sampling, **rules)
+def test_a_search_keeps_to_its_opening_and_its_avoided_tokens(sampling):
+    rules = (Avoids(((4,), (6, 8))), StartsWith((5, 6), ()))
+    options = Search(beam=6, max_len=8, sampling=sampling, processors=rules)
     found = search(tiny.model().ensemble(), tiny.images(3), options)
     for tokens in map(oracle.unpad, found.tokens.flatten(0, 1)):
         text = "".join(map(str, tokens))
         assert text.startswith("56") and "4" not in text and "68" not in text
-        assert "7" in text or len(tokens) > options.max_len

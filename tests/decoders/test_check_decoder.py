@@ -95,6 +95,27 @@ class ReaderSkipsAGradient(Gru):
         return lambda state: read({name: tensor.detach() for name, tensor in state.items()})
 
 
+class NormalisesImages(Gru):
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.image = torch.nn.Sequential(self.image, torch.nn.BatchNorm1d(8))
+
+
+class NormalisesWords(Gru):
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.norm = torch.nn.BatchNorm1d(23)
+
+    def forward(self, tokens, state):
+        logits, state = super().forward(tokens, state)
+        return self.norm(logits.mT).mT, state
+
+
+class DividesByLength(Gru):
+    def start(self, features, mask):
+        return super().start(features / features.norm(dim=2, keepdim=True), mask)
+
+
 @pytest.mark.parametrize(
     ("broken", "message"),
     [
@@ -110,6 +131,9 @@ class ReaderSkipsAGradient(Gru):
         (Detaches, "gradient: .*pseudo features"),
         (WrongReader, "fast paths: "),
         (ReaderSkipsAGradient, "loss gradients: .*image.weight"),
+        (NormalisesImages, "training: .*single image.*LayerNorm"),
+        (NormalisesWords, "training: norm.running_mean changes"),
+        (DividesByLength, "training: .*not finite"),
     ],
 )
 def test_a_broken_decoder_gets_the_right_message(broken, message):

@@ -8,11 +8,12 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from fairseq_fsic import Captioner, host
-from fairseq_fsic.common.host import fairseq_command
+from fairseq_fsic import Captioner
+from fairseq_fsic.common import host
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.recipes import recipe_flags
+from tests import commands
 from tests.commands import ROOT, TINY, call, checkpoint, fsic, generate, refused
 
 
@@ -44,22 +45,9 @@ def test_generate_samples_without_repeats(data, run):
 
 
 def test_a_bare_fairseq_train_with_an_older_optimiser(data, tmp_path):
-    command = [
-        *fairseq_command("train"),
-        data,
-        "--user-dir",
-        "fairseq_fsic",
-        "--save-dir",
-        tmp_path,
-    ]
-    command += [
-        "--task",
-        "few_shot_caption",
-        "--arch",
-        "fsic_nic",
-        "--criterion",
-        "self_distillation",
-    ]
+    command = [*commands.fairseq_command("train"), data, "--save-dir", tmp_path]
+    command += "--user-dir fairseq_fsic --task few_shot_caption --arch fsic_nic".split()
+    command += ["--criterion", "self_distillation"]
     call(*command, *TINY, "--optimizer", "sgd", "--lr", 0.1, cwd=ROOT)
     assert checkpoint(tmp_path)["optimizer_history"][-1]["num_updates"] == 6
     assert len(generate(data, tmp_path / "checkpoint_best.pt")) == 9
@@ -106,7 +94,7 @@ def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scen
 
     flags = [data, "--user-dir", host.PACKAGE, "--task", "few_shot_caption", "--cpu"]
     flags += ["--path", run / "checkpoint_best.pt"]
-    printed = call(*fairseq_command("validate"), *flags, "--log-format", "json")
+    printed = call(*commands.fairseq_command("validate"), *flags, "--log-format", "json")
     wanted = max(stats["cider"] for stats in read_history(run)["valid"])
     found = re.search(r'cider": "([\d.]+)', printed.out + printed.err)
     assert float(found[1]) == pytest.approx(wanted, abs=0.01) and wanted > 0
@@ -124,13 +112,23 @@ def test_validate_and_interactive_and_from_pretrained_agree_with_fsic(data, scen
     [
         "fairseq, fairseq_fsic",
         "fairseq_fsic, fairseq",
-        "fairseq_fsic.plugin.model, fairseq",
-        "fairseq_fsic.plugin.config, fairseq",
+        "fairseq_fsic.models.fairseq_model, fairseq",
+        "fairseq_fsic.tasks.config, fairseq",
     ],
 )
 def test_either_import_order_registers_the_plugin(imports, tmp_path):
     code = f"import {imports}; print('fsic_updown' in fairseq.models.ARCH_MODEL_REGISTRY)"
     assert call(sys.executable, "-c", code, cwd=tmp_path).out == "True\n"
+
+
+def test_fairseq_train_imports_nothing_of_the_tutor_the_project_or_the_web(data, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "fairseq_cli.train", data, *TINY]
+    command += "--user-dir fairseq_fsic --task few_shot_caption --arch fsic_nic".split()
+    imported = re.findall(r"\| +([\w.]+)$", call(*command, "--save-dir", tmp_path).err, re.M)
+    ours = {name.split(".")[1] for name in imported if name.startswith("fairseq_fsic.")}
+    assert ours >= {"tasks", "criterions", "models"}
+    assert not ours & {"tutor", "project", "web", "api", "captioners"}
+    assert not {"fastapi", "httpx2", "uvicorn", "transformers"} & set(imported)
 
 
 def test_help_loads_nothing_heavy():

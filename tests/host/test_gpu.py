@@ -1,10 +1,12 @@
 import pytest
 import torch
-from fairseq_fsic.criterions.objective import build_objective
+from fairseq import options
 
-from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
 from fairseq_fsic.criterions.inner_loop import InversionSettings, refine
+from fairseq_fsic.criterions.losses import logit_distance, summed_loss
+from fairseq_fsic.kernels.devices import default_device
 from fairseq_fsic.models.batches import Batch, Images, pack
+from fairseq_fsic.tasks.config import DEFAULTS
 from tests import standin, tiny
 
 pytestmark = pytest.mark.gpu
@@ -12,15 +14,15 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("arch", tiny.ARCHS)
 def test_losses_and_gradients_equal_the_cpus(arch):
-    if standin.WANTED and arch not in tiny.SHIPPED:
+    if standin.WANTED and arch not in (*tiny.SHIPPED, "fsic_fairseq_transformer"):
         pytest.skip("torch's own recurrent layers need real CUDA")
     model, batch, found = tiny.model(arch), tiny.batch(), []
-    settings = ObjectiveSettings(
-        pseudo_beam=3, inner_steps=11, cuda_graphs="on", pseudo_sigma=0.0, inner_lr=0.1
+    objective = tiny.objective(
+        1, pseudo_beam=3, inner_steps=11, cuda_graphs="on", pseudo_sigma=0.0, inner_lr=0.1
     )
     for device in ("cpu", "cuda", "cuda"):
         moved = Batch(*(part if part is None else part.to(device) for part in batch))
-        loss, terms = build_objective(settings, 1).forward(model.to(device), moved, 3000)
+        loss, terms = objective.forward(model.to(device), moved, 3000)
         found.append((terms, torch.autograd.grad(loss, list(model.students.parameters()))))
     for on_gpu in found[1:]:
         torch.testing.assert_close(on_gpu, found[0], check_device=False, rtol=1e-4, atol=1e-5)
@@ -56,3 +58,27 @@ def test_each_replay_draws_new_dropout():
         for _ in range(2)
     ]
     assert not torch.equal(*runs)
+
+
+def test_distillation_survives_half_precision_on_the_first_stair_of_lambda():
+    torch.manual_seed(0)
+    head, rows = torch.nn.Linear(16, 9488).cuda(), torch.randn(8, 16).cuda()
+    target, weights = torch.randn(8, 9488).cuda().log_softmax(1), torch.ones(8).cuda()
+    # At the paper's sizes: M lambda_x / 98 stairs, and a mean over 2,500 tokens and the words.
+    factor = DEFAULTS["fp16_init_scale"] * 3 * 0.1 / 98 / (2500 * 9488)
+    found = []
+    for dtype in (torch.float32, torch.float16):
+        own = rows.to(dtype).requires_grad_()
+        loss = summed_loss(own, head.to(dtype), logit_distance(target.__getitem__, weights))
+        found.append(torch.autograd.grad(factor * loss, own)[0].float())
+    assert (found[1] - found[0]).norm() < 0.02 * found[0].norm()
+
+
+def test_a_card_that_is_older_than_torchs_kernels_is_left_alone(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (8, 6))
+    assert default_device(None).type == "cuda"
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (7, 5))
+    assert default_device(None).type == "cpu" and "sm_75" in caplog.text
+    words = "data --task few_shot_caption --criterion self_distillation".split()
+    assert options.parse_args_and_arch(options.get_training_parser(), words).cpu

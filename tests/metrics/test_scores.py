@@ -8,8 +8,8 @@ import pytest
 
 from fairseq_fsic.evaluation.diagnostics import diagnose, warnings_about
 from fairseq_fsic.evaluation.intervals import bootstrap
-from fairseq_fsic.evaluation.java_jobs import SPICE_PARTS, spice_breakdown
-from fairseq_fsic.evaluation.scores import ScoreOptions, cider_by_image, score
+from fairseq_fsic.evaluation.scores import cider_by_image, score
+from fairseq_fsic.settings import Scoring
 from tests.commands import fsic, real, refused
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
@@ -61,7 +61,7 @@ def test_an_odd_caption_leaves_other_images_alone(odd):
 
 @needs_java
 def test_odd_captions_shift_nothing_in_java():
-    options, last = ScoreOptions("ptb", meteor=True), [*REFERENCES, ["x y"]]
+    options, last = Scoring(tokenizer="ptb", meteor=True), [*REFERENCES, ["x y"]]
     odd = score(["a\rdog\u2028runs", "two\ncats", "a man on a bike", ""], last, options)
     assert odd == score([*CAPTIONS, "."], last, options)
     assert odd["METEOR"] > 10 and "METEOR" in score(["a ||| b", "c"], [["a|||"], ["c"]], options)
@@ -77,44 +77,11 @@ def test_the_other_scores_arrive_without_java(files, tmp_path, monkeypatch, java
         os.chmod(tmp_path / "java", 0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     timeout = 60 if message == "failed" else 2
-    result = fsic(
-        *files(enumerate(CAPTIONS)), "--meteor", "--tokenizer", "ptb", "--java-timeout", timeout
-    )
+    command = [*files(enumerate(CAPTIONS)), "--java-timeout", timeout]
+    result = fsic(*command, "--meteor")
     assert result.json == score(CAPTIONS, REFERENCES)
-    assert "No METEOR" in result.err and "No PTB" in result.err and message in result.err
-
-
-@pytest.mark.parametrize("version", ["1.8.0_292", "11.0.2", "17.0.15"])
-def test_spice_runs_in_the_users_cache_and_names_the_java_that_it_needs(
-    files, tmp_path, monkeypatch, version
-):
-    home = tmp_path / "fairseq-fsic" / "spice"
-    (home / "lib").mkdir(parents=True)
-    (home / "lib" / "stanford-corenlp-3.6.0.jar").touch()  # so that nothing is downloaded
-    scores = {part: {"f": 0.25} for part in ("All", *SPICE_PARTS)}
-    answer = json.dumps([{"image_id": str(i), "scores": scores} for i in range(len(CAPTIONS))])
-    (tmp_path / "java").write_text(
-        f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n"
-        f"[ $1 = -version ] || echo '{answer}' > $8\n"
-    )
-    os.chmod(tmp_path / "java", 0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    result = fsic(*files(enumerate(CAPTIONS)), "--spice")
-    if version.startswith("17"):
-        assert "needs Java 8 to 14" in result.err and "SPICE" not in result.json
-    else:
-        assert result.json["SPICE"] == 25 and (home / "cache").is_dir()
-
-
-def test_the_spice_breakdown_skips_images_where_a_category_is_undefined():
-    images = [{part: {"f": value} for part in SPICE_PARTS} for value in (0.2, 0.4)]
-    images[0]["Color"]["f"] = images[0]["Size"]["f"] = images[1]["Size"]["f"] = math.nan
-    found = spice_breakdown(0.1, images)
-    assert [found[k] for k in ("SPICE", "SPICE_Object", "SPICE_Color")] == pytest.approx(
-        [10, 30, 40]
-    )
-    assert "SPICE_Size" not in found
+    assert "No METEOR" in result.err and message in result.err
+    assert message in refused(*command, "--tokenizer", "ptb")  # another would give other scores
 
 
 def test_word_movers_distance(tmp_path):
@@ -122,7 +89,7 @@ def test_word_movers_distance(tmp_path):
     found = score(
         ["the dog", "dog bike", "unknown"],
         [["cat", "bike"], ["dog"], ["cat"]],
-        ScoreOptions(word_vectors=vectors),
+        Scoring(word_vectors=vectors),
     )
     assert found["WMD"] == pytest.approx(100 * (math.exp(-1) + math.exp(-1.5) + 0) / 3)
 

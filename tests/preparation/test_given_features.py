@@ -185,7 +185,9 @@ def test_a_corpus_is_cut_to_max_corpus_and_says_so(data, scenes, tmp_path):
         texts |= dict.fromkeys(entry.captions, images[entry.name])
     given = ["--features", data, "--text-features", write_matrix(tmp_path / "texts.npy", texts)]
     printed = fsic("prepare", *inputs(scenes), *given, "--max-corpus", 10, "--out", tmp_path / "d")
-    assert f"Of {len(set(lines))} distinct unpaired captions, the 10" in printed.err
+    whole = PreparedData(data)
+    usable = set(map(whole.caption, whole.unpaired_caption_rows))
+    assert f"Of {len(usable)} distinct unpaired captions, the 10" in printed.err
     prepared = PreparedData(tmp_path / "d")
     kept = {prepared.caption(row) for row in prepared.unpaired_caption_rows}
     assert len(kept) == 10 and kept <= set(lines)

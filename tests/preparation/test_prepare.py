@@ -3,10 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import fairseq_fsic as package
+from fairseq_fsic.data import feature_sources
 from fairseq_fsic.data.collect import draw_paired
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.encoders import extraction
 from fairseq_fsic.encoders.encoder import Encoder
 from tests.commands import fsic, inputs, refused
 
@@ -105,7 +107,7 @@ def test_odd_ids_and_caption_counts_come_back_as_given(scenes, run, tmp_path):
 def test_the_same_inputs_again_are_fine_and_others_are_refused(data, scenes, tmp_path, encoded):
     assert prepare(*inputs(scenes), "--out", data).json["paired_images"] == 12
     assert (
-        "different inputs (images or captions)"
+        "different inputs (images or captions"
         in prepare(*inputs(scenes, "test"), "--out", data, status=2).err
     )
     assert "not a prepared data set" in prepare(*inputs(scenes), "--out", scenes, status=2).err
@@ -113,7 +115,7 @@ def test_the_same_inputs_again_are_fine_and_others_are_refused(data, scenes, tmp
 
 
 def test_shards_and_reruns_encode_each_image_once(data, scenes, tmp_path, encoded, monkeypatch):
-    monkeypatch.setattr(extraction, "BLOCK", 8)
+    monkeypatch.setattr(feature_sources, "BLOCK", 8)
     out = tmp_path / "data"
     prepare(*inputs(scenes), "--out", out, "--shard", "2/3")
     assert len(encoded) == 20 and not out.exists()
@@ -155,3 +157,41 @@ def test_a_missing_images_folder_is_explained(scenes, tmp_path):
     message = refused("prepare", "--pairs", scenes / "pairs.csv", "--out", tmp_path / "data")
     assert "pairs.csv: no captioned image" in message and "--images" in message
     assert not list(tmp_path.iterdir())
+
+
+def corpus_after_preparing(folder, images, corpus):
+    """`images` has the split and the captions of each."""
+    rows = [{"image": f"{i}.png", "split": s, "caption": own} for i, (s, own) in enumerate(images)]
+    for i in range(len(rows)):
+        Image.effect_noise((8, 8), 80).save(folder / f"{i}.png")
+    package.prepare(pairs=rows, images=folder, unpaired_captions=corpus, **quick(folder))
+    data = PreparedData(folder / "data")
+    return list(map(data.caption, data.unpaired_caption_rows))
+
+
+def quick(folder):
+    return {"encoder": "pixels", "out": folder / "data"}
+
+
+def test_even_one_test_caption_leaves_a_plain_corpus(tmp_path):
+    images = [("train" if i < 4 else "test", [f"a thing of kind {i}"]) for i in range(30)]
+    images += [("valid", ["a rare bird"]), ("test", ["two dogs"]), ("test", ["two dogs"])]
+    corpus = ["A thing of kind 7.", "a new one", "a rare bird", "two dogs", "a thing of kind 7"]
+    assert corpus_after_preparing(tmp_path, images, corpus) == ["a new one"]
+
+
+def test_stock_sentences_stay_in_the_corpus(tmp_path):
+    images = [(split, ["some fields"]) for split in ("train", "test") * 3]
+    images.append(("test", ["a red barn"]))
+    corpus = ["some fields", "a red barn"]
+    assert corpus_after_preparing(tmp_path, images, corpus) == ["some fields"]
+
+
+def test_generators_are_inputs_too(scenes, tmp_path):
+    files = sorted(scenes.glob("images/pairs-*"))
+    found = package.prepare(
+        pairs=((file, f"a picture {i}") for i, file in enumerate(files[:4])),
+        unpaired_images=iter(files[4:]),
+        **quick(tmp_path),
+    )
+    assert (found.counts["paired_images"], found.counts["unpaired_images"]) == (4, 8)

@@ -2,9 +2,7 @@ import json
 import sys
 
 import torch
-from fairseq_fsic.criterions.objective import build_objective
 
-from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
 from fairseq_fsic.criterions.term import draw_student
 from fairseq_fsic.data.dataset import PreparedData
 from scripts.plain_update import plain_loss
@@ -20,8 +18,8 @@ def test_the_benchmarks_plain_version_computes_our_loss():
     )
     for teacher in model.teachers:
         teacher.output.bias[tiny.EOS] -= 20  # the two searches differ in how captions end early
-    settings = ObjectiveSettings(pseudo_beam=3, inner_steps=4, lambda_ramp_updates=0)
-    objective = build_objective(settings, 0)
+    objective = tiny.objective(pseudo_beam=3, inner_steps=4, lambda_ramp_updates=0)
+    settings = objective.terms[0].settings
     torch.manual_seed(1)
     ours, _ = objective.forward(model, batch, 0)
     torch.manual_seed(1)

@@ -5,13 +5,14 @@ import re
 import shutil
 
 import pytest
-from fairseq_fsic.training.sizing import make_command
 
 from fairseq_fsic.api import comparison
 from fairseq_fsic.cli.options import parse_flags
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.evaluation.evaluation import verdict_on
+from fairseq_fsic.evaluation.measures import CIDER
+from fairseq_fsic.training.planner import Planner
 from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 
@@ -53,22 +54,21 @@ def test_verdicts_need_an_interval_that_excludes_zero():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "copies", "kind", "words"),
+    ("ours", "theirs", "kind", "words"),
     [
-        (30, 0, False, "better", "is better than"),
-        (0, 30, False, "worse", "without --recipe"),
-        (0, 30, True, "worse", "so add captions"),
-        (1, 2, False, "unclear", "cannot be told from"),
+        (30, 0, "better", "is better than"),
+        (0, 30, "worse", "so add captions"),
+        (1, 2, "unclear", "cannot be told from"),
     ],
 )
-def test_the_verdict_respects_the_interval(ours, theirs, copies, kind, words):
+def test_the_verdict_respects_the_interval(ours, theirs, kind, words):
     references = [[f"thing {i} is here now"] for i in range(30)]
 
     def right_for(count):
         return [texts[0] if i < count else "nothing" for i, texts in enumerate(references)]
 
     baselines = {"weak": right_for(0), "best": right_for(theirs)}
-    verdict = verdict_on(right_for(ours), baselines, references, copies)
+    verdict = verdict_on(CIDER.by_image(right_for(ours), references), baselines, references, CIDER)
     assert verdict.kind == kind and words in verdict.sentence and "-0.0" not in verdict.sentence
 
 
@@ -84,9 +84,8 @@ def test_the_report_shows_every_image_with_the_worst_first(run, tmp_path):
 
 def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path):
     def flags(recipe, given, scale=None):
-        return make_command(
-            PreparedData(data), tmp_path, recipe, parse_flags(given.split()), scale
-        ).flags
+        plan = Planner(PreparedData(data), recipe, parse_flags(given.split()), scale, False).plan()
+        return plan.last.flags
 
     assert flags("paper", "--lr=0.1 --cpu --lambda-images 0")["lr"] == "0.1"
     assert flags("paper", "", 0.5)["max-update"] == 3355
