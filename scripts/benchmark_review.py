@@ -11,6 +11,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from fairseq_fsic.project.items import Cell, Draft
+from fairseq_fsic.text.fields import ONLY
 from tests.project.folders import taken_in
 from tests.serving.browser import browser_window
 from tests.serving.pages import page_of
@@ -41,8 +43,8 @@ def main() -> None:
             Image.new("RGB", (640, 480), tuple(i.to_bytes(3))).save(photos / f"{i:06}.jpg")
         project = taken_in(photos)
         for item in (items := project.store.items()):
-            item.author = "a model"
-            item.drafts = [{"text": " ".join(draw.choices(words, k=60)), "doubtful": []}]
+            draft = Draft(" ".join(draw.choices(words, k=60)), [])
+            item.cells[ONLY] = Cell(drafts=[draft], author="a model")
         project.store.save(items)
         del items  # the server shares this process, and would sweep them in each collection
         with page_of(project) as url, browser_window() as window:

@@ -67,9 +67,13 @@ class Jobs:
         return f"Model {model.number} has learned from {model.learned} of your images."
 
     def caption(self) -> str:
-        todo = draftable(self.project, without_draft(self.project, self.project.author()))
+        wanted = without_draft(self.project, self.project.author())
+        todo = draftable(self.project, wanted)
         if (count := self._write(todo)) == len(todo):
-            return f"Wrote the drafts of {count} image{'' if count == 1 else 's'}."
+            said = f"Wrote the drafts of {count} image{'' if count == 1 else 's'}."
+            if self.model and self.model.tutor and (left := len(wanted) - len(todo)):
+                said += f" {left} more are in folders that you have not given to the tutor."
+            return said
         items = self.store.with_ids(item.id for item in todo)
         problems = Counter(c.problem for item in items for c in item.cells.values() if c.problem)
         cause = max(problems, key=problems.__getitem__, default="their files have changed")

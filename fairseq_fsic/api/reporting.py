@@ -101,6 +101,7 @@ def _drafts(project: Project) -> dict[str, Any] | None:
         "pages": _in_pages(cards),
         "more": store.count(where) - len(cards),
         "total": store.count(f"{OPEN} AND drafted"),
+        "undrafted": store.count(f"{OPEN} AND NOT drafted"),
         "misshapen": store.count(f"{OPEN} AND misshapen"),
         "judged": any(cell.false_parts for cell in items[0].cells.values()),
     }

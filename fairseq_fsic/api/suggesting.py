@@ -1,10 +1,8 @@
 """Which uncaptioned images to caption next, as a table or a page for someone else."""
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fairseq_fsic.api.inputs import refresh
 from fairseq_fsic.api.subjects import data_set
@@ -116,21 +114,15 @@ def _of_project(
         )
         for item in items
     ]
-    # With its catalogue's key, a row finds its photograph even if the files are renumbered meanwhile.
+    # By its key, a row finds its photograph even if the files are renumbered meanwhile.
     layout = Layout(project)
     columns = {field: layout.text_column(field, 0) for field in fields}
     names = [layout.image, *columns.values(), *_draft_columns(fields), KEY]
-    rows = [{name: row.get(name) or "" for name in names} for row in _rows(project, items)]
+    whole = Catalogue(project, items=items).rows()
+    rows = [{name: row.get(name) or "" for name in names} for row in whole]
     examples = project.store.items(f"{EXAMPLES} AND NOT missing", order="place LIMIT 100")
     shown = project.entries(varied(examples, fields)[:SHOWN_EXAMPLES])
     return Handout(found, rows, columns, shown, project.instructions())
-
-
-def _rows(project: Project, items: list[Item]) -> list[dict[str, Any]]:
-    catalogue = Catalogue(project)
-    catalogue.items = items
-    text = io.StringIO(catalogue.content().decode("utf-8-sig"), newline="")
-    return list(csv.DictReader(text, delimiter=project.store["separator"] or ","))
 
 
 def _most_useful(project: Project, model: Model | None, count: int) -> list[Item]:

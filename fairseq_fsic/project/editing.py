@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.project.items import Draft, Item
 from fairseq_fsic.project.photos import join
-from fairseq_fsic.project.store import Store
+from fairseq_fsic.project.store import _OWNED, Store
 from fairseq_fsic.readers.cells import MAX_CAPTION
 from fairseq_fsic.text.changes import Change
 from fairseq_fsic.text.words import tidy
 
 KEPT_STEPS = 200  # for each tab, and ten times as many for all
+ABSORBED = "absorbed"  # a part of a step: copies of the items that gave way to an attached caption
 # What a person can change of some items: by the item's number, and then by `_parts`' names.
 Parts = dict[str, dict[str, Any]]
 
@@ -83,6 +84,8 @@ def change_all(items: list[Item], fields: list[str], change: Change, fills: bool
                 continue
             changed.append(Changed(item, field, before, after, is_draft))
             if is_draft:
+                if not cell.drafts:  # a model that has failed here is still to write it
+                    cell.author = None
                 cell.mend(after[0])
                 continue
             cell.write([text for text in after if text])
@@ -102,13 +105,19 @@ def attach(store: Store, aside: int, target: int, tab: str, is_same: bool = True
         if len(found) < 2 or not found[0].photo.missing or found[1].photo.missing:
             raise InputError("only a caption whose image is gone can go to an image that is there")
         old, new = (item.photo for item in found)
+        others = store.items("photo = ?", new.id)
+        copies = [_copy_of(store, other) for other in others]
         with step(store, [item.id for item in store.items("photo = ?", old.id)], tab) as items:
             store.query("UPDATE photos SET maybe = NULL WHERE id = ?", new.id)
             if is_same:
                 store.query("UPDATE photos SET maybe = NULL WHERE maybe = ?", old.id)
                 for item in items:
                     item.listed = None
-                join(store, items, store.items("photo = ?", new.id), new)
+                join(store, items, others, new)
+        if absorbed := [one for one in copies if not store.count("id = ?", one["row"]["id"])]:
+            place, last = f'$."{items[0].id}".{ABSORBED}', "SELECT MAX(id) FROM changes"
+            update = f"UPDATE changes SET before = json_set(before, ?, json(?)) WHERE id = ({last})"
+            store.query(update, place, json.dumps(absorbed))
         store.touch()
 
 
@@ -130,6 +139,7 @@ def undo(store: Store, tab: str, again: bool = False) -> tuple[list[int], int]:
             if all(
                 (key, part) not in theirs and _by_hand(now.get(part)) == _by_hand(value)
                 for part, value in expected[key].items()
+                if part != ABSORBED
             ):
                 _restore(store, item, wanted[key])
                 restored.append(item)
@@ -186,7 +196,7 @@ def _differing(parts: Parts, other: Parts) -> Parts:
 
 
 def _join_last_step(store: Store, tab: str, name: str, before: Parts) -> None:
-    """If this step goes on with the tab's last one, that is deleted, and `before` goes back to it."""
+    """If this step continues the tab's last one, that is deleted, and `before` goes back to it."""
     last = "SELECT MAX(id) FROM changes WHERE tab = ?"
     for row in store.query(f"SELECT * FROM changes WHERE id = ({last}) AND step = ?", tab, name):
         left = json.loads(row["after"]) if name else {}
@@ -211,8 +221,33 @@ def _by_hand(part: Any) -> Any:
     """A model's newer drafts, and a judge's newer marks, are no change by anyone."""
     if not isinstance(part, dict):
         return part or None
-    own = [part["texts"], part["other_versions"], part["drafts"] if part["mended"] else []]
+    own: list[Any] = [
+        part["texts"],
+        part["other_versions"],
+        part["drafts"] if part["mended"] else [],
+    ]
     return own if any(own) or part["mended"] else None
+
+
+def _copy_of(store: Store, item: Item) -> dict[str, Any]:
+    """With the numbers of its rows in the other tables, such as its rows of the catalogue."""
+    (row,) = store.query("SELECT * FROM items WHERE id = ?", item.id)
+    owned = {
+        table: [one[0] for one in store.query(f"SELECT rowid FROM {table} WHERE item = ?", item.id)]
+        for table in _OWNED
+    }
+    return {"row": dict(row), "owned": owned}
+
+
+def _bring_back(store: Store, copy: dict[str, Any], heir: Item) -> None:
+    """Or a correction in the catalogue would follow the caption back to the image that is gone."""
+    row = copy["row"]
+    marks = ", ".join("?" * len(row))
+    store.query(f"INSERT OR IGNORE INTO items ({', '.join(row)}) VALUES ({marks})", *row.values())
+    for table, numbers in copy["owned"].items():
+        where = "item = ? AND rowid IN (SELECT value FROM json_each(?))"
+        update = f"UPDATE {table} SET item = ? WHERE {where}"
+        store.query(update, row["id"], heir.id, json.dumps(numbers))
 
 
 def _restore(store: Store, item: Item, wanted: dict[str, Any]) -> None:
@@ -222,17 +257,17 @@ def _restore(store: Store, item: Item, wanted: dict[str, Any]) -> None:
             continue
         cell, value = item.cells[part.removeprefix("cell ")], value or {}
         cell.texts, cell.other_versions = value.get("texts", []), value.get("other_versions", [])
-        if cell.mended or value.get("mended"):
+        if cell.mended or value.get("mended") or "photo" in wanted:
             cell.drafts = [Draft(*draft) for draft in value.get("drafts", [])]
-            cell.mended, cell.out_of_shape = (
-                bool(value.get("mended")),
-                bool(value.get("out_of_shape")),
-            )
+            cell.mended = value.get("mended", False)
+            cell.out_of_shape = value.get("out_of_shape", False)
         if value.get("judged"):
             cell.judged, cell.marks = value["judged"], value["marks"]
     if "photo" in wanted:
         left, others = item.photo, store.items("photo = ? AND id != ?", wanted["photo"], item.id)
         join(store, [item], others, store.photo(wanted["photo"]))
+        for copy in wanted.get(ABSORBED, []):
+            _bring_back(store, copy, item)
         if not left.missing and not store.count("photo = ?", left.id):
             store.save([Item.of(left)])
     if "may be" in wanted:

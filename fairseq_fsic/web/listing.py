@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from functools import lru_cache
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
@@ -63,7 +64,7 @@ def ids_of(project: Project, wanted: Filter) -> list[int]:
     def fitting(more: list[Condition]) -> list[int]:
         tests, values = zip(*conditions, *more, strict=True)
         statement = f"SELECT id FROM listing WHERE {' AND '.join(tests)} ORDER BY {order}, id"
-        return [row[0] for row in project.store.query(statement, *sum(values, []))]
+        return [row[0] for row in project.store.query(statement, *chain(*values))]
 
     terms = _terms(wanted.search)
     found = fitting(list(map(_whole, terms)))

@@ -138,7 +138,8 @@ fsic.review(folder, browser=False)
 fsic.serve(folder, port=0)
 with running(apps[0]) as page, running(apps[1]) as server:
     token = (folder / ".token").read_text()
-    print(*(ask(f"{page}/{token}/{path}")[0] for path in ("", "state", "overview", "images/1/large")))
+    for path in ("", "state", "overview", "images/1/large"):
+        print(ask(f"{page}/{token}/{path}")[0])
     print(ask(f"{server}/v1/chat/completions", {"messages": messages(image.read_bytes())})[0])
 print("torch" in sys.modules)
 """

@@ -9,12 +9,13 @@ import pytest
 
 import fairseq_fsic as fsic
 from fairseq_fsic.api.jobs import Jobs
+from fairseq_fsic.project.catalogue_file import write_catalogue
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.sources import follow_photos
 from fairseq_fsic.web import guard
 from fairseq_fsic.web.worker import Worker
 from tests.commands import refused
-from tests.project.folders import captions, item_of, photos_in, rows_of, taken_in, typed
+from tests.project.folders import captions, item_of, photos_in, rewrite, rows_of, taken_in, typed
 from tests.serving.pages import SETTINGS, page_of, project_of, set_cell, shop_of, texts, tutored
 from tests.serving.servers import ask, until
 from tests.tutor.mock import caption_for, error, reply, tutor_server
@@ -227,6 +228,23 @@ def test_a_caption_is_attached_only_from_a_gone_image_to_one_that_is_there(scene
         assert captions(project) == {"1.png": "About 1.png"}
 
 
+def test_after_an_attachment_is_undone_each_row_means_its_own_image_again(scenes, tmp_path):
+    project = project_of(scenes, tmp_path, ["A draft."], 2)
+    typed(project, "0.png", "Gone")
+    aside, table = item_of(project, "0.png").id, write_catalogue(project)
+    opened = table.read_bytes()  # in a spreadsheet
+    (project.photos / "0.png").unlink()
+    follow_photos(project)
+    with tab_of(project) as tab:
+        tab.call(f"images/{tab.id_of('1.png')}/attach", {"aside": aside, "tab": tab.name})
+        tab.step("undo")
+    assert texts(project) == {"1.png": "A draft."}
+    table.write_bytes(opened)
+    rewrite(table, lambda row: {"caption": "Mine"} if row["image"] == "1.png" else None)
+    write_catalogue(project)
+    assert captions(project, "captioned") == {"0.png": "Gone", "1.png": "Mine"}
+
+
 def test_saving_again_leaves_no_sidecar_beside_the_wrong_photograph(scenes, tmp_path):
     project = project_of(scenes, tmp_path, [], 4)
     photos = project.photos
@@ -266,6 +284,26 @@ def test_a_round_learns_only_what_a_person_wrote_and_keeps_their_mending(scenes,
     assert jobs_of(project, **settings).caption() == "Wrote the drafts of 36 images."
     assert texts(project)["test-2.png"] == "mended"
     assert "leave out --out" in refused("review", tmp_path, "--out", tmp_path / "other")
+
+
+def test_a_tag_for_an_undrafted_image_stays_when_its_draft_comes(scenes, tmp_path):
+    project = project_of(scenes, tmp_path, [], 5)
+    for number, tags in enumerate(["red, disc", "blue, tile", "green, sail, wind", "red, tile"]):
+        typed(project, f"{number}.png", tags)
+    with tab_of(project) as tab:
+        tab.many("tag", ["4.png"], field="", by="photo")
+    with tutor_server(lambda body: reply(body, "grey, vase")) as (flags, _):
+        assert texts(tutored(project, flags[1]))["4.png"] == "photo, grey, vase"
+
+
+def test_images_that_the_tutor_may_not_see_are_counted_and_not_sent(scenes, tmp_path):
+    project = project_of(scenes, tmp_path, [], 2)
+    with tutor_server() as (flags, requests):
+        tutored(project, flags[1])
+        requests.clear()
+        follow_photos(project, [photos_in(tmp_path / "private", scenes, 5)])
+        assert "5 more are in folders that you have not given" in jobs_of(project).caption()
+    assert not requests
 
 
 def test_a_correction_and_new_instructions_reach_a_running_job(scenes, tmp_path):
