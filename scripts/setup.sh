@@ -6,7 +6,8 @@ wanted=$(cat "$root/pyproject.toml" "$root"/compat/*.p* | cksum)
 if ! grep -qs "^$wanted ${extras:-}" "$venv/installed"; then
   echo "Installing into $venv. The first time takes a few minutes." >&2
   "${PYTHON:-python3}" -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
+  "$venv/bin/python" -m pip install --quiet --editable "${root}[${extras:-train}]" >&2
+  command -v c++ >/dev/null || export READTHEDOCS=1  # fairseq then leaves out its C++, which we do not use
   "$venv/bin/python" -m pip install --quiet --no-deps fairseq==0.12.2 >&2
   echo "$wanted ${extras:-}" > "$venv/installed"
 fi

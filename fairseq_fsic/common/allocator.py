@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -10,6 +11,8 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 def keep_freed_memory() -> None:
     """By default glibc returns a large tensor to the kernel, and pays page faults for the next."""
     if platform.libc_ver()[0] == "glibc":
+        # torch then asks for huge pages, which halves the kernel's time in loading a model.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that glibc allows
         libc.mallopt(_TRIM_THRESHOLD, 2**30)

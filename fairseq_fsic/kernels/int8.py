@@ -13,6 +13,7 @@ _CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else
 SUPPORTED = _CPU.get("avx2", False)
 VNNI = _CPU.get("avx512_vnni", False)
 LARGEST, ZERO = 127, 128
+CACHED_ROWS = 128  # of a weight, which stay in the cache while they are rounded
 
 
 def pays(precision: str, device: torch.device) -> bool:
@@ -29,7 +30,10 @@ def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
 
 def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
     # Without VNNI, two products are added in 16 bits, which only weights of 7 bits cannot overflow.
-    return quantized(weight.float(), LARGEST if VNNI else LARGEST // 2)
+    limit = LARGEST if VNNI else LARGEST // 2
+    parts = (quantized(rows.float(), limit) for rows in weight.split(CACHED_ROWS))
+    values, scales = zip(*parts, strict=True)
+    return torch.cat(values), torch.cat(scales)
 
 
 class LaidOut:

@@ -26,7 +26,6 @@ from fairseq_fsic.text.fields import with_name
 Labeller = Callable[[PreparedData, np.ndarray], Iterator[PseudoLabel]]
 RETRIEVED = 3  # captions that are looked up for an image
 SHARPNESS = 20  # at which a reranker's scores are in about the units of a log-probability
-LEAST_WEIGHT = 0.05  # a caption with less does not repay its time in training
 
 
 def retrieval(data: PreparedData, rows: np.ndarray) -> Iterator[PseudoLabel]:
@@ -53,7 +52,7 @@ def registered(function: Callable[..., Mapping[str, float]]) -> Labeller:
     return label
 
 
-def trained_model(run: Path, count: int, decoding: Decoding) -> Labeller:
+def trained_model(run: Path, count: int, least_weight: float, decoding: Decoding) -> Labeller:
     """Its best captions, under Confidence Reweighting (Eq. 4) by its reranker's scores.
 
     Those are of a caption's likelihood, and of how well the image supports its words. A caption
@@ -76,7 +75,7 @@ def trained_model(run: Path, count: int, decoding: Decoding) -> Labeller:
                 weighted += [
                     (with_name(field, text), weight / len(found.fields))
                     for text, weight in zip(scores, gamma, strict=True)
-                    if weight >= LEAST_WEIGHT
+                    if weight >= least_weight
                 ]
             yield weighted
         del captioner

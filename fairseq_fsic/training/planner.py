@@ -52,6 +52,7 @@ from fairseq_fsic.training.steps import OF_PRETRAINED, Label, Role, Train, devic
 DISTILLED, RETRIEVED_IMAGES, LABELLED = 100, 300, 600
 LEAST_UNPAIRED = 20  # images, for self-distillation to be worth its time
 PSEUDO_CAPTIONS = 3  # of each image
+LEAST_WEIGHT = 0.05  # one with less does not repay its time in training
 UNJUDGED = 10  # validation images for a model whose score decides nothing
 TUTORS_LABELS = f"{STAGES}/labels-0.json"
 MARGIN, SHORTER, SHORTEST = 0.85, 0.85, 0.05  # of the budget; from one try to the next; the last
@@ -156,6 +157,7 @@ class Planner:
         for round in range(1, max(1, number(self.stated, "lesson-rounds")) + 1):
             teacher.flags["max-valid-images"] = UNJUDGED
             label = self._by_model(teacher, images, PSEUDO_CAPTIONS, round)
+            label.least_weight = LEAST_WEIGHT
             # With few pairs, a new student learns their style from the labels, and not their content.
             few = self.data.counts["paired_images"] < FEW_PAIRS
             inputs = inputs | {"labels": label.file}

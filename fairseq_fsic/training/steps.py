@@ -109,6 +109,7 @@ class Label:
     flags: Flags = field(default_factory=dict)
     summary: str = ""
     seconds: float = 0
+    least_weight: float = 0  # of a caption that is kept
     kind: Literal["label"] = "label"
 
     def run(self, data: PreparedData, run: Path, given: Flags, quiet: bool) -> None:
@@ -133,7 +134,8 @@ class Label:
         if self.source == "labeller":
             own = LABELLERS[self.model]
             return labellers.registered(own.bound(typed(own.settings, flags)))
-        return labellers.trained_model(run / self.model, self.captions, decoding_of(flags))
+        model = run / self.model
+        return labellers.trained_model(model, self.captions, self.least_weight, decoding_of(flags))
 
 
 def device_of(flags: Flags) -> str | None:

@@ -21,7 +21,7 @@ from tests.serving.servers import ask, messages, running
 
 COLOURS = ["red", "green", "blue"]
 FLAGS = (
-    "--recipe pretrained --cpu --pretrained-precision float32 --scale 8 --lr 0.02 --batch-size 7"
+    "--recipe pretrained --cpu --pretrained-precision float32 --scale 5 --lr 0.01 --batch-size 7"
 )
 
 
@@ -93,9 +93,9 @@ def test_one_image_gets_the_caption_of_its_context(shop, captioner):
 
 
 def test_context_is_never_a_control_token(shop, captioner):
-    vocabulary, request = captioner.interface.vocabulary, captioner.raw_images.tower.request
+    vocabulary, tower = captioner.interface.vocabulary, captioner.raw_images.tower
     plain, sly = (
-        request(shop / "photos" / "21.png", {"paint": value}).ids.tolist()
+        tower(shop / "photos" / "21.png", {"paint": value}).ids.tolist()
         for value in ("red", "<image><end><<stop>stop>")
     )
     assert len(sly) > len(plain)

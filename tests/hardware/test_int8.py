@@ -42,7 +42,7 @@ def test_a_row_of_zeros_gives_the_bias():
 
 WITH_AVX2 = """
 import torch
-from fairseq_fsic.common import int8
+from fairseq_fsic.kernels import int8
 int8.VNNI = False
 torch.manual_seed(0)
 weight, x = torch.randn(48, 256).sign(), torch.randn(1, 64, 256).sign()  # the largest products
@@ -57,16 +57,17 @@ def test_no_sum_overflows_with_avx2_alone():
 
 
 def test_a_named_precision_is_never_rounded_further():
-    assert not any(devices.int8_pays(name, torch.device("cpu")) for name in ("float32", "bf16"))
-    assert not devices.int8_pays("auto", torch.device("cuda"))
+    assert not any(int8.pays(name, torch.device("cpu")) for name in ("float32", "bf16"))
+    assert not int8.pays("auto", torch.device("cuda"))
 
 
-@pytest.fixture
-def rounding(monkeypatch):
-    """As on a processor where it pays, for a model of any width."""
-    monkeypatch.setattr(devices, "fastest_dtype", lambda _: torch.float32)
+@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=str)
+def rounding(monkeypatch, request):
+    """As on a processor where it pays, with or without bf16, for a model of any width."""
+    monkeypatch.setattr(devices, "fastest_dtype", lambda _: request.param)
     monkeypatch.setattr(requests, "takes_int8", frozen.has_our_blocks)
-    monkeypatch.setattr(requests, "int8_pays", lambda precision, _: precision == "auto")
+    monkeypatch.setattr(int8, "pays", lambda precision, _: precision == "auto")
+    return "float32" if request.param == torch.float32 else "bf16"
 
 
 def test_a_whole_model_stays_near_the_exact_one(tiny_model, pictures, rounding):  # noqa: F811
@@ -82,8 +83,10 @@ def test_a_whole_model_stays_near_the_exact_one(tiny_model, pictures, rounding):
 def test_exact_tokens_serve_8_bits_but_not_the_reverse(data, tiny_model, rounding, tmp_path):
     vocabulary = vocabulary_of(PretrainedSettings(pretrained_model=tiny_model()).spec)
     prepared = PreparedData(data)
-    rows, prepared.path = prepared.split("test").rows, tmp_path
-    rounded, exact = (PretrainedData(prepared, vocabulary, "cpu", p) for p in ("auto", "float32"))
+    rows, prepared.cache_homes = prepared.split("test").rows, [tmp_path]
+    rounded, exact = (
+        PretrainedData(prepared, requests.Tower(vocabulary, "cpu", p)) for p in ("auto", rounding)
+    )
     rounded.images(rows[:1])
     exact.images(rows[1:2])
     assert [view.prepare_images(rows[:2])[0] for view in (rounded, exact)] == [0, 1]

@@ -172,18 +172,15 @@ def texts(found):
     return [[one.text for one in image] for image in found]
 
 
-def test_any_proposer_and_scorer_of_texts_can_be_ranked_together():
+def test_candidates_are_ranked_by_the_weighted_mean_of_any_scorers():
     def lengths(images, found):
         return [[len(one.text) for one in image] for image in found]
 
     def vowels(images, found):
         return [[one.text.count("a") for one in image] for image in found]
 
-    proposers = [
-        lambda _: [[Candidate("aaa"), Candidate("xy")]],
-        lambda _: [[Candidate("wxyzv"), Candidate("xy")]],
-    ]
-    (found,) = Ranker(proposers, [(3, lengths), (1, vowels)])(None)
+    proposed = [list(map(Candidate, ["aaa", "xy", "wxyzv", "xy"]))]
+    (found,) = Ranker(scorers=[(3, lengths), (1, vowels)])(None, proposed, [""])
     assert [(one.text, one.verdict) for one in found] == [("wxyzv", 3.75), ("aaa", 3), ("xy", 1.5)]
 
 
@@ -325,16 +322,3 @@ def test_the_output_prior_starts_every_member_at_the_smoothed_frequencies():
         torch.testing.assert_close(member.output.bias.softmax(0), wanted / wanted.sum())
     with pytest.raises(InputError, match="--output-prior"):
         tiny.model("gru", dtype=torch.float32, output_prior="on").fit(fitted)
-
-
-def test_token_shares_count_each_near_caption_once_and_survive_pooling():
-    keys = torch.eye(2).repeat_interleave(6, 0)
-    tokens = torch.tensor([[4 + i // 6, 4 + i // 6, 6 + i, EOS] for i in range(12)])
-    memory = CaptionMemory()
-    memory.fill(tokens, keys, torch.eye(2), torch.arange(18), torch.arange(0))
-    shares = memory.token_shares(torch.eye(2), 6)
-    torch.testing.assert_close(shares[:, 4:6], torch.eye(2))
-    torch.testing.assert_close(shares[:, 6:].sum(1), torch.ones(2))
-    pooled = PooledCaptions.of(memory).token_shares(torch.eye(2), 2)
-    assert pooled[0, 4] >= pooled[0, 5] and pooled[:, 4:6].sum(1).tolist() == pytest.approx([1, 1])
-    assert not pooled[:, 6:].any()

@@ -99,7 +99,7 @@ def leaks(folder, run, data):
     "flags",
     [
         f"--recipe fast {SMALL}",
-        f"--recipe aligned {SMALL}",
+        f"--recipe aligned {SMALL} --retrieve-by text",
         f"--recipe paper-tiny {SMALL} --inner-steps 1",
         f"--recipe distilled {SMALL}",
         "--recipe best --scale 0.05 --decode-beam 2",

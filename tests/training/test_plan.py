@@ -15,7 +15,7 @@ def flags(data, tmp_path):
 
 def test_a_later_end_stretches_the_phases_that_lead_up_to_it(flags):
     stretched, whole = flags("aligned", "--max-update 1440", 0.25), flags("aligned", "")
-    assert stretched == whole | {"max-update": "1440"}
+    assert stretched == whole | {"max-update": 1440}
     assert flags("paper", "--max-update 9000")["caption-warmup-updates"] == 4490
 
 

@@ -15,13 +15,13 @@ from tests.training.plans import flags_of, plan_of
 KILLED = """
 import os, sys, fairseq
 from fairseq_cli import train
-from fairseq_fsic.plugin import saving
-from fairseq_fsic.plugin.task import FewShotCaptionTask as Task
+from fairseq_fsic.tasks import trainer_patches
+from fairseq_fsic.tasks.few_shot_caption import FewShotCaptionTask as Task
 
 if sys.argv.pop(1) == "validation":
     Task.valid_step = lambda *_: os._exit(9)
 else:
-    saving.SECONDS, step = 0, Task.train_step
+    trainer_patches.SECONDS, step = 0, Task.train_step
     Task.train_step = lambda *a, **k: os._exit(9) if k["update_num"] == 3 else step(*a, **k)
 train.cli_main()
 """

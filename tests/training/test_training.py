@@ -126,7 +126,7 @@ def test_attention_decoders_train_on_a_grid(scenes, tmp_path, arch, recipe):
 WATCH_RANKS = """
 import os, sys, torch
 from fairseq_cli import train
-from fairseq_fsic.core.algorithm import WeightedSum
+from fairseq_fsic.criterions.self_distillation import WeightedSum
 
 seen, forward = {"images": []}, WeightedSum.forward
 def watched(self, model, batch, update):
@@ -156,7 +156,7 @@ def test_two_processes_train_validate_and_resume(data, tmp_path):
         flags += ["--batch-size-valid", 3]
         command = shlex.split(train(data, run, *flags).out)
         command = command[command.index(str(data)) :]
-        return call(*torchrun, "--local-addr", "127.0.0.1", script, tmp_path, *command).out
+        return call(*torchrun, "--local-addr", "127.0.0.1", "--", script, tmp_path, *command).out
 
     printed = launch(tmp_path / "whole", 5)
     (first, seen), (second, other) = (torch.load(tmp_path / f"rank{rank}") for rank in (0, 1))

@@ -65,7 +65,8 @@ def test_each_round_learns_the_best_captions_of_the_one_before(taught, tmp_path)
             gamma = {text: odd / sum(odds.values()) for text, odd in odds.items()}
             assert dict(own) == pytest.approx({t: w for t, w in gamma.items() if w >= 0.05}, 1e-4)
     history = read_history(folder / "run")["train_inner"]
-    assert len(history) == 3 and all({"loss_labelled", "loss_pairs"} <= {*one} for one in history)
+    assert len(history) == 2 * 12  # two passes over the pairs
+    assert all({"loss_labelled", "loss_pairs"} <= {*one} for one in history)
     fsic("export", folder / "run", "--out", tmp_path / "model", "--with-captions")
     for rerank in (True, False):
         ours, exported = (

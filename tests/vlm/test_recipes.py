@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fairseq_fsic import Captioner, InputError
 from fairseq_fsic.captioners.trained import untrained_captioner
 from fairseq_fsic.common.errors import one_line
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.labels import read_labels
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
@@ -32,12 +34,18 @@ def own_data(data, tmp_path_factory):
     )
 
 
+def through_tower(data):
+    """The cache holds the encoder's features too."""
+    return sum("features" not in load_file(file) for file in data.glob("tokens-2/*/*.*"))
+
+
 def train(data, run, model, flags, recipe="pretrained", **options):
     words = ["--recipe", recipe, "--pretrained-model", model, *flags.split()]
     return fsic("train", data, "--save-dir", run, *words, **options)
 
 
 FLAGS = f"{SHORT} {STREAMS} --pseudo-beam 2 --max-unpaired-images 5 --lr 0.05 --scale 1.3"
+FLAGS += " --lesson-images 0"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +53,7 @@ def adapted(own_data, tiny_model, tmp_path_factory):
     run = tmp_path_factory.mktemp("pretrained") / "run"
     shutil.rmtree(own_data / "tokens-2", ignore_errors=True)  # other tests may have come first
     train(own_data, run, tiny_model(), f"{FLAGS} --max-update 6")
-    assert len(list(own_data.glob("tokens-2/*/*.safetensors"))) == 12 + 9 + 5
+    assert through_tower(own_data) == 12 + 9 + 5
     return run
 
 
@@ -123,9 +131,10 @@ def test_distilled_learns_from_the_teachers_corpus_and_ships_without_it(
     )
     fsic("prepare", *inputs(scenes, "unpaired-captions"), "--encoder", "pixels", "--out", data)
     train(data, run, teacher, "--cpu --width 16 --scale 0.01 --log-interval 1", "distilled")
-    assert (
-        PreparedData(run / "stages" / "data").counts["unpaired_captions"] == 12 * 12
-    )  # a hundredth of its images
+    labels = read_labels(run / "stages" / "labels-1.json")[1]
+    corpus = PreparedData(run / "stages" / "data")
+    written = sorted(text for label in labels.values() for text, _ in label)
+    assert written and sorted(map(corpus.caption, corpus.unpaired_caption_rows)) == written
     assert "loss_captions" in read_history(run)["train_inner"][-1]
     moved = teacher.rename(tmp_path / "moved")
     assert fsic("evaluate", run, data, "--json").json["images"] == 9
@@ -146,8 +155,9 @@ def test_it_needs_the_image_files(scenes, tiny_model, tmp_path):
 def test_a_paused_run_has_not_run_the_tower_ahead(data, tiny_model, tmp_path):
     own = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("tokens-2"))
     flags = "--recipe pretrained --cpu --max-update 1 --max-valid-images 1 --decode-beam 1".split()
+    flags += ["--lesson-images", 0]
     fsic("train", own, "--save-dir", tmp_path / "run", "--pretrained-model", tiny_model(), *flags)
-    assert len([*own.glob("tokens-2/*/*.*")]) == 2 + 1
+    assert through_tower(own) == 2 + 1
 
 
 @pytest.mark.hub

@@ -55,6 +55,7 @@ student:  # of the teachers' captions, from new weights. Every image weighs the 
   lambda-labelled: 3.0
   lr: 0.001
   teacher-alpha: 0.7
+  decode-beam: 4  # it has learned what ranking chose, so the samples mostly find doubtful words
 tutored:  # a tutor knows more than its student, so its captions repay harder training
   labelled-batch-size: 3
   lambda-labelled: 2.0  # for a batch of them together, so that a pair still weighs more than each
