@@ -73,9 +73,9 @@ def suggest(settings: SuggestSettings) -> list[Suggestion]:
     if settings.out:
         outputs.claim(Path(settings.out), settings.force)
     model = settings.model
-    place = settings.data or (model.path if isinstance(model, Captioner) else model)
+    place = settings.data or (model and _path_of(model))
     if project := place and Project.around(Path(place)):
-        handout = _of_project(project, Path(place), model or place, settings)
+        handout = _of_project(project, model or place, settings)
     else:
         handout = _of_data_set(data_set(place), model if settings.data else None, settings)
     if not handout.suggestions:
@@ -97,14 +97,21 @@ def saved_name(found: list[Suggestion]) -> str:
     return f"reviewed-{digest_of([(one.name, one.drafts) for one in found])[:6]}.csv"
 
 
-def _of_project(
-    project: Project, place: Path, drafter: Place | Captioner, settings: SuggestSettings
-) -> Handout:
+def _of_project(project: Project, drafter: Place | Captioner, settings: SuggestSettings) -> Handout:
     refresh(project)
-    model = project.model(place) if project.current() else None
-    items = _most_useful(project, model, settings.count)
+    path = _path_of(drafter)
+    around = path and Project.around(path)
+    is_own = bool(around and around.folder.samefile(project.folder))
+    model = project.model(path) if is_own and project.current() else None
+    items, fields = _most_useful(project, model, settings.count), project.fields
     identify(project.store, project.photos, [item.photo for item in items])
-    items, fields = _drafted(project, items, model, drafter, settings), project.fields
+    ids, drafted = [item.id for item in items], project
+    has_own_rules = settings.changed(Decoding) != settings.changed(Hardware)
+    if not is_own or model != project.current() or has_own_rules or isinstance(drafter, Captioner):
+        drafted = Project(project.folder, tentative=True)  # the project keeps only its usual drafts
+        ask_again(drafted, lambda *_: True, ids)
+    _draft(drafted, ids, model, drafter if model or not is_own else None, settings)
+    items = drafted.store.with_ids(ids)
     found = [
         Suggestion(
             item.name,
@@ -139,28 +146,27 @@ def _most_useful(project: Project, model: Model | None, count: int) -> list[Item
     return items[:count]
 
 
-def _drafted(
+def _draft(
     project: Project,
-    items: list[Item],
+    ids: list[int],
     model: Model | None,
-    drafter: Place | Captioner,
+    drafter: Place | Captioner | None,
     settings: SuggestSettings,
-) -> list[Item]:
-    """The project keeps the drafts, unless they are another model's or written by other rules."""
-    ids, author = [item.id for item in items], model.author if model else UNTRAINED
-    is_other = isinstance(drafter, Captioner) or model != project.current()
-    if is_other or settings.changed(Decoding) != settings.changed(Hardware):
-        project = Project(project.folder, tentative=True)
-        ask_again(project, lambda *_: True, ids)
-    items, fields = project.store.with_ids(ids), project.fields
+) -> None:
+    """`model` is the drafter, if that is the project's own. With neither, the untrained one is."""
+    author, fields = model.author if model else UNTRAINED, project.fields
+    items = project.store.with_ids(ids)
     wanted = [item for item in items if any(item.cells[f].wants_draft(author) for f in fields)]
     if model and model.tutor:
         wanted = agreed_to(project, model.tutor, wanted)
-    if wanted and (model or isinstance(drafter, Captioner)):
+    if wanted and drafter:
         write_drafts(project, wanted, open_captioner(drafter, settings))
     elif wanted and fields == [ONLY]:  # the untrained model knows no fields
         write_drafts(project, wanted, _untrained(settings))
-    return project.store.with_ids(ids)
+
+
+def _path_of(model: Place | Captioner) -> Path | None:
+    return model.path if isinstance(model, Captioner) else Path(model)
 
 
 def _of_data_set(

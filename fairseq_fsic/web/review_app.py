@@ -49,6 +49,7 @@ class _CellEdit(BaseModel):
     continues: bool = False  # they had only paused in typing
     settles: bool = False  # they have chosen among the versions
     accepts: bool = False  # they stand by it, whatever a judge has marked
+    rejects: bool = False  # they have deleted the draft, and leave the field empty
 
 
 class _Edit(_InTab):
@@ -258,6 +259,8 @@ def _apply(project: Project, item: Item, edit: _Edit) -> list[str]:
             cell.other_versions = []
         if new.accepts and cell.false_parts:
             cell.marks = []
+        if new.rejects and cell.drafts:
+            cell.mend("")
     if edit.skipped is not None:
         item.skipped = edit.skipped
     return replaced

@@ -97,6 +97,13 @@ def test_suggestions_are_uncaptioned_have_its_drafts_and_come_back(project, scen
     assert captions(project) == before | {"10.png": "Mine", "11.png": wanted["11.png"]}
 
 
+def test_another_projects_model_suggests_and_leaves_the_drafts_alone(project, scenes, tmp_path):
+    other = project_of(scenes, tmp_path, ["A draft."], 2)
+    found = fsic.suggest(project.folder, other.folder)
+    assert len(found) == 2 and all(one.drafts not in ([], ["A draft."]) for one in found)
+    assert set(texts(other).values()) == {"A draft."}
+
+
 def test_the_server_gives_fields_as_json_and_says_why_there_is_none(scenes, tmp_path, monkeypatch):
     def answer(body):
         return error(400, "This image was flagged.") if fails else reply(body, record)

@@ -17,9 +17,18 @@ from fairseq_fsic.project.sources import follow_photos
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
-from tests.project.folders import captions, draft_all, item_of, photos_in, taken_in, typed
+from tests.project.folders import captions, draft_all, item_of, photos_in, rows_of, taken_in, typed
 from tests.serving.browser import accept, notice, opened, saved, violations, write
-from tests.serving.pages import HOSTILE, page_of, project_of, set_cell, shop_of, texts, tutored
+from tests.serving.pages import (
+    FIELDS,
+    HOSTILE,
+    page_of,
+    project_of,
+    set_cell,
+    shop_of,
+    texts,
+    tutored,
+)
 from tests.serving.servers import until
 from tests.tutor.mock import tutor_server
 
@@ -412,6 +421,25 @@ def test_one_field_of_three_is_corrected_and_exiftool_reads_all(window, scenes, 
     assert found["AltTextAccessibility"] == "Crème & <jam> on a plate."
     own = item_of(project, "3.png").texts(project.fields)
     assert own == {"alt text": "Crème & <jam> on a plate."}
+
+
+def test_a_deleted_draft_of_one_field_stays_out_of_the_table(window, scenes, tmp_path):
+    with page_of(project := shop_of(scenes, tmp_path, 5)) as url:
+        page = opened(window, url)
+        name = page.inner_text("#name")
+        page.click(".box >> nth=2")
+        for key in ("Control+a", "Delete", "Enter"):
+            page.keyboard.press(key)
+        page.click("#hand-out")
+        with page.expect_download() as download:
+            page.click("#download")
+        (row,) = [row for row in rows_of(download.value.path()) if row["image"] == name]
+        assert [row[field] for field in FIELDS] == ["A thing", "A thing is there.", ""]
+        assert not item_of(project, name).cells["keywords"].is_models
+        page.keyboard.press("Escape")
+        page.click("#undo")
+        expect(page.locator("#name")).to_have_text(name)
+        expect(page.locator(".box >> nth=2")).to_have_value("shape, thing")
 
 
 def test_a_tutor_drafts_ahead_and_sees_each_correction(window, scenes, tmp_path):

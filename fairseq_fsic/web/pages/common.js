@@ -64,9 +64,10 @@ const sameTexts = (first, second) => first.map(plain).join("\n") === second.map(
 
 // An edit has `cells`, each with its new `texts`, and perhaps `skipped`.
 function applyEdit(one, edit) {
-  for (const [field, { texts, settles, accepts }] of Object.entries(edit.cells)) {
+  for (const [field, { texts, settles, accepts, rejects }] of Object.entries(edit.cells)) {
     const cell = one.cells[field];
     if (settles) cell.other_versions = [];
+    if (rejects) cell.drafts = [];
     if (accepts || !sameTexts(cell.texts, texts)) cell.false_parts = [];
     cell.texts = texts;
   }

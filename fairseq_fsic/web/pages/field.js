@@ -87,6 +87,7 @@ class Field {
 
   // The same for Accept, or nothing if that changes nothing.
   accepted() {
+    if (!this.texts.length && this.cell.drafts.length) return { [this.name]: this.edited([], { rejects: true }) };
     const isNews = this.isDraft || (this.texts.length && this.cell.false_parts.length);
     return isNews ? { [this.name]: this.edited(this.texts, { accepts: true }) } : {};
   }

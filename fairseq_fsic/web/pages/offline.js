@@ -82,10 +82,10 @@ const store = {
 
   async save({ id, step, cells, skipped }) {
     const { now: before, history } = recordOf(id), now = structuredClone(before), replaced = [];
-    for (const [field, { texts, seen, continues, accepts }] of Object.entries(cells)) {
+    for (const [field, { texts, seen, continues, accepts, rejects }] of Object.entries(cells)) {
       const there = before.cells[field]?.texts ?? [], own = texts.map(text => text.trim());
       if (!sameTexts(there, seen) && !sameTexts(there, own)) replaced.push(...there);
-      now.cells[field] = { texts: own, accepts };
+      now.cells[field] = { texts: own, accepts, rejects };
       for (const text of own) addVersion(history, field, text, continues);
     }
     now.skipped = skipped ?? now.skipped;
