@@ -71,9 +71,10 @@ class Writer:
 
     def _within(self, options: Search, field: str) -> Search:
         rules, vocabulary = self.rules[field], self.model.vocabulary
-        opening = f"{prefix_of(field)} {rules.opening}".strip()
+        own = [] if rules.starts_with else list(rules.form.shape.openings)
+        openings = [f"{prefix_of(field)} {one}".strip() for one in own or [rules.opening]]
         longer = len(vocabulary.encode(rules.starts_with)) if rules.starts_with else 0
-        processors = processors_for(opening, rules.avoid, vocabulary)
+        processors = processors_for(openings, rules.avoid, vocabulary)
         return replace(options, max_len=options.max_len + longer, processors=processors)
 
     def _shorter(self, images: Images, field: str) -> Candidates:
