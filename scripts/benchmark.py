@@ -14,14 +14,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq_fsic.criterions.objective import build_objective
 from torch import Tensor
 
 from fairseq_fsic.common.allocator import keep_freed_memory
 from fairseq_fsic.common.settings import read_settings
-from fairseq_fsic.criterions.extra_terms import ObjectiveSettings
+from fairseq_fsic.criterions.extra_terms import TERM_TYPES, ObjectiveSettings
 from fairseq_fsic.criterions.inner_loop import refine
-from fairseq_fsic.criterions.self_distillation import pseudo_captions
+from fairseq_fsic.criterions.self_distillation import WeightedSum, pseudo_captions
 from fairseq_fsic.kernels.products import ONEDNN, onednn_product
 from fairseq_fsic.models.batches import Batch, Images, pack
 from fairseq_fsic.models.caption_model import CaptionModel, ModelSettings
@@ -49,6 +48,7 @@ class Bench:
     def __init__(self, args: argparse.Namespace, recipe: str) -> None:
         keep_freed_memory()
         torch.manual_seed(0)
+        torch.backends.cuda.matmul.allow_tf32 = True  # as in training
         self.args = args
         flags = {k.replace("-", "_"): v for k, v in recipe_flags(recipe, args.arch).items()}
         flags |= {"width": WIDTH, "ensemble_size": MEMBERS, "cuda_graphs": args.cuda_graphs}
@@ -61,7 +61,7 @@ class Bench:
         if recipe != "paper":
             self.model.fit(fitted)
         self.settings = read_settings(ObjectiveSettings, flags)
-        self.objective = build_objective(self.settings, seed=0)
+        self.objective = WeightedSum([kind(self.settings) for kind in TERM_TYPES], seed=0)
         self.model.to(args.device).train()
         self.optimizer = torch.optim.Adam(self.model.students.parameters(), 2.5e-3, fused=True)
         self.images = self.random_images(IMAGES).to(args.device)
@@ -196,7 +196,7 @@ def main() -> None:
     parser.add_argument("--arch", default="fsic_nic", help="only NIC has a floor")
     parser.add_argument("--regions", type=int, default=1)
     parser.add_argument("--autocast", choices=["off", "bf16"], default="off")
-    parser.add_argument("--cuda-graphs", choices=["on", "off"], default="on")
+    parser.add_argument("--cuda-graphs", choices=["on", "off"], default="off")
     parser.add_argument("--repeats", type=int, help="by default 1 on a CPU and 5 on a GPU")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()

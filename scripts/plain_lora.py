@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq_fsic.api.evaluation import assess
-from fairseq_fsic.data.token_store import TokenStore
 from peft import LoraConfig, PeftModel, get_peft_model
 from PIL import Image
 from torch import Tensor
@@ -26,8 +24,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.evaluation.scores import score
 from fairseq_fsic.kernels.devices import fastest_dtype
-from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
 from fairseq_fsic.models.pretrained.vocabulary import PretrainedVocabulary, vocabulary_of
 
@@ -35,12 +33,7 @@ PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 
 
 class Rival:
-    def __init__(
-        self,
-        vocabulary: PretrainedVocabulary,
-        stored: TokenStore | None,
-        adapter: Path | None = None,
-    ) -> None:
+    def __init__(self, vocabulary: PretrainedVocabulary, adapter: Path | None = None) -> None:
         self.processor = AutoProcessor.from_pretrained(DEFAULT_MODEL, do_image_splitting=False)
         config = LoraConfig(r=8, lora_alpha=16, target_modules=r".*text_model.*_proj")
         dtype = fastest_dtype(torch.device("cpu"))
@@ -48,9 +41,9 @@ class Rival:
         self.model: Any = (
             PeftModel.from_pretrained(base, adapter) if adapter else get_peft_model(base, config)
         )
-        self.vocabulary, self.stored, self.longest = vocabulary, stored, 32
+        self.vocabulary, self.longest = vocabulary, 32
         self.prompts: Callable[[str], Tensor] = cache(self._prompt)
-        self.features: Callable[[str, str], Tensor] = cache(self._features)
+        self.features: Callable[[str], Tensor] = cache(self._features)
 
     def _prompt(self, question: str) -> Tensor:
         return self.vocabulary.inputs(Image.new("RGB", (64, 64)), question)["input_ids"][0]
@@ -59,15 +52,13 @@ class Rival:
         return self.prompts(self.vocabulary.question(entry.context))
 
     @torch.no_grad()
-    def _features(self, path: str, digest: str) -> Tensor:
-        if self.stored and (found := self.stored.read(digest)):
-            return found["seen.pooler_output.0000"]
+    def _features(self, path: str) -> Tensor:
         pixels = self.processor.image_processor([Image.open(path)], return_tensors="pt")
         return self.model.get_image_features(pixels["pixel_values"]).pooler_output[0]
 
     def embed(self, ids: Tensor, entries: list[Entry]) -> Tensor:
         embedded = self.model.get_input_embeddings()(ids)
-        features = torch.cat([self.features(str(e.path), str(e.digest)) for e in entries])
+        features = torch.cat([self.features(str(e.path)) for e in entries])
         embedded[ids == self.model.config.image_token_id] = features.to(embedded.dtype)
         return embedded
 
@@ -117,9 +108,6 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--images", type=int, help="caption only so many")
-    parser.add_argument(
-        "--stored", action="store_true", help="take vision tokens from the data set"
-    )
     parser.add_argument("--adapter", type=Path, help="an export, to caption without training")
     parser.add_argument("--prompt", default=PretrainedSettings.prompt)
     parser.add_argument("--context", default="", help="columns to put before the prompt")
@@ -127,8 +115,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     vocabulary = vocabulary_of(PretrainedSettings(prompt=args.prompt, context=args.context).spec)
-    view = PretrainedData(args.data, vocabulary, "cpu", "auto")
-    rival = Rival(vocabulary, view.token_store if args.stored else None, args.adapter)
+    rival = Rival(vocabulary, args.adapter)
     entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
     pairs = args.data.split("train").entries
     rival.allow_lengths(pairs)
@@ -139,7 +126,7 @@ def main() -> None:
     times = {"training_s": trained - start, "captioning_s": time.perf_counter() - trained}
     if args.out:
         args.out.write_text(json.dumps(captions))
-    print(json.dumps(assess(captions, [entry.captions for entry in entries]) | times))
+    print(json.dumps(score(captions, [entry.captions for entry in entries]) | times))
 
 
 if __name__ == "__main__":

@@ -279,8 +279,9 @@ def _in_every_tail(tail: TagTail, texts: Sequence[str], count: int) -> tuple[str
 
 def notes_on_forms(forms: Mapping[str, Form]) -> list[str]:
     """What a plan tells the user of the rules that new captions are held to."""
+    names = {field: f"the field {field!r} always" if field else "every caption" for field in forms}
     return [
-        f"Like yours, every {field or 'caption'} {'; '.join(rules)}. --keep-form off drops that."
+        f"Like yours, {names[field]} {'; '.join(rules)}. --keep-form off drops that."
         for field, form in forms.items()
         if (rules := form.rules())
     ]

@@ -23,7 +23,7 @@ COLOURS = ["red", "green", "blue"]
 FLAGS = (
     "--recipe pretrained --cpu --pretrained-precision float32 --scale 5 --lr 0.01 --batch-size 7"
 )
-FLAGS += " --decode-temperature 0.05"  # a tiny model is never sure, so its samples would be noise
+FLAGS += " --teacher-alpha 0.9 --warmup-updates 7 --lr-period-updates 151 --decode-beam 32"
 
 
 @pytest.fixture(scope="module")
