@@ -16,7 +16,6 @@ from fairseq_fsic.text.words import content_words, words
 
 WORDS = 10  # in a usual sentence
 NEUTRAL = 0.5  # a word that is less like the image costs its caption something
-LIKENESS_OF_OPENING = 2.0  # its weight beside the logarithm of the model's own probability
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class Candidate:
     log_probs: tuple[float, ...] = (0.0,)  # of its tokens under its proposer, the end token too
     score: float = 0.0  # in its proposer's search
     vote: float = 1.0  # its weight as a reference for the other candidates
-    opening_chance: float = 0.0  # the model's, of its opening, if the examples have a few
     faults: int = 0  # ways in which it is unlike the examples in shape, or is unfinished
     grounding: float = 0.0  # the likeness of its words to the image
     verdict: float | None = None  # of the scorers
@@ -61,7 +59,6 @@ class Ranker:
             directions = self.directions(images).cpu()
             phrases = [phrases_to_check([c.text for c in own], self.rules.form) for own in found]
             likenesses = self.likeness.of(directions, phrases)
-            found = list(map(self._with_one_opening, found, directions))
         supports = [
             Support([one.text for one in own], [one.vote for one in own], self.rules, known, alike)
             for own, known, alike in zip(found, facts, likenesses, strict=True)
@@ -76,27 +73,6 @@ class Ranker:
         was_mended = text != one.text and form.kind in ("sentence", "json") and not form.tail
         loops = not form.is_even and form.is_repetitive(text)
         return replace(one, text=text, faults=one.faults + form.faults(text) + was_mended + loops)
-
-    def _with_one_opening(self, own: list[Candidate], direction: Tensor) -> list[Candidate]:
-        """A model takes to the commoner of the examples' openings, so the image has a say too."""
-        shape = self.rules.form.shape
-        opened = [one for one in own if shape.opening_of(one.text)]
-        if not (opened and self.likeness):
-            return own
-        chances = {shape.opening_of(one.text): one.opening_chance for one in opened}
-        unseen = (1 - sum(chances.values())) / max(1, len(shape.openings) - len(chances))
-        likenesses = self.likeness.contrast(direction, shape.openings)
-        merits = {
-            opening: math.log(max(chances.get(opening, unseen), 1e-4)) + LIKENESS_OF_OPENING * z
-            for opening, z in zip(shape.openings, likenesses, strict=True)
-        }
-        best = max(merits, key=merits.__getitem__)
-        return [
-            replace(one, text=best + one.text.removeprefix(shape.opening_of(one.text)))
-            if one in opened
-            else one
-            for one in own
-        ]
 
     def _scored(
         self, images: Images, found: Candidates, likenesses: list[dict[str, float]]

@@ -83,10 +83,10 @@ class Support:
             weakest = min(map(self._evidence, self._claims(sentence)), default=0)
             is_new = len(content_words(sentence) - said) >= 2
             has_room = len(words(" ".join([*chosen, sentence]))) <= 1.2 * self.form.length
-            if weakest >= FOR_A_SENTENCE and is_new and has_room:
-                if not self.rules.is_due(sentence):
-                    chosen.append(sentence)
-                    said |= content_words(sentence)
+            is_free = not self.rules.is_due(sentence)
+            if weakest >= FOR_A_SENTENCE and is_new and has_room and is_free:
+                chosen.append(sentence)
+                said |= content_words(sentence)
         closings = [[part for part in parts[1:] if self.rules.is_due(part)] for parts in split]
         chosen += max(closings, key=lambda parts: self._merit_as_closing(first, parts))
         return (" " if any(" " in text for text in texts) else "").join(chosen)

@@ -8,13 +8,14 @@ import torch
 
 from fairseq_fsic.models.batches import Images
 from fairseq_fsic.models.caption_model import CaptionModel
-from fairseq_fsic.models.decoder import Decoder
+from fairseq_fsic.models.decoder import Decoder, State, select
 from fairseq_fsic.models.search import Hypotheses, Search, search
 from fairseq_fsic.rerank import scorers
 from fairseq_fsic.rerank.likeness import Likeness
+from fairseq_fsic.rerank.openings import best_openings, log_chances
 from fairseq_fsic.rerank.processors import processors_for
 from fairseq_fsic.rerank.ranker import Candidate, Candidates, Ranker, Scorer
-from fairseq_fsic.text.fields import prefix_of, texts_of, without_name
+from fairseq_fsic.text.fields import prefix_of, texts_of, with_name, without_name
 from fairseq_fsic.text.rules import Rules
 from fairseq_fsic.text.symbols import PAD
 
@@ -53,11 +54,11 @@ class Writer:
         start = None if model.looks_up else self.ensemble.begin(decoded)  # all fields share it
         for field, rules in self.rules.items():
             ranker = self._ranker(rules)
-            if model.looks_up:
-                proposed = self._looked_up(images, field)
+            if start is None:
+                openings, proposed = [], self._looked_up(images, field)
             else:
-                options = self._within(self.search, field)
-                proposed = self._candidates(search(self.ensemble, decoded, options, start), field)
+                openings = self._openings(images, start, field, ranker.likeness)
+                proposed = self._searched(decoded, start, field, openings)
             if self.reranks and model.second is not None:
                 proposed = [
                     a + b for a, b in zip(proposed, self._second(images, field), strict=True)
@@ -65,21 +66,48 @@ class Writer:
             for i, ranked in enumerate(ranker(images, proposed, facts)):
                 if not ranked and not model.looks_up:
                     one = images.select(slice(i, i + 1))
-                    (ranked,) = ranker(one, self._shorter(one, field), facts[i : i + 1])
+                    shorter = self._shorter(one, field, openings[i])
+                    (ranked,) = ranker(one, shorter, facts[i : i + 1])
                 found[i][field] = ranked
         return found
 
-    def _within(self, options: Search, field: str) -> Search:
+    def _openings(
+        self, images: Images, start: State, field: str, likeness: Likeness | None
+    ) -> list[str]:
+        """What each image's caption must begin with."""
+        rules, count = self.rules[field], len(images.features)
+        if rules.starts_with or not (choices := list(rules.form.shape.openings)):
+            return [rules.opening] * count
+        spelled = self.model.vocabulary.encode_all([with_name(field, one) for one in choices])
+        each = [log_chances(self.ensemble, start, tokens, images.features) for tokens in spelled]
+        likenesses = torch.zeros(count, len(choices))
+        if likeness:
+            directions = self.model.space.directions(images).cpu()
+            likenesses = torch.tensor([likeness.contrast(one, choices) for one in directions])
+        return [choices[i] for i in best_openings(torch.stack(each, 1), likenesses).tolist()]
+
+    def _searched(
+        self, images: Images, start: State, field: str, openings: list[str]
+    ) -> Candidates:
+        """In one search for all the images that have the same opening."""
+        found: dict[int, list[Candidate]] = {}
+        for opening in dict.fromkeys(openings):
+            numbers = [i for i, own in enumerate(openings) if own == opening]
+            rows = torch.tensor(numbers, device=images.features.device)
+            options = self._within(self.search, field, opening)
+            written = search(self.ensemble, images.select(rows), options, select(start, rows))
+            found |= zip(numbers, self._candidates(written, field), strict=True)
+        return [found[i] for i in range(len(openings))]
+
+    def _within(self, options: Search, field: str, opening: str) -> Search:
         rules, vocabulary = self.rules[field], self.model.vocabulary
-        own = [] if rules.starts_with else list(rules.form.shape.openings)
-        openings = [f"{prefix_of(field)} {one}".strip() for one in own or [rules.opening]]
         longer = len(vocabulary.encode(rules.starts_with)) if rules.starts_with else 0
-        processors = processors_for(openings, rules.avoid, vocabulary)
+        processors = processors_for(with_name(field, opening).strip(), rules.avoid, vocabulary)
         return replace(options, max_len=options.max_len + longer, processors=processors)
 
-    def _shorter(self, images: Images, field: str) -> Candidates:
+    def _shorter(self, images: Images, field: str, opening: str) -> Candidates:
         """Another try: the likeliest captions that end by themselves within about the limit."""
-        rules, options = self.rules[field], self._within(self.search, field)
+        rules, options = self.rules[field], self._within(self.search, field, opening)
         named = len(self.model.vocabulary.encode(prefix_of(field))) if field else 0
         limits = [options.max_len]
         if rules.max_words:
@@ -101,10 +129,8 @@ class Writer:
             log_probs = log_probs[named : len(ids) - ids.count(PAD)] or [0.0]
             if form.tail:
                 log_probs = log_probs[: len(vocabulary.encode(form.tail.split(text)[0])) + 1]
-            opening = form.shape.opening_of(text)
-            chance = math.exp(sum(log_probs[: len(vocabulary.encode(opening))])) if opening else 0
             is_cut = PAD not in ids and form.kind == "sentence" and not form.tail
-            return Candidate(text, tuple(log_probs), score, opening_chance=chance, faults=is_cut)
+            return Candidate(text, tuple(log_probs), score, faults=is_cut)
 
         return [
             [candidate(*one) for one in zip(*image, strict=True) if one[2] > -math.inf]

@@ -198,11 +198,11 @@ class Planner:
         if not number(self.stated, "unpaired-image-batch-size", 1):
             return 0
         if counts["paired_images"] >= FEW_PAIRS:
-            why = f"with {FEW_PAIRS} examples or more, it has not helped"
+            why = f"{FEW_PAIRS} examples or more teach the style alone"
         elif counts["unpaired_images"] < LEAST_UNPAIRED:
             why = f"it needs {LEAST_UNPAIRED} of them, and there are {counts['unpaired_images']}"
         elif any(form.kind in ("paragraph", "json") for form in self.data.forms.values()):
-            why = "for long captions, it has not repaid its time"
+            why = "for long captions, that would about double the time (--lesson-images 100 does it)"
         else:
             return DISTILLED
         self.notes.append(f"The model does not learn from the uncaptioned images: {why}.")

@@ -1,9 +1,7 @@
 """Telling whether a caption has the shape of the examples."""
 
 import pytest
-import torch
 
-from fairseq_fsic.rerank.processors import StartsWith
 from tests.forms.test_form import form_of
 
 THINGS = [
@@ -103,17 +101,3 @@ def test_a_list_is_found_whole_however_short_the_shortest_is(lead, separator, le
     tail = form_of(examples).tail
     assert [tail.split(text)[1] for text in examples] == lists
     assert [tail.join(*tail.split(text)) for text in examples] == examples
-
-
-def test_a_caption_may_start_with_any_of_the_openings_and_no_other():
-    process, raw = StartsWith(((4, 5), (6, 7, 5)), (8,)), -torch.arange(10.0)
-
-    def after(*tokens):
-        process(log_probs := raw[None].clone(), torch.tensor([tokens], dtype=torch.long))
-        left = log_probs[0].isfinite()
-        assert log_probs[0, left].equal(raw[left])
-        return left.nonzero()[:, 0].tolist()
-
-    assert [after(), after(4), after(6), after(6, 7)] == [[4, 6], [5], [7], [5]]
-    assert after(4, 5) == after(6, 7, 5) == [0, 1, 2, 3, 4, 5, 6, 7, 9]
-    assert after(4, 5, 1) == list(range(10))

@@ -1,16 +1,23 @@
 """What is written must be supported by the other candidates and by the image."""
 
 import math
+from functools import partial
+from itertools import combinations
 
 import pytest
 import torch
 
 from fairseq_fsic.rerank import scorers
 from fairseq_fsic.rerank.likeness import Likeness
+from fairseq_fsic.rerank.openings import best_openings
 from fairseq_fsic.rerank.ranker import Candidate, Ranker
 from fairseq_fsic.rerank.support import Support
+from fairseq_fsic.rerank.writer import Writer
 from fairseq_fsic.text.form import Form
 from fairseq_fsic.text.rules import Rules
+from fairseq_fsic.text.shape import Shape
+from fairseq_fsic.text.symbols import BOS
+from tests import tiny
 from tests.forms.test_form import form_of
 
 
@@ -76,16 +83,32 @@ def test_a_sentence_that_nothing_supports_is_not_written():
 
 
 def test_the_image_has_a_say_in_the_opening():
-    starts = ["Indoors:"] + ["Outdoors:"] * 5
-    form = form_of(
-        [
-            f"{start} a {thing}"
-            for start, thing in zip(starts, "bed cow car hut van hen".split(), strict=True)
-        ]
-    )
-    drawn = [Candidate("Outdoors: a sofa", opening_chance=0.8)]
-    assert ranked(drawn, form, {"indoors:": 1})[0].text == "Indoors: a sofa"
-    assert ranked(drawn, form, {"outdoors:": 1})[0].text == "Outdoors: a sofa"
+    chances = torch.tensor([[0.1, 0.8], [0.1, 0.8], [0.1, 0.8], [1e-30, 0.9]]).log()
+    likenesses = torch.tensor([[0.0, 0], [0.4, -0.4], [1, -1], [3, -3]])
+    assert best_openings(chances, likenesses).tolist() == [1, 1, 0, 0]
+
+
+def test_each_image_is_captioned_from_the_opening_that_its_model_finds_likeliest():
+    model, images = tiny.model(dtype=torch.float32).eval(), tiny.images(8, torch.float32)
+    images = images._replace(features=20 * images.features)
+
+    def chance(image, opening):
+        tokens = model.vocabulary.encode(opening)
+        ensemble = model.ensemble()
+        state, total = ensemble.begin(image), 0
+        for read, written in zip([BOS, *tokens], tokens, strict=False):
+            log_probs, state = ensemble(torch.tensor([[read]]), state)
+            total += float(log_probs[0, 0, written])
+        return total
+
+    def likeliest(choices):
+        return [max(choices, key=partial(chance, image)) for image in images.split(1)]
+
+    pairs = combinations([f"w{token} w6" for token in range(4, tiny.VOCABULARY)], 2)
+    choices = next(pair for pair in pairs if len(set(likeliest(pair))) == 2)
+    rules = {"": Rules(Form(shape=Shape(openings=dict.fromkeys(choices, 3))))}
+    found, wanted = Writer(model, rerank=False, rules=rules)(images), likeliest(choices)
+    assert [rules[""].form.shape.opening_of(own[""][0].text) for own in found] == wanted
 
 
 def test_doubt_and_confidence_by_hand():

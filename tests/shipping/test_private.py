@@ -209,3 +209,12 @@ def test_pooled_counts_and_merits_equal_plain_ones():
         wanted, 1e-3
     )
     assert min(wanted) > 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--with-captions"]])
+def test_no_export_tells_whether_a_file_was_learned(run, tmp_path, flags):
+    digests = Captioner.load(run).interface.learned
+    fsic("export", run, "--out", tmp_path / "model", "--no-score", *flags)
+    content = b"".join(file.read_bytes() for file in (tmp_path / "model").iterdir())
+    assert digests and not any(digest[:8].encode() in content for digest in digests)
+    assert not Captioner.load(tmp_path / "model").interface.learned
