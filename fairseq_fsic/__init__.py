@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq_fsic import models
 from fairseq_fsic.common import host
-from fairseq_fsic.common.errors import InputError, TrainingError
+from fairseq_fsic.common.errors import InputError, TrainingError, naming_the_extra
 from fairseq_fsic.common.extensions import register_labeller, register_scorer
 from fairseq_fsic.common.settings import setting
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fairseq_fsic.evaluation.evaluation import Evaluation
     from fairseq_fsic.evaluation.intervals import Interval
     from fairseq_fsic.models.decoder import Decoder, LayeredDecoder, State
+    from fairseq_fsic.models.incremental import FairseqDecoder
     from fairseq_fsic.models.recurrent import RecurrentDecoder
     from fairseq_fsic.models.registry import DecoderSettings, register_decoder
     from fairseq_fsic.training.runs import Trained
@@ -51,6 +52,7 @@ _HOMES = {
     "evaluation.evaluation": ("Evaluation",),
     "evaluation.intervals": ("Interval",),
     "models.decoder": ("Decoder", "LayeredDecoder", "State"),
+    "models.incremental": ("FairseqDecoder",),
     "models.recurrent": ("RecurrentDecoder",),
     "models.registry": ("DecoderSettings", "register_decoder"),
     "training.runs": ("Trained",),
@@ -65,6 +67,7 @@ __all__ = [
     "DecoderSettings",
     "Evaluation",
     "Exported",
+    "FairseqDecoder",
     "InputError",
     "Interval",
     "LayeredDecoder",
@@ -104,7 +107,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{home}"), name)
+            with naming_the_extra(f"`{name}`"):
+                return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -329,9 +329,9 @@ class NamedJudge(Settings):
 class Scoring(Settings):
     tokenizer: str = option("words", "ptb is the one that papers use.", kind=("words", "ptb"))
     meteor: bool = switch("Add METEOR (needs Java).")
-    spice: bool = switch("Add SPICE (needs Java and a download).")
+    spice: bool = switch("Add SPICE (needs Java, and Maven once).")
     word_vectors: Place | None = option(None, "Add WMD, from this word2vec file.", kind="file")
-    java_timeout: float = option(600.0, "Seconds allowed for each Java step.", kind=float)
+    java_timeout: float = option(3600.0, "Seconds allowed for each Java step.", kind=float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -379,7 +379,7 @@ class Training(Recipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs(Hardware, Reading):
+class Inputs(Reading, Hardware):
     pairs: Any = option(
         None,
         "A table of images and captions, or a folder with sidecars.",
@@ -407,7 +407,7 @@ class Inputs(Hardware, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Teaching(Training, Limits, NamedTutor, Inputs):
+class Teaching(Inputs, Training, Limits, NamedTutor):
     """What `learn` and `review` share."""
 
     confirm: Callable[[], bool] | None = None  # is asked before images are sent, and after a trial
@@ -420,9 +420,7 @@ class Teaching(Training, Limits, NamedTutor, Inputs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnSettings(Replacing, NamedJudge, Teaching):
-    images: Place | None = option(None, kind="folder", argument="PHOTOS")
-    out: Place | None = option(None, "The project's folder.", kind="new folder")
+class TutorsJob(Settings):
     tutor_images: int | None = option(
         None,
         "The tutor captions at most so many, and a student the rest. 0 only tries it.",
@@ -442,6 +440,12 @@ class LearnSettings(Replacing, NamedJudge, Teaching):
     rewrite_false: bool = switch(
         "Have the tutor write again the drafts that the --judge finds false."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnSettings(Teaching, TutorsJob, NamedJudge, Replacing):
+    images: Place | None = option(None, kind="folder", argument="PHOTOS")
+    out: Place | None = option(None, "The project's folder.", kind="new folder")
     dry_run: bool = switch("Print the plan, and stop. Nothing is changed or sent.")
     caption_unpaired: bool = False  # also write the drafts, as the command does
 

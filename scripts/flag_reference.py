@@ -33,8 +33,8 @@ These are for `fsic` alone.
 """
 
 
-def command(name: str) -> str:
-    own = fsic.commands[name]
+def command(own: click.Command) -> str:
+    name = own.name
     context = click.Context(
         own, info_name=f"fsic {name}", terminal_width=100, **fsic.context_settings
     )
@@ -48,7 +48,9 @@ def section(title: str, settings: Any, without: Any = None) -> str:
         for field in fields(settings)
         if field.name not in inherited
     ]
-    return f"\n## {title}\n\n| Flag | Default | Sets |\n|---|---|---|\n{''.join(rows)}" * bool(rows)
+    if not rows:
+        return ""
+    return f"\n## {title}\n\n| Flag | Default | Sets |\n|---|---|---|\n{''.join(rows)}"
 
 
 def page() -> str:

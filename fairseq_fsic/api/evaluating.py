@@ -2,7 +2,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_fsic.api.subjects import subject_of
+from fairseq_fsic.api.subjects import Subject, subject_of
 from fairseq_fsic.common import outputs
 from fairseq_fsic.common.atomic import format_json
 from fairseq_fsic.common.errors import InputError
@@ -35,19 +35,15 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
             f"{settings.data or settings.model}: has no test images, and too few captioned ones to "
             "hold any out. Give it others with --test"
         )
-    out = (
-        subject.folder and subject.folder / f"results-{examples.name}.json"
-        if settings.out is True
-        else settings.out
-    )
+    out = settings.out
+    if out is True:
+        out = subject.folder and subject.folder / f"results-{examples.name}.json"
     if out:
         outputs.claim(Path(out), settings.force)
     if objects:  # a missing one should not wait for the captions
         for entry in examples.entries:
             objects.of_image(entry.name)
-    judge = address and Judge(
-        Asking(address, settings), subject.captioner.columns, subject.marks_file
-    )
+    judge = address and _judge_of(address, subject, settings)
     found = subject.evaluation(settings, settings.baselines)
     entries, captions = [entry for entry, *_ in found.images], [one for _, one, _ in found.images]
     texts = [one.text if one else "" for one in captions]
@@ -60,13 +56,29 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
         doubts = [one.doubtful if one else () for one in captions]
         found.scores.update(objects.scores([entry.name for entry in entries], texts, doubts))
     if judge:
-        for name, own in (found.fields or {ONLY: found}).items():
-            claims = [Claim(entry, {name: one.text}) for entry, one, _ in own.images if one]
-            kinds = {name: kind_of([text for entry, *_ in own.images for text in entry.captions])}
-            own.scores.update(
-                truth_scores([marks.get(name, []) for _, marks in judge.marks(claims, kinds)])
-            )
+        _add_truth_scores(found.fields or {ONLY: found}, judge)
     return found
+
+
+def _judge_of(address: Address, subject: Subject, settings: EvaluateSettings) -> Judge:
+    project, columns = subject.captioner.project, subject.captioner.columns
+    asking = Asking(address, settings, project.store if project else None)
+    more = f" So do these columns: {', '.join(columns)}." if columns else ""
+    log.info("The images that are scored go to the judge %s.%s", asking.address.name, more)
+    return Judge(asking, columns, subject.marks_file)
+
+
+def _add_truth_scores(by_field: dict[str, Evaluation], judge: Judge) -> None:
+    """One request has all the fields of an image."""
+    claims, kinds = dict[str, Claim](), {}
+    for name, own in by_field.items():
+        kinds[name] = kind_of([text for entry, *_ in own.images for text in entry.captions])
+        for entry, caption, _ in own.images:
+            if caption:
+                claims.setdefault(entry.name, Claim(entry, {})).texts[name] = caption.text
+    marks = [marks for _, marks in judge.marks(list(claims.values()), kinds)]
+    for name, own in by_field.items():
+        own.scores.update(truth_scores([one.get(name, []) for one in marks]))
 
 
 @command(ScoreSettings, "references", "results")

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairseq_fsic.api.plan import Plan, PlanStep
+from fairseq_fsic.api.plan import Plan, PlanStep, counted
 from fairseq_fsic.project.drafts import agreed_to, ask_again, write_drafts
 from fairseq_fsic.project.items import Item
 from fairseq_fsic.project.project import Project
@@ -48,7 +48,7 @@ class Judging:
             plan.notes += self.notes
         if count and not asking.habits.sees and not (tutoring and asking is tutoring.asking):
             plan.steps.append(PlanStep(f"Check that {name} can see", judge.check, requests=PROBES))
-        summary = f"Have {name} judge the captions of {count} images" if count else ""
+        summary = f"Have {name} judge the captions of {counted(count, 'image')}" if count else ""
         plan.steps.append(PlanStep(summary, partial(self._mark, judge), requests=count))
         if settings.rewrite_false:
             tutor = tutoring.tutor if tutoring else Tutor(project, self.agreement, asking, settings)

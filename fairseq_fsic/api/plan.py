@@ -37,7 +37,7 @@ class Plan:
         if steps := [step for step in self.steps if step.summary]:
             lines.append(f"The plan{_cost_of(steps)}:")
         for number, step in enumerate(steps, 1):
-            requests = f" ({step.requests} requests)" if step.requests else ""
+            requests = f" ({counted(step.requests, 'request')})" if step.requests else ""
             lines.append(f"  {number}. {step.summary}{requests}.")
         if lines:
             log.info("\n".join(lines))
@@ -47,10 +47,14 @@ class Plan:
             step.run()
 
 
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def _cost_of(steps: list[PlanStep]) -> str:
     cost = ""
     if seconds := sum(step.seconds for step in steps):
         cost += f", about {in_words(seconds)}"
     if requests := sum(step.requests for step in steps):
-        cost += f", {requests} requests, and one more for each answer that is asked for again"
+        cost += f", {counted(requests, 'request')}, and one more for each that is asked again"
     return cost

@@ -10,7 +10,7 @@ import click
 from fairseq_fsic.cli import projects, research
 from fairseq_fsic.cli.demo import demo
 from fairseq_fsic.common.allocator import collect_seldom, keep_freed_memory
-from fairseq_fsic.common.errors import InputError, TrainingError, printable
+from fairseq_fsic.common.errors import InputError, TrainingError, naming_the_extra, printable
 
 COMMANDS = [
     *(projects.learn, projects.review, projects.caption, projects.report, projects.models),
@@ -53,7 +53,8 @@ def main() -> None:
     keep_freed_memory()
     collect_seldom()
     try:
-        fsic(prog_name="fsic")
+        with naming_the_extra("This command"):
+            fsic(prog_name="fsic")
     except (InputError, TrainingError, OSError) as error:
         is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
         advice = ". Free some space, and repeat the command" if is_full else ""

@@ -96,9 +96,8 @@ def caption(images: tuple[Path, ...], as_json: bool, **given: Any) -> None:
         some = f"({len(odd)}): {'; '.join(odd[:5])}"
         echo(f"Unlike the training images, so check their captions {some}", err=True)
     for one in found:
-        if (
-            one.error and not one.captions and Path(one.image) in images
-        ):  # one in a folder is only reported
+        # One in a folder is only reported.
+        if one.error and not one.captions and Path(one.image) in images:
             raise one.error
     if found and not read and not given.get("only_new"):
         raise InputError(f"{images[0]}: none of its images can be read, or got a caption")
@@ -126,9 +125,8 @@ def models(project: Path, **given: Any) -> None:
         if one == current:
             about.append("current")
         base = f"{one.base}, a tutor at {one.tutor.place}" if one.tutor else one.base
-        echo(
-            f"{', '.join(about)}\n  {base}, from {one.learned} captioned images, {one.finished}. {one.summary}"
-        )
+        echo(", ".join(about))
+        echo(f"  {base}, from {one.learned} captioned images, {one.finished}. {one.summary}")
     if not found:
         echo(f"{project} has no model. `fsic learn` makes one.")
 
@@ -176,9 +174,8 @@ def suggest(out: Path, **given: Any) -> None:
     else:
         first, table = f"In {out}, correct each 'caption', or put x under 'accepted'", str(out)
     if project := Project.around(place):
-        echo(
-            f"{first}. Then take them in:\n  {shlex.join(['fsic', 'review', str(project.folder), '--pairs', table])}"
-        )
+        command = shlex.join(["fsic", "review", str(project.folder), "--pairs", table])
+        echo(f"{first}. Then take them in:\n  {command}")
     else:
         flags = shlex.join(["--pairs", table, "--features", str(place)])
         echo(f"{first}. Then repeat your `fsic prepare` with a new --out, adding {flags}")

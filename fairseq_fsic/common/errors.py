@@ -1,9 +1,13 @@
 """Failures that get one message and no traceback."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_TRAIN = """gguf h5py huggingface_hub hydra matplotlib omegaconf safetensors scipy sentencepiece
+tensorboard torch torchvision transformers""".split()  # the modules of that extra
 
 
 class InputError(ValueError):
@@ -35,6 +39,17 @@ def one_line(text: str) -> str:
 def require_torch(purpose: str) -> None:
     """A tutor's users may have the light install."""
     require_extra("train", purpose, "torch")
+
+
+@contextmanager
+def naming_the_extra(purpose: str) -> Iterator[None]:
+    """If an import within fails for lack of the extra `train`, it says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) in _TRAIN:
+            require_extra("train", purpose, package)
+        raise
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

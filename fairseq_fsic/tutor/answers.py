@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from fairseq_fsic.common.entries import MISSING
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.cells import MAX_CAPTION
 from fairseq_fsic.text.form import Form, is_json
@@ -16,7 +17,7 @@ USUAL_WORDS = 80  # of the longest caption, if there are no examples
 _QUOTED = re.compile(r"""["“„«「][^"“”«»「」]*["“”»」]""")
 _ENCLOSED = re.compile(rf"{_QUOTED.pattern}|\*[^*]*\*|_[^_]*_|`[^`]*`|['‘][^'‘’]*['’]")
 _LABELS = (
-    "caption|description|alt.?text|title|tags|keywords|answer|output"
+    "caption|description|alt.?text|title|tags|keywords|answer|output|response|assistant"
     "|bildunterschrift|beschreibung|légende|descripción|didascalia|legenda|描述|标题"
 )
 # What a chat puts around a text.
@@ -27,7 +28,7 @@ _WRAPPINGS = [
         r"(?m)^#+ .*(?=\n)|\A#+ ",  # a heading
         r"\A\*\*[^*\n]{1,40}(:\*\*|\*\*:)",  # a label in bold
         r"\*\*",
-        r"</?(p|b|i|em|strong|caption)>",
+        rf"</?(p|b|i|em|strong|{_LABELS})>",
         r"\A(Sure|Certainly|Of course|Absolutely|Okay)[!,.] ",
         r"\A.{0,200}[:：]\n",  # a lead on its own line
         rf"(?i)\A(here(['’]s| is| are)\b[^:\n]{{0,40}}({_LABELS})[^:\n]{{0,40}}):",
@@ -76,7 +77,7 @@ def caption_in(answer: str, rules: Rules, examples: Sequence[str]) -> str:
         raise UnusableError("was not JSON", "Give JSON with the examples' keys.")
     if form.kind == "tags":
         text = _as_list(text, form, examples)
-    if not words(text):
+    if not words(text) or (text.rstrip(".") in MISSING and text not in examples):
         raise UnusableError("was empty", "Write it.")
     if _CODE.match(text) and examples and is_unheard_of(_CODE):
         raise UnusableError("had other keys than it was asked for", "Give the text alone.")

@@ -36,7 +36,7 @@ class Conversation:
         for _ in range(TRIES_FOR_LIMITS):
             reply = ask(question)
             tokens_read += reply.tokens_in
-            faults = self._take(reply, is_record=question.schema is not None)
+            faults = self._read(reply, is_record=question.schema is not None)
             if not all(isinstance(fault, _LimitError) for fault in faults.values()):
                 failures += 1
             if not faults or failures == TRIES:
@@ -53,7 +53,7 @@ class Conversation:
         fields = {field: [self.good[field]] if field in self.good else [] for field in self.wanted}
         return Captions(fields, "; ".join(problems), tokens_read)
 
-    def _take(self, reply: Reply, is_record: bool) -> dict[str, UnusableError]:
+    def _read(self, reply: Reply, is_record: bool) -> dict[str, UnusableError]:
         """It returns what is wrong with each field that still has no caption."""
         missing = [field for field in self.wanted if field not in self.good]
         try:

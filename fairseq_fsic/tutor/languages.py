@@ -18,22 +18,24 @@ _TASK = re.compile(
 # A caption does not speak of its writer, nor to its reader, about the task.
 _ASIDE = re.compile(
     rf"{_CLAUSE}([Uu]nfortunately |[Ss]orry )?[Ii](['’](m|d|ll)| am| can| could| do| must| will"
-    r"| won| would| need| have to| refuse| decline)"
+    r"| won| would| need| have (to|no)| refuse| decline)(?! see (?!no\b))"
     r"|\b([Pp]lease|[Cc](an|ould) you) (provide|upload|share|attach|send|try)"
     r"|\byou (haven['’]t|have not|didn['’]t|did not|forgot)"
 )
 _REFUSAL = re.compile(
-    rf"(?i){_CLAUSE}(as an ai\b|as a (large )?language model|i apologi[sz]e|my apologies"
+    rf"(?i){_CLAUSE}(as an ai\b|as an? ([\w-]+ ){{1,2}}model, i\b|i apologi[sz]e|my apologies"
     r"|i(['’]m| am) (so |very )?(sorry|afraid)[,.]|sorry(, (but|i|that|this|no)\b|[.!]?$)"
     r"|(unable to|cannot|can['’]t) (process|describe|caption|generate|provide|assist|comply)\b"
     r"|no (image|picture|photo) (was|is|has been|provided|attached))"
     r"|there is no (image|picture|photo) (attached|provided|in your|to )"
     r"|(image|picture) (did not|didn['’]t|failed to|could not be) "
     r"(load|upload|come through|process)"
+    r"|^(this|the) \w+ (cannot|can['’]t|could not) be (described|captioned|processed|analy[sz]ed)"
     r"|(violates?|against) (\w+ ){1,3}(guidelines|polic(y|ies))|^this request\b"
     r"|tut mir leid|\b(ich kann|kann ich)\b.{0,60}\b(nicht|keine?n?)\b|ich sehe kein"
     r"|je suis désolé|je ne (peux|suis|vois) |lo siento|\bno puedo|mi dispiace|\bnon posso"
     r"|\bnão (posso|consigo)|\b(ik kan|kan ik)\b.{0,60}\b(niet|geen)\b|\bnie mogę|\bне могу"
+    r"|\b(kan j[ae]g|j[ae]g kan)\b.{0,20}\b(inte|ikke)\b"
     r"|抱歉|对不起|對不起|我[无無]法|我不能|申し訳|(説明|お手伝い|対応|生成)(することは|は)?できません|죄송"
 )
 _FUNCTION_WORDS = {

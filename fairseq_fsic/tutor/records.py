@@ -47,6 +47,9 @@ class RecordFormat:
             return None
         if self._is_caption_itself(found):
             return {ONLY: self._text(ONLY, found)}
+        # A server that ignores the schema may spell a key in another case.
+        spellings = {key.casefold(): key for key in (*self.keys.values(), self.cannot)}
+        found = {spellings.get(key.casefold(), key): value for key, value in found.items()} | found
         if (why := found.get(self.cannot)) and str(why).lower() not in ("false", "no", "none"):
             raise RefusedError("the tutor refused it" + ("" if why is True else f": {why}"[:200]))
         texts = {}
@@ -94,8 +97,9 @@ class RecordFormat:
 
 def _object_in(answer: str) -> dict[str, Any] | None:
     """The JSON object in a text, whatever fence or chat stands around it."""
-    with suppress(ValueError, RecursionError):
-        return json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))[0]
+    if start := re.search(r'{\s*"', answer):
+        with suppress(ValueError, RecursionError):
+            return json.JSONDecoder(strict=False).raw_decode(answer, start.start())[0]
     return None
 
 

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_WAIT = 600  # seconds that a server may ask for
 LEAST_PATIENCE, MOST_PATIENCE = 60, 600  # seconds for an answer
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 # How a complaint names each option that a server may not have.
 _OPTIONS = {
     "max_tokens": "max_completion_tokens",
@@ -64,7 +65,7 @@ class Server:
         self._answered = 0
         self._in_flight: set[object] = set()
         self._has_waited = False
-        is_local = urlsplit(address.place).hostname in ("localhost", "127.0.0.1", "::1")
+        is_local = urlsplit(address.place).hostname in LOOPBACK_NAMES
         try:
             # A redirect would take the images to another host, and loopback needs no proxy.
             self._client = httpx2.Client(
@@ -148,7 +149,7 @@ class Server:
 
     def _once(self, question: Question, options: dict[str, Any], is_retry: bool) -> Reply:
         habits, began, ticket = self.habits, time.monotonic(), object()
-        body = {"model": self.address.model, **options}
+        body: Message = options | {"model": self.address.model}
         mark = body.pop("cache_mark", {})
         body["messages"] = [_marked(message, mark) for message in question.messages]
         # A server may take its requests one at a time.

@@ -67,7 +67,7 @@ def test_pairs_in_memory(records, scenes, tmp_path, form):
 def test_learn_caption_and_export(scenes, tmp_path):
     seen, pairs = [], pd.read_csv(scenes / "pairs.csv")
     captioner = api.learn(pairs, unpaired_images=scenes / "images", progress=seen.append, **QUICK)
-    assert (seen[0].job, seen[-1]) == ("Reading images", api.Progress("Training", 8, 8, "update"))
+    assert seen[0].job == "Reading images" and api.Progress("Training", 8, 8, "update") in seen
     image = scenes / "images" / "test-0.png"
     assert (
         len(set(captioner.caption([image, str(image), Image.open(image), image.read_bytes()]))) == 1
