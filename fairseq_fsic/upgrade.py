@@ -225,6 +225,8 @@ def _flags_in(cfg: Record) -> Record:
         values["lr_period_updates"] = None
     else:  # its --max-update may have been a pause
         end = int(values["lr_period_updates"]) + values["warmup_updates"]
+        if values["distill_after_updates"] >= values["lr_period_updates"]:  # which then follows
+            end += -end % values["updates_per_epoch"]
         values["max_update"] = max(values["max_update"], end)
     flags = {
         name.replace("_", "-"): v[0] if isinstance(v, list) else v for name, v in values.items()
@@ -379,7 +381,7 @@ def _take_seen(new: "Project", items: Mapping[int, "Item"], seen: sqlite3.Cursor
                 "INSERT INTO revisions (key, item, image, snapshot) VALUES (?, ?, ?, ?)", *row
             )
         else:
-            new.store.query("INSERT INTO links VALUES (?, ?, ?, 0)", source, item.id, said)
+            new.store.query("INSERT INTO links VALUES (?, ?, ?, 0, 0)", source, item.id, said)
 
 
 def _take_tutor(new: "Project", facts: Record) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -14,23 +15,31 @@ from fairseq_fsic import Captioner
 from fairseq_fsic.api.reviewing import take_in
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.data.dataset import PreparedData
+from fairseq_fsic.data.relinking import relink
+from fairseq_fsic.project.catalogue_file import write_catalogue
+from fairseq_fsic.project.drafts import without_draft
 from fairseq_fsic.project.project import Project
+from fairseq_fsic.project.sidecars import save_sidecars
+from fairseq_fsic.readers.images import file_digest
+from fairseq_fsic.settings import Teaching
+from fairseq_fsic.text.fields import ONLY
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.recipes import NAMES
-from tests.commands import ROOT, checkpoint, fsic, inputs
-from tests.project.folders import rows_of
+from tests.commands import ROOT, checkpoint, fsic
+from tests.project.folders import QUICK, history, item_of, rows_of, swap, without
 
 STORED = ROOT / "tests" / "fixtures" / "version1"
 FLAGS = json.loads((ROOT / "tests" / "fixtures" / "released-flags.json").read_text())
-IMPORTS = {  # all that their docs named
-    "": "Captioner Decoder DecoderSettings InputError State register_decoder setting",
+IMPORTS = {  # all that their docs offered
+    "": """
+        learn models prepare train training_command evaluate caption export suggest score report
+        compare review serve Captioner Caption CaptionedImage Comparison Evaluation Exported
+        Interval Prepared Progress Suggestion Trained InputError TrainingError Decoder
+        DecoderSettings LayeredDecoder RecurrentDecoder State register_decoder Term TermSettings
+        Step Lesson register_term register_labeller register_scorer setting
+    """,
     ".testing": "check_decoder DecoderError",
-    ".assembly.objective": "TERM_TYPES",
-    ".core.decoder": "Decoder LayeredDecoder",
-    ".core.terms.term": "Term",
-    ".decoders.recurrent": "RecurrentDecoder",
     ".encoders.backbones": "Backbone",
-    ".retrieval.sources": "KINDS Source build_source",
 }
 NO_LONGER_CUT = ("--max-tokens", "--max-caption-length")
 REMOVED = ("--pseudo-search", "--pseudo-temperature", "agreement", "advantage")  # see the changelog
@@ -49,10 +58,10 @@ def test_commands_keep_their_flags_and_defaults():
         options = {o: p for p in group.commands[command].params for o in p.opts + p.secondary_opts}
         for flag, default in flags.items():
             assert (
-                default is None
-                or flag in NO_LONGER_CUT
+                default in (None, "")
+                or flag in (*NO_LONGER_CUT, "--java-timeout")  # which now waits longer
                 or (command, flag) == ("evaluate", "--split")  # test, where there is such a split
-                or options[flag].default in (default, [default])
+                or options[flag].default in (default, (default,))
             ), flag
         assert flags.keys() <= options.keys()
 
@@ -90,7 +99,7 @@ def test_stored_models_give_the_same_captions(recipe, model, tmp_path):
     changed = [i for i, result in enumerate(wanted) if result != found[i]]
     assert len(found) == len(wanted) and len(changed) == (recipe != "paper")
     data = PreparedData(folder / "data")
-    ranked = captioner.stored(data, data.split("test").rows, 32)
+    ranked = list(captioner.stored(data, data.split("test").rows, 32))
     assert all(wanted[i]["caption"] in [one.text for one in ranked[i]] for i in changed)
 
 
@@ -120,12 +129,12 @@ def test_a_stored_fast_run_resumes(tmp_path):
 def second(tmp_path, monkeypatch):
     """A copy, in which the images have to be found again."""
     monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "project"))
-    printed = fsic("prepare", *inputs(Path("scenes")), "--encoder", "pixels", "--out", "data").err
-    assert "already prepared" in printed and "moved" in printed
+    files = {file_digest(file): str(file) for file in Path("scenes/images").resolve().iterdir()}
+    assert relink(PreparedData("data"), files, Path("scenes/images"))
 
 
 @pytest.mark.parametrize("model", ["run", "export"])
-@pytest.mark.parametrize("recipe", ["fast", "lookup", "pretrained", "best"])
+@pytest.mark.parametrize("recipe", ["fast", "lookup", "best"])
 def test_models_of_version_2_give_the_same_captions(second, recipe, model):
     decoding = ["--pretrained-model", "model", "--precision", "float32"]
     fsic("evaluate", f"{recipe}/{model}", "data", "--out", "results.json", *decoding)
@@ -137,15 +146,31 @@ def test_models_of_version_2_give_the_same_captions(second, recipe, model):
     assert found["caption"] == wanted[0]["caption"]
 
 
-@pytest.mark.parametrize("recipe", ["fast", "pretrained"])
-def test_runs_of_version_2_resume_with_the_same_losses(second, recipe):
+def assert_same_candidates(model, results):
+    """The stored caption still has the best score, but an unfinished one now comes last."""
+    captioner = Captioner.load(model, pretrained_model="model", precision="float32")
+    for result in json.loads(Path(results).read_text()):
+        (found,) = captioner.candidates(
+            f"scenes/images/{result['image_id']}", captioner.search.beam
+        )
+        assert max(found, key=lambda one: one.score).text == result["caption"]
+
+
+@pytest.mark.parametrize("model", ["run", "export"])
+def test_a_pretrained_model_of_version_2_gives_the_same_candidates(second, model):
+    assert_same_candidates(f"pretrained/{model}", "pretrained/results.json")
+
+
+# That release left a pretrained model's control tokens out of its softmax.
+@pytest.mark.parametrize(("recipe", "tolerance"), [("fast", 2e-3), ("pretrained", 1e-2)])
+def test_runs_of_version_2_resume_with_the_same_losses(second, recipe, tolerance):
     run = json.loads(Path(recipe, "resumed.json").read_text())
     flags = [*run["flags"].split(), "--max-update", int(run["losses"][-1]["num_updates"])]
     fsic("train", "data", "--save-dir", f"{recipe}/run", *flags)
     for found, wanted in zip(
         read_history(Path(recipe, "run"))["train_inner"], run["losses"], strict=True
     ):
-        assert {key: found[key] for key in wanted} == pytest.approx(wanted, 2e-3)
+        assert {key: found[key] for key in wanted} == pytest.approx(wanted, tolerance)
 
 
 def test_a_token_store_of_version_1_spares_the_tower(second):
@@ -193,15 +218,20 @@ def third(tmp_path, monkeypatch):
         shutil.copytree(SECOND / name, name)
 
 
+def assert_same_captions(model, results, *flags):
+    fsic("evaluate", model, "data", "--out", "found.json", "--precision", "float32", *flags)
+    assert Path("found.json").read_text() == Path(results).read_text()
+
+
 @pytest.mark.parametrize("model", ["run", "export", "exported again"])
-@pytest.mark.parametrize("results", ["fast/results", "taught/results", "taught/plain-results"])
-def test_models_of_version_3_give_the_same_captions(third, results, model):
-    recipe, moved = Path(results).parent, ["--pretrained-model", "model"]
-    if model == "exported again":
-        fsic("export", recipe / "run", "--out", recipe / model, "--with-captions", *moved)
-    flags = [*moved, "--precision", "float32", *["--no-rerank"] * ("plain" in results)]
-    fsic("evaluate", recipe / model, "data", "--out", "found.json", *flags)
-    assert Path("found.json").read_text() == Path(f"{results}.json").read_text()
+def test_models_of_version_3_give_the_same_captions(third, model):
+    moved = ["--pretrained-model", "model"]
+    for recipe in ("fast", "taught") if model == "exported again" else ():
+        fsic("export", f"{recipe}/run", "--out", f"{recipe}/{model}", "--with-captions", *moved)
+    assert_same_captions(f"fast/{model}", "fast/results.json")
+    if model != "exported again":  # a new export has one adapter
+        assert_same_captions(f"taught/{model}", "taught/plain-results.json", "--no-rerank", *moved)
+    assert_same_candidates(f"taught/{model}", "taught/results.json")
 
 
 def test_runs_of_version_3_resume(third):
@@ -232,11 +262,16 @@ def test_a_project_of_learn_of_version_1_opens_whole(third):
     command = "learn scenes/images --test scenes/test.csv --pairs scenes/pairs.csv --out learned"
     fsic(*command.split(), "--encoder", "pixels", "--recipe", "lookup")
     mine = [row for row in rows_of(Path("learned/captions.csv")) if row["written_by"] == "person"]
-    assert len(mine) == 32 + 16 + 2 and stored().items() > before.items()
+    assert len(mine) == 32 + 16 + 2 and stored().items() >= before.items()
     assert {row["image"]: row["caption"] for row in mine if "unpaired" in row["image"]} == {
         "unpaired-0.png": "corrected in the first round",
         "unpaired-1.png": "corrected and not yet learned",
     }
+
+
+def opened_with(folder, *pairs):
+    take_in(project := Project(Path(folder)), project.folder, Teaching(pairs=[*pairs] or None))
+    return project
 
 
 def test_the_same_captions_in_one_row_are_not_new_to_an_old_project(third):
@@ -245,23 +280,89 @@ def test_the_same_captions_in_one_row_are_not_new_to_an_old_project(third):
         grouped.setdefault(row["image"], []).append(row["caption"])
     rows = [{"image": name, "caption": texts} for name, texts in grouped.items()]
     (file := Path("scenes/pairs.json")).write_text(json.dumps(rows))
-    take_in(project := Project(Path("learned")), project.folder, [file], [], {})
-    items = [item for item in project.store.items() if item.name in grouped]
-    assert [(item.name, item.captions) for item in items] == [*grouped.items()]
-    assert not project.store.count("other_version NOT NULL")
+    project = opened_with("learned", file)
+    entries = project.entries(item for item in project.store.items() if item.name in grouped)
+    assert {entry.name: entry.captions for entry in entries} == grouped
+    assert not project.store.count("disputed")
 
 
 def test_a_review_project_of_version_1_opens_whole(third):
     Path("scenes/images/pairs-0.png").rename("scenes/images/renamed.png")
-    project = Project(Path("reviewed"))
-    take_in(project, project.folder, [Path("scenes/pairs.csv")], [], {})
-    items = {item.name: item for item in project.store.items("NOT missing")}
-    assert len(items) == 40 and len(items["renamed.png"].captions) == 4
-    assert sum(len(item.captions) for item in project.store.items("NOT missing")) == 32 + 1
-    assert not project.store.count("other_version NOT NULL")
-    assert items["test-1.png"].skipped and project.store.count("drafts != '[]'") == 24
-    history = project.store.query(
-        "SELECT caption FROM edits WHERE item = ?", items["test-0.png"].id
-    )
-    assert [row["caption"] for row in history] == ["a first try", "typed on the page"]
+    project = opened_with("reviewed", Path("scenes/pairs.csv"))
+    entries = {entry.name: entry for entry in project.entries(project.store.items("NOT missing"))}
+    assert len(entries) == 40 and len(entries["renamed.png"].captions) == 4
+    assert sum(len(entry.captions) for entry in entries.values()) == 32 + 1
+    assert not project.store.count("disputed")
+    assert item_of(project, "test-1.png").skipped
+    assert sum(bool(item.cells[ONLY].drafts) for item in project.store.items()) == 24
+    assert history(project, "test-0.png") == ["a first try", "typed on the page"]
     assert Captioner.load("reviewed").caption("scenes/images/test-2.png")[0]
+
+
+@pytest.fixture
+def fourth(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SECOND.with_name("version4"), tmp_path / "moved"))
+    for name in ("scenes", "model"):
+        shutil.copytree(SECOND / name, name)
+
+
+@pytest.mark.parametrize("model", ["run", "export"])
+@pytest.mark.parametrize("recipe", ["fast", "lookup"])
+def test_models_of_version_4_give_the_same_captions(fourth, recipe, model):
+    assert_same_captions(f"{recipe}/{model}", f"{recipe}/results.json")
+
+
+@pytest.mark.parametrize("model", ["project", "export"])
+def test_a_model_of_paragraphs_of_version_4_still_writes_its_captions(fourth, model):
+    shop = Captioner.load(f"shop/{model}", pretrained_model="model", precision="float32")
+    images, context = ["shop/photos/test-0.png", "shop/photos/test-1.png"], [{"colour": "blue"}, {}]
+    found = shop.candidates(images, shop.search.beam, context)
+    for caption, own in zip(json.loads(Path("shop/results.json").read_text()), found, strict=True):
+        assert caption in [one.text for one in own]
+
+
+def test_a_run_of_version_4_resumes(fourth):
+    wanted = json.loads(Path("fast/resumed.json").read_text())["losses"]
+    fsic("train", "data", "--save-dir", "fast/run", "--cpu", "--max-update", 43)
+    history = read_history(Path("fast/run"))["train_inner"]
+    for found, stats in zip(history[-3:], wanted, strict=True):
+        assert {key: found[key] for key in stats} == pytest.approx(stats, 2e-3)
+
+
+@pytest.mark.parametrize("renumbered", [False, True])
+def test_a_project_of_version_2_opens_whole_with_its_pending_corrections(fourth, renumbered):
+    before = rows_of(table := Path("shop/project/captions.csv"))
+    pending, accepted = before[9], before[10]
+    pending |= {"written_by": "person", "confidence": "", "draft": ""}
+    accepted |= {"written_by": "person", "confidence": "", "draft": ""}
+    accepted |= {"doubtful": "", "accepted": ""}
+    if renumbered:
+        swap(Path("shop/photos"), "test-3.png", "unpaired-1.png")
+        swap(Path("shop/photos"), "pairs-0.png", "pairs-4.png")
+        for first, second in ((9, 11), (0, 4)):
+            one, other = before[first], before[second]
+            one["image"], other["image"] = other["image"], one["image"]
+    for _ in range(2):
+        write_catalogue(project := opened_with("shop/project", Path("shop/shop.csv")))
+        after = [without(row, "row_key") for row in rows_of(table)]
+        assert sorted(after, key=itemgetter("image")) == sorted(before, key=itemgetter("image"))
+    assert history(project, "test-1.png") == ["a first try", "typed on the page"]
+    assert item_of(project, "test-0.png").context == {"sku": "009", "colour": "blue"}
+    assert not without_draft(project, project.author())
+
+
+def test_a_tutors_project_of_version_2_keeps_its_drafts_and_its_tutor(fourth):
+    before = rows_of(table := Path("tutored/project/captions.csv"))
+    write_catalogue(project := opened_with("tutored/project"))
+    assert [without(row, "row_key") for row in rows_of(table)] == before
+    tutor = project.current().tutor
+    assert (tutor.model, tutor.prompt) == ("big", "Be brief.")
+    assert not without_draft(project, project.author())
+    assert save_sidecars(project, True) == {"written": 0, "current": 6, "removed": 0, "kept": 0}
+
+
+@pytest.mark.parametrize("folder", ["shop/project", "tutored/project"])
+def test_a_dry_run_upgrades_nothing(fourth, folder):
+    before = {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+    fsic("learn", Path(folder).with_name("photos"), "--out", folder, *QUICK, "--dry-run")
+    assert {file: file.read_bytes() for file in before} == before

@@ -57,6 +57,10 @@ def caption(settings: CaptionSettings) -> list[CaptionedImage]:
     given = [settings.images] if isinstance(settings.images, str | os.PathLike) else settings.images
     rows = _listed(map(Path, given), settings.images_in, settings.read_options())
     with ranks(settings.distributed) as rank:
+        rank.require_same(
+            [shown for shown, _ in rows],
+            "the hosts see different images. Put the same files at the same paths on each of them",
+        )
         captioner, own, sidecars = open_captioner(settings.model, settings), {}, {}
         writer = SidecarWriter({field: rules.form for field, rules in captioner.rules.items()})
         if (settings.sidecar or settings.only_new) and not rank.own:

@@ -14,7 +14,6 @@ from fairseq_fsic.common.atomic import write_bytes
 from fairseq_fsic.common.errors import BusyError, InputError
 from fairseq_fsic.common.formats import is_data_set
 from fairseq_fsic.common.locks import lock_beside, locked
-from fairseq_fsic.data.collect import corpus_of
 from fairseq_fsic.project.catalogue import FILE
 from fairseq_fsic.project.catalogue_file import is_read, read_catalogue
 from fairseq_fsic.project.project import UNPACKED, Project, is_project
@@ -100,6 +99,8 @@ def read_inputs(
     judged = {photo.name for photo in project.store.photos("split IN ('valid', 'test')")}
     corpus = []
     for one in given("unpaired_captions", settings.unpaired_captions):
+        from fairseq_fsic.data.collect import corpus_of  # a tutor's project may lack h5py
+
         corpus += corpus_of(one, replace(reading, fields=()), findings, judged)
     if settings.strict and findings.items:
         raise InputError("\n  ".join(["--strict: the data check found", *findings.summary()]))
@@ -136,7 +137,8 @@ def _with_catalogue_aside(project: Project, sources: list[Source]) -> list[Sourc
 
 def _folders_of(project: Project, sources: list[Source], named: list[Path]) -> list[Path]:
     linked = "id IN (SELECT item FROM links WHERE source = ? AND NOT gone) AND NOT missing"
-    outside = f"{linked} AND (name >= X'2E2E2F' AND name < X'2E2E30' OR name >= X'2F' AND name < X'30' OR name LIKE '_:%')"
+    path = "CAST(name AS TEXT)"
+    outside = f"{linked} AND ({path} LIKE '../%' OR {path} LIKE '/%' OR {path} LIKE '_:%')"
     where = outside if named else linked
     photos = (
         photo for one in sources for photo in project.store.photos(where, source_name(project, one))
@@ -146,9 +148,8 @@ def _folders_of(project: Project, sources: list[Source], named: list[Path]) -> l
 
 
 def _say_counts(project: Project, corpus: int) -> None:
-    rows = project.store.query(
-        f"SELECT COALESCE(split, 'train'), COUNT(DISTINCT photo) FROM listing WHERE {CAPTIONED} GROUP BY 1"
-    )
+    counts = "SELECT COALESCE(split, 'train'), COUNT(DISTINCT photo) FROM listing"
+    rows = project.store.query(f"{counts} WHERE {CAPTIONED} GROUP BY 1")
     images = dict(map(tuple, rows))
     found = [
         f"{images.get('train', 0)} captioned images",

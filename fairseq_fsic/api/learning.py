@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from fairseq_fsic.api.inputs import opened, read_inputs
+from fairseq_fsic.api.judging import Judging
 from fairseq_fsic.api.plan import DeclinedError
 from fairseq_fsic.api.rounds import Round, hardware_of, to_draft
-from fairseq_fsic.api.tutoring import Judging, Tutoring
+from fairseq_fsic.api.tutoring import Tutoring
 from fairseq_fsic.captioners.base import Captioner, captioner_of
 from fairseq_fsic.common.errors import InputError, require_torch
 from fairseq_fsic.project.catalogue_file import write_catalogue
@@ -18,10 +19,18 @@ from fairseq_fsic.project.models import Model
 from fairseq_fsic.project.photos import identify
 from fairseq_fsic.project.project import Project, is_project
 from fairseq_fsic.project.store import EXAMPLES, OPEN, UNREAD
-from fairseq_fsic.settings import LearnSettings, ModelsSettings, Training, command
+from fairseq_fsic.settings import (
+    TUTORS_FLAGS,
+    LearnSettings,
+    ModelsSettings,
+    Teaching,
+    Training,
+    command,
+)
 from fairseq_fsic.text.phrases import overused_phrases
 from fairseq_fsic.text.shape import LEAST_EXAMPLES
 from fairseq_fsic.tutor.address import Address, set_named
+from fairseq_fsic.tutor.asking import forget_habits
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +73,6 @@ def carry_out(settings: LearnSettings, folder: Path) -> Callable[[], Captioner] 
             drafting = to_draft(project, (tutoring or training).model, settings)
             plan.add(Judging(project, settings, judge, folders).plan(drafting, tutoring))
         plan.show()
-        if settings.dry_run and tutoring:
-            prompt = tutoring.tutor.prompt
-            log.info(
-                "\nEvery request has this:\n\n%s\n\n%s",
-                prompt.system(len(prompt.pictured), True),
-                prompt.notes(True),
-            )
         if settings.dry_run or (plan.sends and settings.confirm and not settings.confirm()):
             return None
         project.keep()
@@ -111,9 +113,12 @@ def check_flags(settings: Training, project: Project | None = None) -> None:
         from fairseq_fsic.kernels.devices import require_gpus
 
         require_gpus(settings.gpus, "cpu" in flags)
+    if isinstance(settings, Teaching) and settings.tutor and flags.keys() <= {*TUTORS_FLAGS}:
+        return
     known = project.store["learning"].get("flags", {}) if project else {}
     if settings.flags and any(str(known.get(n)) != str(v) for n, v in flags.items() if n != "cpu"):
-        require_torch("Training")
+        flag = f"--{next(iter(flags))}"
+        require_torch(f"{flag} is no option of fsic. Passing it on to fairseq-train")
         from fairseq_fsic.training.flags import refuse_unknown
 
         refuse_unknown(flags)
@@ -172,6 +177,7 @@ def _forget(project: Project, model: Model) -> None:
     if not model.tutor:
         raise InputError(f"--forget is for a tutor, and model {model.number} is a trained one")
     set_named(project, model.tutor, None)
+    forget_habits(project.store, model.tutor.place, model.tutor.model)
     project.store.query("DELETE FROM models WHERE number = ?", model.number)
     if not project.current():
         project.store["model"] = None

@@ -32,7 +32,7 @@ class Ledger:
         if named in listed or named in self._lines(state_folder() / DRAFTS):
             return True
         # A person may well write a short draft's words, but hardly for the very same image.
-        is_long = len(text.split()) >= LONG
+        is_long = len(text.split()) >= LONG and f"shared {text_alone}" not in listed
         return text_alone in listed and (is_long or _image_line(text, image) in listed)
 
     def was_saved(self, text: str, sidecar: Path) -> bool:
@@ -64,13 +64,20 @@ def write_output(path: Path, content: str | bytes, force: bool = False) -> None:
     write_bytes(path, encoded(content))
 
 
-def record_sidecar(text: str, sidecar: Path, image: Path, is_draft: bool) -> None:
-    """Before the sidecar is written. A person who accepts a draft takes it off the lists."""
+def record_sidecar(
+    text: str, sidecar: Path, image: Path, is_draft: bool, is_shared: bool = False
+) -> None:
+    """Before the sidecar is written. A person who accepts a draft takes it off the lists.
+
+    A draft `is_shared` if a person has the same words in another sidecar, as with a lookup model.
+    """
     text_alone, named = _draft_lines(text, sidecar)
     if is_draft:
         own = [text_alone, named, _image_line(text, image), f"-accepted {named}"]
     else:
         own = [f"-{_image_line(text, image)}", f"accepted {named}"]
+    if is_shared or not is_draft:
+        own.insert(0, f"shared {text_alone}")
     with (sidecar.parent / DRAFTS).open("a", encoding="ascii") as file:
         print(*own, sep="\n", file=file)
     with suppress(OSError):
@@ -93,7 +100,7 @@ def _image_line(text: str, image: Path | None) -> str:
 
 
 def record(path: Path, content: bytes, ours: bool = True) -> None:
-    """Before the file is written, so that a kill between the two leaves no file that we do not know.
+    """Before the file is written, so that a kill between the two leaves no unknown file.
 
     What is not `ours` is a person's work, even if a model once wrote the same.
     """

@@ -7,7 +7,7 @@ comes back, however old, we know what a person has changed in it, and about whic
 import re
 import sys
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from fairseq_fsic.common.atomic import encoded
@@ -60,13 +60,17 @@ class Layout:
 
 
 class Catalogue:
-    def __init__(self, project: Project, drafts: bool = True) -> None:
-        """The rows of the user's tables in their order, and then the other images by name."""
+    def __init__(
+        self, project: Project, drafts: bool = True, items: list[Item] | None = None
+    ) -> None:
+        """By default the user's rows in their order, and then the other images by name."""
         self.project, self.layout, self.with_drafts = project, Layout(project), drafts
-        self.items = project.store.items(_LISTED, order="position IS NULL, position, name, id")
+        if items is None:
+            items = project.store.items(_LISTED, order="position IS NULL, position, name, id")
+        self.items = items
 
-    def content(self) -> bytes:
-        """Its rows' keys are on record before anyone can have it."""
+    def rows(self) -> list[dict[str, Any]]:
+        """Their keys are on record before anyone can have them."""
         rows, revisions = [], []
         for item in self.items:
             snapshot = self._snapshot(item)
@@ -77,6 +81,10 @@ class Catalogue:
         with self.project.store.transaction() as db:
             into = "revisions (key, item, image, snapshot)"
             db.executemany(f"INSERT OR IGNORE INTO {into} VALUES (?, ?, ?, ?)", revisions)
+        return rows
+
+    def content(self) -> bytes:
+        rows = self.rows()
         columns = self._columns(rows)
         cells = (list(map(row.get, columns)) for row in rows)
         separator = self.project.store["separator"] or _list_separator()
@@ -124,6 +132,7 @@ def widened(header: Header, other: Header) -> Header:
     return Header(tuple(columns), image, captions)
 
 
+@lru_cache(maxsize=4096)
 def bare(heading: str) -> str:
     """Equal for a heading that was retyped, as "Written By" for "written_by"."""
     return re.sub(r"[\s_-]", "", heading.casefold())
@@ -149,11 +158,8 @@ def _about(cell: Cell, has_draft: bool) -> dict[str, Any]:
 
 def _remark(item: Item, fields: list[str]) -> str:
     if item.photo.missing:
-        return (
-            "kept aside: its image is gone"
-            if item.photo.stamp or item.photo.digest
-            else "no such image"
-        )
+        was_there = item.photo.stamp or item.photo.digest
+        return "kept aside: its image is gone" if was_there else "no such image"
     if item.skipped:
         return "skipped"
     remarks = ["may be an image that is gone: `fsic review` asks"] if item.photo.maybe else []
@@ -170,7 +176,7 @@ def _list_separator() -> str:
     if sys.platform == "win32":
         import winreg
 
-        with suppress(OSError):
-            with winreg.OpenKey(winreg.HKEY_CURRENT_USER, r"Control Panel\International") as key:
-                return ";" if winreg.QueryValueEx(key, "sList")[0] == ";" else ","
+        settings = (winreg.HKEY_CURRENT_USER, r"Control Panel\International")
+        with suppress(OSError), winreg.OpenKey(*settings) as key:
+            return ";" if winreg.QueryValueEx(key, "sList")[0] == ";" else ","
     return ","

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.project.items import Draft, Item
 from fairseq_fsic.project.photos import join
-from fairseq_fsic.project.store import _OWNED, Store
+from fairseq_fsic.project.store import OWNED, Store
 from fairseq_fsic.readers.cells import MAX_CAPTION
 from fairseq_fsic.text.changes import Change
 from fairseq_fsic.text.words import tidy
@@ -234,7 +234,7 @@ def _copy_of(store: Store, item: Item) -> dict[str, Any]:
     (row,) = store.query("SELECT * FROM items WHERE id = ?", item.id)
     owned = {
         table: [one[0] for one in store.query(f"SELECT rowid FROM {table} WHERE item = ?", item.id)]
-        for table in _OWNED
+        for table in OWNED
     }
     return {"row": dict(row), "owned": owned}
 

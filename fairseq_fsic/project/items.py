@@ -1,4 +1,4 @@
-"""What a project knows of a photograph, of a row of its catalogue, and of each field of that row."""
+"""What a project knows of a photograph, of a row of its catalogue, and of each of its fields."""
 
 import json
 import os
@@ -63,7 +63,7 @@ class Cell:
 
     @property
     def is_models(self) -> bool:
-        """May a model write it? One that a person has only given tags to still lacks the model's."""
+        """May a model write it? Tags that a person added before any draft do not stop that."""
         return not self.texts and not (self.mended and self.author)
 
     @property

@@ -58,7 +58,9 @@ def merge_texts(cell: Cell, theirs: Texts, base: Texts, taken: Sequence[Texts] =
     elif theirs and cell.texts in taken:
         earlier = cell.texts
         cell.write(theirs)
-        if _ratio(theirs, earlier) <= _ratio(theirs, base):  # it does not build on that one
+        is_new = {*words(" ".join(theirs))} - {*words(" ".join([*earlier, *base]))}
+        # With no new word, it may be the earlier of the two.
+        if not is_new or _ratio(theirs, earlier) <= _ratio(theirs, base):
             cell.dispute(earlier)
     else:
         cell.dispute(theirs)

@@ -1,5 +1,6 @@
 """Keeping each photograph's identity while its file is renamed, saved anew, replaced or deleted."""
 
+import json
 import os
 import posixpath
 import stat
@@ -13,6 +14,7 @@ from fairseq_fsic.common.threads import ahead
 from fairseq_fsic.project.items import Item, Photo
 from fairseq_fsic.project.looks import nearest, resemblance, thumbnail_of
 from fairseq_fsic.project.store import Store
+from fairseq_fsic.readers.folders import stem_of
 from fairseq_fsic.readers.images import file_digest
 
 # Resemblances: from which it is the same picture, under the same name and under another; from
@@ -37,7 +39,8 @@ def is_in_place(photo: Photo, root: Path) -> bool:
 def identify(store: Store, root: Path, photos: Iterable[Photo]) -> None:
     """Record what each one shows, so that it is known again whatever happens to its file."""
     unread = list({one.id: one for one in photos if not one.missing}.values())
-    known = {row[0] for row in store.query("SELECT photo FROM thumbnails")} if unread else set()
+    query = "SELECT photo FROM thumbnails WHERE photo IN (SELECT value FROM json_each(?))"
+    known = {row[0] for row in store.query(query, json.dumps([one.id for one in unread]))}
     unread = [one for one in unread if not one.digest or one.id not in known]
     for start in range(0, len(unread), 500):
         _read(unread[start : start + 500], root)
@@ -215,4 +218,4 @@ def _read(photos: list[Photo], root: Path, known: set[str | None] | None = None)
 
 
 def _stem(photo: Photo) -> str:
-    return posixpath.splitext(photo.name)[0].casefold()
+    return stem_of(photo.name).casefold()

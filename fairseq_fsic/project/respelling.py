@@ -1,10 +1,11 @@
 """What a spreadsheet does to a cell that nobody has touched. None of it is a correction."""
 
-import math
 import re
 import unicodedata
 from collections import Counter
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 from difflib import SequenceMatcher
+from itertools import product
 
 from fairseq_fsic.common.entries import MISSING
 from fairseq_fsic.text.words import tidy
@@ -15,14 +16,15 @@ _MONTHS = (
     *("jan|jän|ene|gen", "f[eé][bv]", "m[aä]r|mr[zt]", "a[pvb]r", "ma[yig]|mei", "jun|juin|giu"),
     *("jul|juil|lug", "aug|ao[uû]|ago", "se[pt]", "o[cktu]t", "nov", "d[eéi][cz]"),
 )
-_NUMBER = re.compile(r"([+-]?)[$€£]? ?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d+)? ?([%$€£]?)", re.I)
+_NUMBER = re.compile(r"([+-]?)[$€£]? ?(\d[\d.,\s]*|[.,]\d+)(e[+-]?\d{1,3})? ?([%$€£]?)", re.I)
 _DATE_PART = re.compile(r"\d+|[^\W\d]+")
 _LONGEST_VALUE = 40  # characters
+_KEPT_DIGITS, _SHOWN_DIGITS = 15, 8  # of a number: those that Excel keeps, and the fewest it saves
 
 
 def corrected(written: str, read: str) -> str:
     """What the person means a cell to be, which was `written` and has come back as `read`."""
-    if tidy(read) == tidy(written):
+    if read == written or tidy(read) == tidy(written):
         return written
     if not written or not read:
         return read
@@ -69,12 +71,18 @@ def _as_ansi(letter: str) -> str:
 
 def _is_same_number(old: str, new: str) -> bool:
     """007 becomes 7, 12.50 becomes 12,5, and a barcode 4,00638E+12 or its first 15 digits."""
-    rounded = re.fullmatch(r"-?\d(?:[.,](\d+))?e\+\d+", new)
-    tolerance = 10.0 ** -len(rounded[1] or "") if rounded else 1e-14
-    return any(math.isclose(a, b, rel_tol=tolerance) for a in _values(old) for b in _values(new))
+    if re.match(r"0\d", new):  # only a person adds those zeros
+        return False
+    for before, after in product(_values(old), _values(new)):
+        roundings = [Context(_KEPT_DIGITS, ROUND_DOWN), Context(_KEPT_DIGITS, ROUND_HALF_UP)]
+        if (digits := len(after.as_tuple().digits)) >= _SHOWN_DIGITS or "e" in new:
+            roundings.append(Context(digits, ROUND_HALF_UP))
+        if after in (before, *(one.plus(before) for one in roundings)):
+            return True
+    return False
 
 
-def _values(text: str) -> list[float]:
+def _values(text: str) -> list[Decimal]:
     """With a point for decimals, and with a comma."""
     if not (found := _NUMBER.fullmatch(text)):
         return []
@@ -84,32 +92,45 @@ def _values(text: str) -> list[float]:
         spelled = rf"(\d*|\d{{1,3}}([{thousands}\s]\d{{3}})+)([{decimal}]\d*)?"
         if re.fullmatch(spelled, digits.strip()):
             plain = re.sub(rf"[{thousands}\s]", "", digits).replace(decimal, ".")
-            values.append(float(f"{sign}{plain}{exponent}") / (100 if unit == "%" else 1))
+            value = Decimal(f"{sign}{plain}{exponent}")
+            values.append(value / 100 if unit == "%" else value)
     return values
 
 
 def _is_same_date(old: str, new: str) -> bool:
     """1-2 becomes "01. Feb" or 01.02.2027, and 2025-03-04 becomes 3/4/25."""
     before, after = _date_parts(old), _date_parts(new)
-    if before.total() < 2 or after.total() < 2 or (_values(new) and _values(old)):
+    if len(before) < 2 or len(after) < 2 or (_values(new) and _values(old)):
         return False
-    if ":" in old and old.count(":") > new.count(":"):  # the seconds are not shown
-        before -= _date_parts(re.sub(r".*:\d+:(\d+).*|.*", r"\1", old))
-    if "pm" in new and "pm" not in old:
-        after += Counter(part + 12 for part in after if part < 12)
-    # It may add this year, the first of the month, or midnight.
-    return not before - after - Counter([0] * 3)
+    if _pattern(old) == _pattern(new):  # so the order of its parts matters too
+        return before == after
+    if old.count(":") > new.count(":") > 0:  # the seconds are not shown
+        before = _date_parts(re.sub(r"(:\d+):\d+", r"\1", old))
+    if "pm" in new and "pm" not in old and ":" in new:
+        after = _date_parts(re.sub(r"(?<![:\d])\d+(?=:)", lambda h: f"{int(h[0]) % 12 + 12}", new))
+    elif "am" in new and "am" not in old:
+        after = _date_parts(re.sub(r"(?<![:\d])12(?=:)", "0", new))
+    # It may drop midnight. It may add midnight, and either the first of the month or this year.
+    lost, added = Counter(before) - Counter(after), Counter(after) - Counter(before)
+    parts = [part for part in added.elements() if part]
+    may_get_year = len(before) == 2 and not re.search(r"\d{4}", old)
+    return not any(lost) and (parts in ([], [1]) or (len(parts) == 1 and may_get_year))
 
 
-def _date_parts(text: str) -> Counter[int]:
+def _pattern(date: str) -> str:
+    """Where its year and its other numbers stand."""
+    return re.sub(r"\d+", "n", re.sub(r"\d{4}", "y", date))
+
+
+def _date_parts(text: str) -> list[int]:
     """Its numbers, with a month's name as one and a year in two digits. Empty if it is no date."""
-    parts = Counter[int]()
+    parts = []
     for part in _DATE_PART.findall(text):
         month = next((n for n, names in enumerate(_MONTHS, 1) if re.match(names, part)), None)
         if part.isdecimal() and len(part) <= 4:
-            parts[int(part) % 100] += 1
+            parts.append(int(part) % 100)
         elif month and len(part) <= len("septiembre"):
-            parts[month] += 1
+            parts.append(month)
         elif part not in ("am", "pm", "t", "z"):
-            return Counter()
+            return []
     return parts

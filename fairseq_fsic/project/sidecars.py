@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
-from pathlib import Path
 
 from fairseq_fsic.project.items import Item
+from fairseq_fsic.project.links import save_links
 from fairseq_fsic.project.merging import Snapshot
 from fairseq_fsic.project.project import Project
+from fairseq_fsic.project.recognition import Link
 from fairseq_fsic.project.sources import OWN_FOLDER, Source, read_sources
+from fairseq_fsic.readers.folders import stem_of
 from fairseq_fsic.readers.sidecars import sidecar_places
 from fairseq_fsic.writers.sidecars import SidecarWriter
 
@@ -23,34 +25,42 @@ def save_sidecars(project: Project, drafts: bool, suffix: str = ".txt") -> dict[
     images, counts = defaultdict(list), Counter[str]()
     for item in store.items("NOT missing"):
         images[root / item.name].append(item)
-    forms = project.forms(store.items("captioned", order="place LIMIT 500"))
-    writer = SidecarWriter(forms)
-    left_behind, places = _left_behind(project), sidecar_places(list(images), suffix)
+    writer = SidecarWriter(project.forms(store.items("captioned", order="place LIMIT 500")))
+    fields = project.fields if suffix == ".xmp" else project.fields[:1]
+    wanted = {path: _snapshot(items, fields, drafts) for path, items in images.items()}
+    outdated, places = _outdated(project), sidecar_places(list(images), suffix)
+    # First, so that each file is known again even if we are killed, and the images then renamed.
+    links = (Link.to(images[path][0], said, gone=True) for path, said in wanted.items())
+    save_links(store, OWN_FOLDER, [link for link in links if link.said.content])
     for path, (file, *_) in places.items():
-        items = images[path]
+        items, said = images[path], wanted[path]
         if any(cell.other_versions for item in items for cell in item.cells.values()):
             counts["kept"] += 1
             continue
-        texts = {name: _texts(items, name, drafts) for name in project.fields}
-        drafted = {name for name in texts if not any(item.cells[name].texts for item in items)}
         # A person's own file gives way to their newer text, but never to a draft or to nothing.
-        known = [*left_behind.pop(items[0].name, [])]
-        for name in texts.keys() - drafted:
-            known += _history(project, items, name)
-        counts[writer.write(path, file, texts, drafted, known)] += 1
+        known = [*outdated.get(stem_of(said.image), [])]
+        for field in said.texts:
+            known += _history(project, items, field)
+        texts = said.texts | {field: [draft] for field, draft in said.drafts.items()}
+        counts[writer.write(path, file, texts, said.drafts, known)] += 1
     in_use = {file for files in places.values() for file in files}
-    for name, known in left_behind.items():
-        for file in (Path(root, name).with_suffix(suffix), Path(root, name + suffix)):
-            if file.exists() and file not in in_use:
-                counts[writer.write(root / name, file, {}, set(), known)] += 1
+    for stem, known in outdated.items():
+        if (file := root / f"{stem}{suffix}").exists() and file not in in_use:
+            counts[writer.write(file, file, {}, (), known)] += 1
     read_sources(project)
     return {name: counts[name] for name in ("written", "current", "removed", "kept")}
 
 
-def _texts(items: list[Item], field: str, drafts: bool) -> list[str]:
-    cells = [item.cells[field] for item in items if not item.skipped]
-    own = [text for cell in cells for text in cell.texts]
-    return own or [cell.draft for cell in cells if cell.draft and drafts][:1]
+def _snapshot(items: list[Item], fields: list[str], with_drafts: bool) -> Snapshot:
+    """What the sidecar of these items' image is to say."""
+    said = Snapshot(items[0].name, {}, {}, {}, {})
+    for field in fields:
+        cells = [item.cells[field] for item in items if not item.skipped]
+        if texts := [text for cell in cells for text in cell.texts]:
+            said.texts[field] = texts
+        elif with_drafts and (draft := next((cell.draft for cell in cells if cell.draft), "")):
+            said.drafts[field] = draft
+    return said
 
 
 def _history(project: Project, items: list[Item], field: str) -> list[str]:
@@ -59,17 +69,20 @@ def _history(project: Project, items: list[Item], field: str) -> list[str]:
     return [row["text"] for item in items for row in project.store.query(query, item.id, field)]
 
 
-def _left_behind(project: Project) -> dict[str, list[str]]:
-    """The texts of the sidecars whose photograph has since got another name, by its old one."""
+def _outdated(project: Project) -> dict[str, list[str]]:
+    """By a sidecar's stem: its drafts, and its texts if their photograph has got another name."""
     rows = project.store.query(
         "SELECT snapshot, name, missing FROM links JOIN listing ON id = item WHERE source = ?",
         OWN_FOLDER,
     )
-    taken = {photo.name for photo in project.store.photos("NOT missing")}
+    taken = {stem_of(photo.name) for photo in project.store.photos("NOT missing")}
     found: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         said = Snapshot.parse(row["snapshot"])
-        # That of a photograph that is gone may stay, unless another now has its name.
-        if said.image in taken if row["missing"] else said.image != os.fsdecode(row["name"]):
-            found[said.image] += said.content
-    return found
+        stem = stem_of(said.image)
+        if row["missing"] and stem not in taken:  # its image may come back
+            continue
+        is_left_behind = row["missing"] or stem != stem_of(os.fsdecode(row["name"]))
+        for name in (stem, said.image):  # x.txt or x.jpg.txt
+            found[name] += said.content if is_left_behind else said.drafts.values()
+    return {name: texts for name, texts in found.items() if texts}

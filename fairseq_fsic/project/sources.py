@@ -201,7 +201,7 @@ def _merge(project: Project, name: str, source: Source, findings: Findings) -> N
         if project.fields != [ONLY]:
             store["fields"] = [spellings.get(bare(field), field) for field in project.fields]
         is_table = any(one.header.columns for one in records) or not _is_folder(source.given)
-        Linking(project, name, is_table).take(records)
+        Linking(project, name, is_table, source.reading.accept_drafts).take(records, findings)
 
 
 def _records(project: Project, source: Source, findings: Findings) -> list[Record]:

@@ -54,7 +54,7 @@ CREATE TABLE revisions (  -- each row that a catalogue has ever had, and the edi
 CREATE INDEX by_image ON revisions (image);
 CREATE TABLE sources (name TEXT PRIMARY KEY, place, role, reading, digest, findings);
 CREATE TABLE links (  -- the item that a row of a source means, and what that row said last
-    source TEXT, item INTEGER, snapshot TEXT, gone INTEGER DEFAULT 0
+    source TEXT, item INTEGER, snapshot TEXT, gone INTEGER, astray INTEGER
 );
 CREATE INDEX by_source ON links (source);
 CREATE TABLE changes (  -- for Undo and Redo
@@ -74,7 +74,7 @@ UNREAD = "NOT missing AND photo NOT IN (SELECT photo FROM thumbnails)"
 OPEN = "unwritten AND NOT skipped AND NOT missing"  # a field of it has no text by a person
 EXAMPLES = "captioned AND NOT skipped AND COALESCE(split, 'train') = 'train'"
 _PLAIN = ("listed", "given_id", "split", "skipped", "position", "place", "version")
-_OWNED = ("history", "revisions", "links")  # the tables whose rows belong to an item
+OWNED = ("history", "revisions", "links")  # the tables whose rows belong to an item
 
 
 class Store:
@@ -139,7 +139,7 @@ class Store:
         return self.value("SELECT jpeg FROM thumbnails WHERE photo = ?", photo) or b""
 
     def save(self, items: Iterable[Item], summarise: bool = False) -> None:
-        """Read them in the same transaction. `summarise` is for a change of the project's fields."""
+        """Read them in the same transaction. `summarise` is for a change of the fields."""
         with self.transaction() as db:
             fields, changes = self["fields"], db.total_changes
             for item in items:
@@ -158,7 +158,7 @@ class Store:
     def absorb(self, item: Item, blank: Item) -> None:
         """Delete `blank`. Whatever stood for it now stands for `item`."""
         with self.transaction() as db:
-            for table in _OWNED:
+            for table in OWNED:
                 db.execute(f"UPDATE {table} SET item = ? WHERE item = ?", [item.id, blank.id])
             db.execute("DELETE FROM items WHERE id = ?", [blank.id])
             self.touch()

@@ -11,6 +11,11 @@ MISFIT = "rows that do not fit the header, left out"
 CUT = "captions that a bare comma may have cut, left out"
 
 
+def misfit(where: str) -> InputError:
+    advice = "Put any cell that has a separator in quotes"
+    return InputError(f"{where}: does not fit the header. {advice}")
+
+
 class Findings:
     def __init__(
         self, items: Mapping[str, list[str]] = {}, remarks: Mapping[str, list[str]] = {}
@@ -33,9 +38,7 @@ class Findings:
     def refuse_lost_rows(self) -> None:
         """For a table that is written again, which must not lose a row on the way."""
         for where in (*self.items.get(MISFIT, ()), *self.items.get(CUT, ())):
-            raise InputError(
-                f"{where}: does not fit the header. Put any cell that has a separator in quotes"
-            )
+            raise misfit(where)
 
     def summary(self) -> list[str]:
         lines = []

@@ -1,6 +1,7 @@
 """Listing image files."""
 
 import os
+import posixpath
 import re
 from pathlib import Path
 
@@ -76,6 +77,11 @@ def name_in(root: Path, file: Path | str) -> str:
         return Path(os.path.relpath(file, root)).as_posix()
     except ValueError:  # on another drive
         return str(file)
+
+
+def stem_of(name: str) -> str:
+    """Such a name without its suffix."""
+    return posixpath.splitext(name)[0]
 
 
 def has_images(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Results: COCO's format, what `fsic caption` writes, or any other with one caption an image."""
 
 import logging
+import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +11,7 @@ from fairseq_fsic.readers.captions import structured_rows
 from fairseq_fsic.readers.columns import no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
+from fairseq_fsic.readers.text import UserFile
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ def read_results(
     """Each result's caption and its references."""
     options, findings = ReadOptions(encoding, caption_columns=column), Findings()
     file = options.open(path)
-    rows = structured_rows(file, options, findings)
+    rows = _generated_rows(file) or structured_rows(file, options, findings)
     if rows is None:
         raise no_columns(str(path), file.lines[0], options)
     index, captions = _Index(references), dict[int, str]()
@@ -100,3 +102,18 @@ def _text(identifier: object) -> str:
 def _ends(name: str) -> list[str]:
     parts = name.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _generated_rows(file: UserFile) -> list[Row]:
+    """Of `fairseq-generate`: each image's S- line, and the first of its D- lines."""
+    if not re.search(rb"^D-\d+\t-?[\d.]", file.content, re.MULTILINE):
+        return []
+    names = dict(re.findall(r"^S-(\d+)\t(.*)$", file.text, re.MULTILINE))
+    captions = dict(reversed(re.findall(r"^D-(\d+)\t\S+\t(.*)$", file.text, re.MULTILINE)))
+    if captions.keys() - names.keys():
+        raise InputError(f"{file.path}: does not name its images. Run fairseq-generate again")
+    return [
+        Row(f"{file.path}, S-{number}", name, [captions[number].replace("\\n", "\n")])
+        for number, name in names.items()
+        if number in captions
+    ]

@@ -19,7 +19,7 @@ from fairseq_fsic.readers.columns import (
     no_columns,
     own_columns_in,
 )
-from fairseq_fsic.readers.findings import CUT, MISFIT, Findings
+from fairseq_fsic.readers.findings import CUT, MISFIT, Findings, misfit
 from fairseq_fsic.readers.folders import SUFFIXES
 from fairseq_fsic.readers.rows import ReadOptions, Row
 from fairseq_fsic.readers.text import UserFile
@@ -97,11 +97,9 @@ def read_cells(
             rows = []
             for where, cells in _split(file, start, separator, Findings()):
                 if any(cell.strip() for cell in cells[len(header) :]):
-                    raise InputError(
-                        f"{where}: does not fit the header. Put any cell that has a separator in quotes"
-                    )
+                    raise misfit(where)
                 if _has_content(cells) and cells != header:
-                    rows.append(list(map(_from_cell, cells)))
+                    rows.append(list(map(from_cell, cells)))
             return header, rows, ";" if is_wrapped else separator
     raise InputError(f"{file.path}: its header is gone")
 
@@ -151,7 +149,7 @@ def rows_of(
         if too_long or (len(cells) <= min(columns.captions, default=-1) and len(filled) > 1):
             findings.add(MISFIT, where)
         else:
-            yield columns.row(where, [*map(_from_cell, cells), *[""] * len(header)])
+            yield columns.row(where, [*map(from_cell, cells), *[""] * len(header)])
 
 
 def with_header(top: list[list[str]], options: ReadOptions) -> TableStart | None:
@@ -209,7 +207,7 @@ def file_cell(name: str) -> str:
     return f"./{name}" if _FORMULA.match(name) else name
 
 
-def _from_cell(cell: str) -> str:
+def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

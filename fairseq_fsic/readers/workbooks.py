@@ -1,14 +1,21 @@
 """Excel's .xlsx. Every sheet with captions is read, and one called `test` is that split."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fairseq_fsic.common.entries import SPLITS
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.columns import Columns, no_columns
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions, Row
-from fairseq_fsic.readers.tables import TableStart, columns_of, rows_of, with_header, without_header
+from fairseq_fsic.readers.tables import (
+    TableStart,
+    columns_of,
+    from_cell,
+    rows_of,
+    with_header,
+    without_header,
+)
 from fairseq_fsic.readers.text import UserFile
 
 
@@ -17,7 +24,7 @@ def is_workbook(file: UserFile) -> bool:
 
 
 def read_workbook(file: UserFile, options: ReadOptions, findings: Findings) -> Iterator[Row]:
-    sheets, read = _sheets(file), False
+    sheets, read = sheets_of(file), False
     for title, lines in sheets.items():
         where = f"{file.path}, sheet {title}"
         layout = with_header(lines, options) or without_header(lines, options)
@@ -38,7 +45,18 @@ def read_workbook(file: UserFile, options: ReadOptions, findings: Findings) -> I
         raise no_columns(str(file.path), ", ".join(first), options)
 
 
-def _sheets(file: UserFile) -> dict[str, list[list[str]]]:
+def workbook_cells(
+    file: UserFile, is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], list[list[str]]]:
+    """The headings and the rows of a table whose columns the caller knows."""
+    for lines in sheets_of(file).values():
+        for start, header in enumerate(lines, 1):
+            if is_header(header):
+                return header, [[*map(from_cell, cells)] for cells in lines[start:] if any(cells)]
+    raise InputError(f"{file.path}: its header is gone")
+
+
+def sheets_of(file: UserFile) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineWorkbook
 
     try:

@@ -1,4 +1,4 @@
-"""Reading and writing the texts of an XMP packet, in IPTC's places. All else that it holds stays."""
+"""Reading and writing the texts of an XMP packet, in IPTC's places. All else in it stays."""
 
 import io
 import re

@@ -1,7 +1,8 @@
-"""Writing captions beside their images. What a person wrote there stays, unless it is kept elsewhere."""
+"""Writing captions beside their images, without losing what a person wrote there."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal
 from xml.etree.ElementTree import ParseError
@@ -26,6 +27,7 @@ class SidecarWriter:
 
     def __init__(self, forms: Mapping[str, Form]) -> None:
         self.forms, self.ledger = forms, outputs.Ledger()
+        self._persons_texts = cache(self._texts_by_hand)
         self.places = xmp.places_for({field: form.kind for field, form in forms.items()})
 
     def lacks(self, image: Path, files: Sequence[Path]) -> bool:
@@ -68,7 +70,8 @@ class SidecarWriter:
         if not text:
             file.unlink()
             return "removed"
-        outputs.record_sidecar(text, file, image, field in drafted)
+        is_shared = field in drafted and clean(text) in self._persons_texts(file.parent)
+        outputs.record_sidecar(text, file, image, field in drafted, is_shared)
         if now:
             write_bytes(file, encoded(text))
         elif not create_bytes(file, encoded(text)):
@@ -141,6 +144,12 @@ class SidecarWriter:
             return True
         kept = {clean(one) for one in known}
         return clean(text) in kept or {clean(line) for line in text.split("\n")} <= {*kept, ""}
+
+    def _texts_by_hand(self, folder: Path) -> set[str]:
+        """Those of its text sidecars, as they were before we wrote any there."""
+        files = (file for file in folder.iterdir() if file.suffix in TEXT and file.is_file())
+        texts = ((file, file.read_text("utf-8-sig", "replace")) for file in files)
+        return {clean(text) for file, text in texts if not self.ledger.is_draft(text, file)}
 
     def _is_draft(self, text: str, file: Path, image: Path) -> bool:
         return self.ledger.is_draft(text, file, image) or self.ledger.is_ours(file)

@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import pytest
 
-from fairseq_fsic import Captioner, captioner
+from fairseq_fsic import Captioner
+from fairseq_fsic.api import captioning
+from fairseq_fsic.captioners import trained
+from fairseq_fsic.captioners.trained import TrainedCaptioner
 from fairseq_fsic.cli.main import fsic as group
 from fairseq_fsic.common.locks import lock_beside, locked
 from tests.commands import fsic, inputs, refused
@@ -58,10 +61,10 @@ def test_a_pipe_is_written_to_and_stays_a_pipe(run, photos, tmp_path):
 @pytest.mark.parametrize("flags", ["--out out.csv", "--sidecar", "--sidecar --out out.json"])
 def test_an_interrupted_job_continues(run, photos, tmp_path, monkeypatch, flags):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(captioner, "DECODE_BATCH", 2)
+    monkeypatch.setattr(trained, "DECODE_BATCH", 2)
     wanted, decode, sizes = (
         Captioner.load(run).caption(sorted(photos.iterdir())),
-        Captioner.decode,
+        TrainedCaptioner.decode,
         [],
     )
 
@@ -71,14 +74,14 @@ def test_an_interrupted_job_continues(run, photos, tmp_path, monkeypatch, flags)
             raise KeyboardInterrupt
         return decode(self, images, *rest)
 
-    monkeypatch.setattr(Captioner, "decode", interrupted)
+    monkeypatch.setattr(TrainedCaptioner, "decode", interrupted)
     fsic("caption", run, photos, *flags.split(), status=1)
     fsic("caption", run, photos, *flags.split())
     assert sizes == [2, 2, 2, 2, 1] and not list(tmp_path.glob("*.progress"))
     if "--sidecar" in flags:
         assert [path.read_text().strip() for path in sorted(photos.glob("*.txt"))] == wanted
     else:
-        with open("out.csv") as file:
+        with open("out.csv", encoding="utf-8-sig") as file:
             assert [row["caption"] for row in csv.DictReader(file)] == wanted
 
 
@@ -87,9 +90,9 @@ def test_a_removed_image_and_a_latin_1_name_cost_nothing_else(
     run, photos, tmp_path, monkeypatch, name
 ):
     (photos / "test-0.png").rename(photos / os.fsdecode(b"caf\xe9.png"))
-    load, out = Captioner.load, tmp_path / name
+    load, out = captioning.open_captioner, tmp_path / name
     monkeypatch.setattr(
-        Captioner, "load", lambda *a, **k: (photos / "test-3.png").unlink() or load(*a, **k)
+        captioning, "open_captioner", lambda *a: (photos / "test-3.png").unlink() or load(*a)
     )
     assert (
         "test-3.png: No such file" in fsic("caption", run, photos, "--nbest", 2, "--out", out).err

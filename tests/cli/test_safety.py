@@ -10,11 +10,13 @@ import filelock
 import pytest
 from PIL import Image
 
-from fairseq_fsic import Captioner, captioner
+from fairseq_fsic import Captioner
+from fairseq_fsic.captioners import trained
+from fairseq_fsic.captioners.trained import TrainedCaptioner
+from fairseq_fsic.common.formats import CACHE
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training.logs import read_history
-from fairseq_fsic.upgrade import token_store as tokens
 from tests.commands import fsic, inputs, refused
 
 QUICK = "--recipe fast --width 16 --scale 0.01 --cpu".split()
@@ -35,8 +37,8 @@ def prepare(*more, without=(), out="data", **options):
 
 
 def during_captioning(monkeypatch, action):
-    decode = Captioner.decode
-    monkeypatch.setattr(Captioner, "decode", lambda *given: (action(), decode(*given))[1])
+    decode = TrainedCaptioner.decode
+    monkeypatch.setattr(TrainedCaptioner, "decode", lambda *given: (action(), decode(*given))[1])
 
 
 def test_a_sidecar_written_meanwhile_is_kept(here, run, monkeypatch):
@@ -89,7 +91,7 @@ def test_an_edit_during_the_job_is_kept_and_so_is_the_job(here, run, monkeypatch
 
 
 def test_progress_survives_a_failing_command_and_serves_only_its_own_model(here, run, monkeypatch):
-    monkeypatch.setattr(captioner, "DECODE_BATCH", 2)
+    monkeypatch.setattr(trained, "DECODE_BATCH", 2)
     model, calls = shutil.copytree(run, "run"), []
     command = ["caption", model, "new", "--out", "x.csv"]
     with monkeypatch.context() as patch:
@@ -134,7 +136,7 @@ def test_a_project_can_be_moved(here, tiny_model, tmp_path, monkeypatch):
     flags = ["--recipe", "pretrained", "--pretrained-model", tiny_model(), "--scale", 0.1]
     fsic("train", "data", "--save-dir", "run", *flags, "--decode-beam", 2)
     fsic("suggest", "run", "data", "--count", 3, "--out", "page.html")
-    assert Path("page.html").read_text().count("data:image/jpeg") == 3
+    assert Path("page.html").read_text().count("data:image/jpeg") == 3 + 4  # with examples
     assert "already prepared" in prepare().err
     Path("data").rename(tmp_path / "alone")  # its images are then nowhere that it knows of
     assert "have moved" in prepare(out=tmp_path / "alone").err
@@ -147,7 +149,7 @@ def test_a_read_only_data_set_and_a_drive_without_locks(here, tiny_model, tmp_pa
 
     monkeypatch.setattr(filelock.FileLock, "acquire", no_locks)
     prepare()
-    Path("data", tokens.FOLDER).touch()  # even root cannot write below a file
+    Path("data", CACHE).touch()  # even root cannot write below a file
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     flags = ["--pretrained-model", tiny_model(), "--max-update", 1, "--max-valid-images", 1]
     fsic("train", "data", "--save-dir", "run", "--cpu", "--decode-beam", 2, *flags)
@@ -173,11 +175,8 @@ def test_a_smaller_copy_of_a_test_image_stays_out_of_training(here):
     Path("corpus.csv").write_text("image,caption\ntest-1.png,Leaked\nelse.png,Fine")
     more = "--pairs more.csv --unpaired-images more.txt --unpaired-captions corpus.csv".split()
     found = prepare(*more).json
-    assert [found[k] for k in ("paired_images", "unpaired_images", "unpaired_captions")] == [
-        12,
-        30,
-        61,
-    ]
+    assert (found["paired_images"], found["unpaired_images"]) == (12, 30)
+    assert found["unpaired_captions"] == prepare(out="plain").json["unpaired_captions"] + 1
 
 
 def test_copies_are_held_out_together(tmp_path):

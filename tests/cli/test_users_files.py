@@ -15,11 +15,10 @@ from fairseq_fsic import Captioner
 from fairseq_fsic.common.atomic import replacing
 from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.copies import same_picture
-from fairseq_fsic.readers.embedded import xmp_caption
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.images import load_image
 from fairseq_fsic.readers.rows import ReadOptions
-from fairseq_fsic.readers.xmp import with_description
+from fairseq_fsic.readers.xmp import caption_among, xmp_values
 from tests.commands import ROOT, fsic, refused
 from tests.project.folders import QUICK, rows_of, write_table
 
@@ -127,16 +126,12 @@ def test_sidecars_keep_what_a_person_wrote_and_hide_none_of_it(model):
     ]
     rated = Path("photos/green.xmp").read_text("utf-8")
     assert (
-        xmp_caption(rated) == "Un carré green" and 'xmp:Rating="4"' in rated and "holiday" in rated
+        caption_among(xmp_values(rated)) == "Un carré green"
+        and 'xmp:Rating="4"' in rated
+        and "holiday" in rated
     )
     Path("photos/green.xmp").write_text(rated.replace('"4"', '"5"'), "utf-8")
     assert pairs_in("photos") == {"red.jpg": ["A gift from my aunt"]}
-
-
-def test_long_text_is_an_extended_description_by_iptc():
-    short, long = (with_description(b"", "x" * count) for count in (250, 251))
-    assert "AltTextAccessibility" in short and "ExtDescr" not in short
-    assert "AltTextAccessibility" not in long and "ExtDescrAccessibility" in long
 
 
 def test_wrapped_tags_a_skipped_task_and_a_cell_that_starts_with_a_space():

@@ -3,6 +3,9 @@
 import csv
 import shutil
 
+import numpy as np
+from PIL import Image, ImageEnhance
+
 from fairseq_fsic.api.inputs import opened, read_inputs
 from fairseq_fsic.project.catalogue_file import write_catalogue
 from fairseq_fsic.project.items import UNTRAINED, Draft
@@ -13,6 +16,18 @@ from fairseq_fsic.settings import Teaching
 from fairseq_fsic.text.fields import ONLY
 
 QUICK = "--encoder pixels --recipe lookup --device cpu".split()
+RESAVED = {
+    "cropped": lambda image: image.crop((2, 1, image.width - 1, image.height - 2)),
+    "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.15),
+    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
+    "smaller": lambda image: image.resize((image.width * 3 // 4, image.height * 3 // 4)),
+}
+
+
+def texture(number):
+    """As unlike the others as photographs are."""
+    pixels = np.random.default_rng(number).integers(30, 210, (9, 12, 3), np.uint8)
+    return Image.fromarray(pixels).resize((128, 96), Image.Resampling.BICUBIC)
 
 
 def photos_in(folder, scenes, count=6):
@@ -20,6 +35,12 @@ def photos_in(folder, scenes, count=6):
     for i in range(count):
         shutil.copy(scenes / "images" / f"unpaired-{i}.png", photos / f"{i}.png")
     return photos
+
+
+def swap(folder, first, second):
+    (folder / first).rename(folder / "swapped")
+    (folder / second).rename(folder / first)
+    (folder / "swapped").rename(folder / second)
 
 
 def taken_in(photos, pairs=None, **options):
@@ -41,6 +62,11 @@ def captions(project, where="captioned AND NOT missing", field=ONLY):
 def item_of(project, name):
     (item,) = project.store.items("name = ? AND NOT missing", name.encode())
     return item
+
+
+def history(project, name, field=ONLY):
+    query = "SELECT text FROM history WHERE item = ? AND field = ? ORDER BY id"
+    return [row[0] for row in project.store.query(query, item_of(project, name).id, field)]
 
 
 def typed(project, name, caption, skipped=False, field=ONLY):
@@ -72,6 +98,10 @@ def rows_of(table):
 def rewrite(table, change, delimiter=","):
     """As a person does in a spreadsheet. `change` takes a row and gives the cells to replace."""
     write_rows(table, [row | (change(row) or {}) for row in rows_of(table)], delimiter)
+
+
+def without(row, *columns):
+    return {name: cell for name, cell in row.items() if name not in columns}
 
 
 def write_rows(table, rows, delimiter=","):

@@ -76,7 +76,10 @@ def test_another_picture_inherits_nothing_and_the_same_one_keeps_its_caption(pho
     Image.open(photos / "2.png").resize((200, 200)).save(photos / "2.png")
     assert captions(taken_in(photos, table)) == {f"{i}.png": f"picture {i}" for i in (1, 2, 3)}
     aside = [row for row in rows_of(photos.with_name("project") / "captions.csv") if row["remark"]]
-    assert [(row["caption"], row["remark"][:10]) for row in aside] == [("picture 0", "kept aside")]
+    assert [(row["caption"], row["remark"][:10]) for row in aside] == [
+        ("picture 0", "kept aside"),
+        ("", "may be an "),
+    ]
     table_of(photos, _0="the new one")
     project = taken_in(photos, table)
     assert captions(project)["0.png"] == "the new one" and project.store.count("missing") == 1
@@ -95,6 +98,7 @@ def test_a_table_is_read_again_and_both_sides_of_a_dispute_are_kept(photos):
     typed(project, "2.png", "typed 2")
     table_of(photos, _0="edited 0", _2="edited 2", _3="", _4="added 4")
     wanted = {"0.png": "edited 0", "1.png": "typed 1", "2.png": "typed 2", "4.png": "added 4"}
+    wanted["3.png"] = "picture 3"  # a row that is missing says nothing
     assert captions(taken_in(photos, table)) == wanted
     catalogue = project.folder / "captions.csv"
     assert [row["other_version"] for row in rows_of(catalogue)][:3] == ["", "", "edited 2"]

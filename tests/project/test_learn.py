@@ -7,15 +7,17 @@ from pathlib import Path
 import pytest
 
 from fairseq_fsic import Captioner
+from fairseq_fsic.models.checkpoint import read_model
 from fairseq_fsic.project.project import Project
+from fairseq_fsic.settings import ServeSettings
 from fairseq_fsic.web.chat import chat_app
-from tests.commands import checkpoint, fsic, refused
+from tests.commands import fsic, refused
 from tests.project.folders import QUICK, photos_in, rewrite, rows_of, write_table
 from tests.serving.servers import ask, messages, running
 
 
 def trained(printed):
-    return "Training on" in printed.err
+    return "Make a lookup model" in printed.err
 
 
 @pytest.fixture
@@ -36,10 +38,7 @@ def shop(scenes, tmp_path, monkeypatch):
 
 def test_the_catalogue_is_whole_and_a_correction_in_it_is_a_round(shop, scenes, tmp_path):
     table, printed = tmp_path / "project" / "captions.csv", fsic(*shop, *QUICK)
-    assert (
-        "Found 3 captioned images, 5 to caption." in printed.err
-        and "The plan, about" in printed.err
-    )
+    assert "Found 3 captioned images, 5 to caption." in printed.err and "The plan" in printed.err
     assert "3.png: the circle number" in printed.err and "No score: all" in printed.err
     rows = rows_of(table)
     assert [*rows[0]][:6] == [
@@ -104,7 +103,7 @@ def test_a_changed_flag_trains_and_an_earlier_one_comes_back(shop):
     for flags in ([], ["--keep-form", "off"], ["--time-budget", 90]):
         assert trained(fsic(*shop, *QUICK, *flags))
     assert not trained(fsic(*shop, *QUICK, "--keep-form", "off", "--precision", "auto"))
-    assert checkpoint(tmp / "run")["cfg"]["model"]["keep_form"] == "off"
+    assert read_model(tmp / "run").settings["keep_form"] == "off"
     assert [(one.number, one.data) for one in Project(tmp).models()] == [
         (n, "data-1") for n in (1, 2, 3)
     ]
@@ -125,7 +124,7 @@ def test_a_typo_is_an_error_and_a_row_is_context_wherever_its_image_is(shop, tin
     (wanted,), (blind,) = bare.candidates([photo] * 2, context=[{"colour": "blue"}, {}])
     assert own.candidates(photo)[0][0].log_probability == pytest.approx(wanted.log_probability)
     assert wanted.log_probability != pytest.approx(blind.log_probability)
-    with running(chat_app(own, "127.0.0.1", None, 4, False)) as url:
+    with running(chat_app(own, ServeSettings(model=own))) as url:
         found = ask(f"{url}/v1/chat/completions", {"messages": messages(Path(photo).read_bytes())})[
             1
         ]
@@ -155,7 +154,7 @@ def test_a_table_of_the_users_is_not_written_over(shop):
     assert "would write over it" in refused(*shop[:-1], ".", *QUICK)
     fsic(*shop, *QUICK)
     with open("project/captions.csv", "a") as file:
-        file.write("9,5.png,a bare, comma,,,,,,,,,x\n")
+        file.write("9,5.png,a bare, comma,,,,,,,,,,,x\n")
     before = Path("project/captions.csv").read_bytes()
     assert "Nothing was changed" in refused(*shop, *QUICK)
     assert Path("project/captions.csv").read_bytes() == before
