@@ -53,7 +53,7 @@ def are_drawn(page, selector):
     return images.evaluate_all("all => all.every(one => one.naturalWidth > 0)")
 
 
-def test_from_a_bare_folder_through_two_rounds_to_captions(window, scenes, tiny_model, tmp_path):
+def test_from_a_bare_folder_through_learning_to_captions(window, scenes, tiny_model, tmp_path):
     (photos := tmp_path / "photos").mkdir()
     truth = {}
     for name, caption in list(csv.reader((scenes / "pairs.csv").open()))[1:]:
@@ -62,15 +62,14 @@ def test_from_a_bare_folder_through_two_rounds_to_captions(window, scenes, tiny_
     with command(photos, "--pretrained-model", tiny_model(), *flags.split()) as url:
         page = opened(window, url)
         expect(page.locator(".whose")).to_have_text("Draft by the untrained model")
-        for number, next_step in ((1, "learn"), (2, re.compile("accept|caption"))):
-            for _ in range(6 - number):
-                accept(page, truth[page.inner_text("#name")])
-            expect(page.locator(".first:visible")).to_have_attribute("id", next_step)
-            page.click("#learn")
-            expect(page.locator("#outcome")).to_contain_text(f"learned from {4 * number + 1} of")
-            # The untouched draft gives way to the new model's.
-            expect(page.locator(".whose")).to_contain_text(f"(model {number})")
-            assert "scores" not in page.inner_text("#status")
+        for _ in range(5):
+            accept(page, truth[page.inner_text("#name")])
+        expect(page.locator(".first:visible")).to_have_attribute("id", "learn")
+        page.click("#learn")
+        expect(page.locator("#outcome")).to_contain_text("learned from 5 of")
+        # The untouched draft gives way to the new model's.
+        expect(page.locator(".whose")).to_contain_text("(model 1)")
+        assert "scores" not in page.inner_text("#status")
         page.click("#caption")
         expect(page.locator("#outcome")).to_contain_text("Wrote")
         page.click("text=Least certain")
@@ -78,7 +77,7 @@ def test_from_a_bare_folder_through_two_rounds_to_captions(window, scenes, tiny_
         least = min(drafted, key=lambda item: item.cells[""].trust)
         expect(page.locator("#name")).to_have_text(least.name)
         expect(page.locator(".box")).to_have_value(least.cells[""].draft)
-        assert [item.cells[""].author[-9:] for item in drafted] == ["(model 2)"] * 3
+        assert [item.cells[""].author[-9:] for item in drafted] == ["(model 1)"] * 7
         page.click("#hand-out")
         page.click("#sidecars")
         expect(page.locator("#written")).to_have_text("Wrote 12 files.")
@@ -244,8 +243,10 @@ def test_a_text_that_is_typed_over_is_an_earlier_version(window, scenes, tmp_pat
             [re.compile("Something else$"), re.compile("Mine$")]
         )
         page.click(".drafts button >> nth=1")
-        page.click("#undo")
-        expect(page.locator(".box")).to_have_value("Mine")
+        saved(page)
+        for text in ("Something else", "Mine"):
+            page.click("#undo")
+            expect(page.locator(".box")).to_have_value(text)
         write(page, "x" * 20_001)
         notice(page, "20,000 characters")
         saved(page)

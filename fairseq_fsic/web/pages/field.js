@@ -101,6 +101,7 @@ class Field {
   take(text, draft) {
     if (draft) this.offered.push(draft);
     this.continues = false;
+    visit = unique();  // so that Undo brings back what was typed before
     this.boxes[0].focus({ preventScroll: true });
     this.boxes[0].select();
     document.execCommand("insertText", false, text);  // unlike setting the value, Ctrl+Z undoes this

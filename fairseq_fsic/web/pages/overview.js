@@ -124,7 +124,8 @@ async function moveOn() {
 
 function visible() {
   if (mode === "one") {
-    const room = Math.floor($("strip").clientWidth / 82) || 8, first = Math.max(0, index() - Math.floor(room / 4));
+    const room = Math.floor($("strip").clientWidth / 82) || 8;
+    const first = Math.max(0, Math.min(index() - Math.floor(room / 4), ids.length - room));
     return { first, last: first + room };
   }
   const { width, height } = CARDS[mode], { clientWidth, clientHeight, scrollTop } = $("scroller");
