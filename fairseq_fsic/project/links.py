@@ -20,6 +20,7 @@ from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import name_in, stem_of
 from fairseq_fsic.readers.listings import Record
 from fairseq_fsic.readers.sidecars import TEXT
+from fairseq_fsic.text.words import words
 
 T = TypeVar("T")
 OLD_NAMES = "rows and sidecars under a name that has changed hands, kept with their first image"
@@ -47,6 +48,8 @@ class Linking:
     def take(self, records: list[Record], findings: Findings) -> None:
         lines = [line for line in map(self._line, records) if self.is_table or line.said.content]
         earlier = self.links.pop(self.source, []) or self._of_same_table(lines)
+        orphans = self._orphans(lines, earlier)
+        earlier = [link for link in earlier if link not in orphans]
         left = Recognition(lines, earlier, self.is_table).run(self._is_known)
         claimed = {id(line.link.item) for line in lines if line.link}
         others = (link for own in self.links.values() for link in own if not link.gone)
@@ -70,17 +73,24 @@ class Linking:
         # A row that is gone is remembered in case it returns, unless another has taken its place.
         places = {(id(link.item), link.said.image) for link in links}
         gone = (link for link in left if (id(link.item), link.said.image) not in places)
-        links += [Link.to(link.item, link.said, True, self._is_orphan(link)) for link in gone]
+        links += [Link.to(link.item, link.said, True, link.astray) for link in gone]
+        links += [Link.to(link.item, link.said, True, astray=True) for link in orphans]
         self.store.query("DELETE FROM links WHERE source = ?", self.source)
         save_links(self.store, self.source, links)
         for awaited, photo in named.values():
             become(self.store, awaited, photo)
 
-    def _is_orphan(self, link: Link) -> bool:
-        """Is it a sidecar that is still there, though no image has its name?"""
-        stem = stem_of(link.said.image)
-        files = (self.root / f"{stem}{suffix}" for suffix in TEXT)
-        return not self.is_table and (link.astray or any(map(Path.is_file, files)))
+    def _orphans(self, lines: list[Line], links: list[Link]) -> dict[Link, None]:
+        """The sidecars that are still there as they were, though no image has their name."""
+
+        def is_there(link: Link) -> bool:
+            files = (self.root / f"{stem_of(link.said.image)}{suffix}" for suffix in TEXT)
+            texts = (file.read_text("utf-8-sig", "replace") for file in files if file.is_file())
+            return any(sorted(words(text)) == [*link.wording] for text in texts)
+
+        stems = {stem_of(line.said.image) for line in lines}
+        unread = (link for link in links if stem_of(link.said.image) not in stems)
+        return {} if self.is_table else dict.fromkeys(filter(is_there, unread))
 
     def _file(self, path: Path) -> str:
         return os.path.join(self._real(path.parent), path.name)

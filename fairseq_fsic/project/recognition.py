@@ -73,7 +73,9 @@ class Recognition:
         edited = [line for line in self.lines if not line.link and not is_known(line)]
         self._pair_edited(edited, [first, second], ALIKE)
         self._pair_edited([line for line in edited if not self._is_for_new_picture(line)], [first])
-        self._pair_edited([line for line in self.lines if not line.photo], [self._name])
+        without_file = [line for line in self.lines if not line.photo]
+        self._pair_edited(without_file, [self._name])
+        self._pair_edited(without_file, [_last_name], ALIKE)
         self._pair_edited(self.lines, [_photo])
         return list(self.free)
 
@@ -124,7 +126,7 @@ class Recognition:
     def _has_moved(self, link: Link, line: Line) -> bool:
         """Where no file has, it is the person who has given these words to another image."""
         if not line.photo:  # its image has gone since the row got this name
-            is_last_name = stem_of(link.item.name) == stem_of(line.said.image)
+            is_last_name = _last_name(link) == _last_name(line)
             return is_last_name or (link.item.photo.missing and self.has_new_names)
         if link.astray:
             return not self.is_table
@@ -156,6 +158,10 @@ class Recognition:
 
 def _photo(one: Said) -> Hashable:
     return id(one.photo)
+
+
+def _last_name(one: Said) -> Hashable:
+    return stem_of(one.photo.name if one.photo else one.said.image)
 
 
 def _by(key: Key, links: Iterable[Link]) -> dict[Hashable, list[Link]]:

@@ -113,7 +113,7 @@ def _is_same_date(old: str, new: str) -> bool:
     # It may drop midnight. It may add midnight, and either the first of the month or this year.
     lost, added = Counter(before) - Counter(after), Counter(after) - Counter(before)
     parts = [part for part in added.elements() if part]
-    may_get_year = len(before) == 2 and not re.search(r"\d{4}", old)
+    may_get_year = len(before) == 2 and not re.search(r"\d{4}|:", old)
     return not any(lost) and (parts in ([], [1]) or (len(parts) == 1 and may_get_year))
 
 

@@ -75,12 +75,12 @@ def _outdated(project: Project) -> dict[str, list[str]]:
         "SELECT snapshot, name, missing FROM links JOIN listing ON id = item WHERE source = ?",
         OWN_FOLDER,
     )
-    taken = {stem_of(photo.name) for photo in project.store.photos("NOT missing")}
+    taken = {stem_of(photo.name) for photo in project.store.photos("NOT missing AND maybe IS NULL")}
     found: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         said = Snapshot.parse(row["snapshot"])
         stem = stem_of(said.image)
-        if row["missing"] and stem not in taken:  # its image may come back
+        if row["missing"] and stem not in taken:  # its image may come back, or be this one
             continue
         is_left_behind = row["missing"] or stem != stem_of(os.fsdecode(row["name"]))
         for name in (stem, said.image):  # x.txt or x.jpg.txt

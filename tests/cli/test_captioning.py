@@ -100,5 +100,6 @@ def test_progress_moves_by_the_images_of_one_search(export, scenes, monkeypatch)
     captions = captioner.caption(images)
     logits = captioner.search.beam * captioner.model.vocabulary_size
     monkeypatch.setitem(CHUNK_LOGITS, "cpu", 4 * logits)
+    captioner = Captioner.load(export)
     monkeypatch.setattr(tqdm, "update", lambda bar, count: steps.append(count))
     assert (captioner.caption(images), steps) == (captions, [4, 4, 1])

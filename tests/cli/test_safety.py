@@ -3,17 +3,20 @@
 import csv
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
 import filelock
 import pytest
+import torch
 from PIL import Image
 
 from fairseq_fsic import Captioner
 from fairseq_fsic.captioners import trained
 from fairseq_fsic.captioners.trained import TrainedCaptioner
 from fairseq_fsic.common.formats import CACHE
+from fairseq_fsic.data.cache import Cache
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.training.logs import read_history
@@ -143,17 +146,21 @@ def test_a_project_can_be_moved(here, tiny_model, tmp_path, monkeypatch):
     assert Path(PreparedData(tmp_path / "alone").split("test").entries[0].path).exists()
 
 
-def test_a_read_only_data_set_and_a_drive_without_locks(here, tiny_model, tmp_path, monkeypatch):
+def test_a_drive_without_locks(here, monkeypatch):
     def no_locks(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(filelock.FileLock, "acquire", no_locks)
-    prepare()
-    Path("data", CACHE).touch()  # even root cannot write below a file
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    flags = ["--pretrained-model", tiny_model(), "--max-update", 1, "--max-valid-images", 1]
-    fsic("train", "data", "--save-dir", "run", "--cpu", "--decode-beam", 2, *flags)
-    assert len(list((tmp_path / "cache").rglob("*.safetensors"))) == 3
+    assert prepare().json["paired_images"] == 12
+
+
+def test_what_was_seen_of_a_read_only_data_set_goes_to_the_users_cache(tmp_path, monkeypatch):
+    (tmp_path / CACHE).touch()  # even root cannot write below a file
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "own"))
+    Cache([tmp_path], "network").write("image", {"seen": torch.ones(2)})
+    assert Cache([tmp_path], "network").read("image")["seen"].tolist() == [1, 1]
+    assert len(list((tmp_path / "own").rglob("*.safetensors"))) == 1
 
 
 def test_without_validation_images_there_is_no_score(here):

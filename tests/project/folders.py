@@ -37,6 +37,13 @@ def photos_in(folder, scenes, count=6):
     return photos
 
 
+def textures_in(folder, count):
+    (photos := folder / "photos").mkdir(parents=True)
+    for number in range(count):
+        texture(number).save(photos / f"{number}.png")
+    return photos
+
+
 def swap(folder, first, second):
     (folder / first).rename(folder / "swapped")
     (folder / second).rename(folder / first)
