@@ -43,6 +43,7 @@ def main() -> None:
             valid=args.files / "valid.csv",
             test=args.files / "test.csv",
             features=args.features,
+            drop_captions=True,  # those of a data set that is given for its features
         )
         fsic.train(data, run, recipe=args.recipe, scale=scale, flags={"seed": seed})
         return run, data
