@@ -4,10 +4,11 @@ import logging
 import math
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from fairseq_fsic.api.plan import DeclinedError, Plan, PlanStep
+from fairseq_fsic.api.plan import DeclinedError, Plan, PlanStep, counted
 from fairseq_fsic.api.rounds import Round, hardware_of, set_limits, to_draft
 from fairseq_fsic.api.subjects import subject_of
 from fairseq_fsic.common.atomic import write_text
@@ -20,13 +21,13 @@ from fairseq_fsic.project.items import Item
 from fairseq_fsic.project.models import Model
 from fairseq_fsic.project.project import INSTRUCTIONS, Project
 from fairseq_fsic.project.store import CAPTIONED, EXAMPLES, OPEN
-from fairseq_fsic.settings import LearnSettings, Teaching
+from fairseq_fsic.settings import LearnSettings, Limits, Teaching
 from fairseq_fsic.text.fields import ONLY
 from fairseq_fsic.text.form import notes_on_forms
 from fairseq_fsic.text.words import words
 from fairseq_fsic.tutor.address import Address, set_named
 from fairseq_fsic.tutor.agreement import propose
-from fairseq_fsic.tutor.asking import Asking
+from fairseq_fsic.tutor.asking import Asking, with_model
 from fairseq_fsic.tutor.examples import trial_items
 from fairseq_fsic.tutor.probing import PROBES, needs_probing
 from fairseq_fsic.tutor.tutor import Tutor
@@ -43,19 +44,21 @@ class Tutoring:
     def __init__(
         self, project: Project, settings: Teaching, address: Address, folders: list[Path]
     ) -> None:
-        self.project, self.settings = project, settings
-        flags = settings.fairseq_flags()
-        parallel = getattr(settings, "tutor_requests", None)
-        self.asking = Asking(address, settings, project.store, parallel)
-        address = self.asking.address  # with its model's name
-        self.agreement, self.notes = propose(project, address, folders, flags.get("context"))
-        self.agreement.prompt, self.agreement.parallel = flags.get("prompt", ""), parallel
-        self.agreement.keep_form = flags.get("keep-form") != "off"
+        address, flags = with_model(address), settings.fairseq_flags()
         known = project.tutor_at(address)
-        self.is_new = not known or known.tutor != self.agreement
-        self.model = known or Model(
-            project.next_number(), "tutor", address.name, tutor=self.agreement
-        )
+        agreement, self.notes = propose(project, address, folders, flags.get("context"))
+        if isinstance(settings, LearnSettings):
+            agreement.parallel = settings.tutor_requests
+        elif known and known.tutor:  # `review` changes only what it is given
+            agreement = replace(known.tutor, folders=agreement.folders, columns=agreement.columns)
+            settings = replace(settings, **known.limits | settings.changed(Limits))
+        agreement.prompt = flags.get("prompt", agreement.prompt)
+        if "keep-form" in flags:
+            agreement.keep_form = flags["keep-form"] != "off"
+        self.project, self.settings, self.agreement = project, settings, agreement
+        self.asking = Asking(address, settings, project.store, agreement.parallel)
+        self.is_new = not known or known.tutor != agreement
+        self.model = known or Model(project.next_number(), "tutor", address.name, tutor=agreement)
 
     @cached_property
     def tutor(self) -> Tutor:
@@ -93,7 +96,7 @@ class Tutoring:
             plan.add(self._trial(len(to_ask), asks=True))
         plan.steps.append(PlanStep("", self.adopt))
         if to_ask:
-            summary = f"Have {self.model.author} caption {len(to_ask)} images"
+            summary = f"Have {self.model.author} caption {counted(len(to_ask), 'image')}"
             requests = self.tutor.requests_for(self.project.entries(to_ask))
             draft = partial(self._draft, to_ask, settings.rewrite)
             plan.steps.append(PlanStep(summary, draft, requests=requests))
@@ -131,7 +134,7 @@ class Tutoring:
             each = round(images + WORD_TOKENS * len(words(prompt.prefix().text)), -2)
             plan.notes.append(
                 f"A request has roughly {each:,.0f} tokens, "
-                f"so {count} images take {each * count:,.0f}."
+                f"which makes {each * count:,.0f} for {counted(count, 'image')}."
             )
             if needs_probing(self.asking.habits, prompt):
                 summary = f"Check what {self.model.author} can take"
@@ -169,9 +172,8 @@ class Tutoring:
                 yours, tutors = entry.captions[0], caption.text if caption else ""
                 title = f"{entry.name} {name}".strip()
                 log.info("%s\n  yours: %s\n  tutor: %s", title, one_line(yours), one_line(tutors))
-        self.model.summary = (
-            f"Word F1 is {_word_f1(evaluation)} on the {len(entries)} images of its trial."
-        )
+        tried = counted(len(entries), "image")
+        self.model.summary = f"Word F1 is {_word_f1(evaluation)} on the {tried} of its trial."
         log.info("%s On so few, that is a rough guide.", self.model.summary)
         if (used := self.asking.used - before)["requests"]:
             self._forecast(used, time.monotonic() - began, len(entries), count)
@@ -182,7 +184,7 @@ class Tutoring:
         if used["tokens_in"]:
             read, written = (used[name] * count / tried for name in ("tokens_in", "tokens_out"))
             cost = f"{read:,.0f} tokens in and {written:,.0f} out, and {cost}"
-        log.info("At that rate, %d images will take about %s.", count, cost)
+        log.info("At that rate, %s will take about %s.", counted(count, "image"), cost)
 
     def _confirm(self) -> None:
         if self.settings.confirm and not self.settings.confirm():
@@ -255,6 +257,3 @@ def _most_useful(student: Round, todo: list[Item], count: int) -> list[Item]:
     covering = covering_images(student.data, 2 * count + 1)
     ranks = {entries[number].name: rank for rank, number in enumerate(covering)}
     return sorted(todo, key=lambda item: ranks.get(item.name, len(ranks)))[:count]
-
-
-from fairseq_fsic.api.judging import Judging  # noqa

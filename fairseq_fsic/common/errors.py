@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_TRAIN = """gguf h5py huggingface_hub hydra matplotlib omegaconf safetensors scipy sentencepiece
-tensorboard torch torchvision transformers""".split()  # the modules of that extra
+# Those that only the extra `train` installs.
+TRAIN_MODULES = """gguf h5py huggingface_hub hydra matplotlib omegaconf safetensors scipy
+sentencepiece tensorboard torch torchvision transformers""".split()
 
 
 class InputError(ValueError):
@@ -47,7 +48,7 @@ def naming_the_extra(purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) in _TRAIN:
+        if (package := str(error.name).partition(".")[0]) in TRAIN_MODULES:
             require_extra("train", purpose, package)
         raise
 

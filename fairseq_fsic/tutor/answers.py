@@ -13,6 +13,7 @@ from fairseq_fsic.tutor.chat import RefusedError
 from fairseq_fsic.tutor.languages import is_foreign, is_refusal
 
 COPIED = 15  # words; a shorter caption may well suit two images
+FEW_REUSED = 0.9  # distinct ones among the examples, where each image has its own
 USUAL_WORDS = 80  # of the longest caption, if there are no examples
 _QUOTED = re.compile(r"""["“„«「][^"“”«»「」]*["“”»」]""")
 _ENCLOSED = re.compile(rf"{_QUOTED.pattern}|\*[^*]*\*|_[^_]*_|`[^`]*`|['‘][^'‘’]*['’]")
@@ -34,7 +35,7 @@ _WRAPPINGS = [
         rf"(?i)\A(here(['’]s| is| are)\b[^:\n]{{0,40}}({_LABELS})[^:\n]{{0,40}}):",
         rf"(?i)\A((image|photo|suggested|final|short) )?({_LABELS}) ?[:：]",
         r"(?m)^> ",
-        r"\A([-*•]|1[.)]) (?=.*\Z)",  # a list of one
+        r"\A([-*•]|1[.)]) (?=.*\Z)(?!.* (2[.)]|[*•])(\s|\Z))",  # a list of one
         r" [(\[]\d+ (words|characters|chars)[)\]]\Z",
         r"(?<=[.!?])\s+(Let me know|Would you like|I hope this|Hope this)\b.*\Z",
     )
@@ -117,7 +118,8 @@ def _refuse_nonsense(text: str, rules: Rules, examples: Sequence[str]) -> None:
     stutters = _STUTTER.search(text) and not any(map(_STUTTER.search, examples))
     if loops or stutters or len(words(text)) > 2 * longest + 10:
         raise _rambled()
-    if len(words(text)) >= COPIED and examples.count(text) == 1:
+    reuses_captions = len(set(examples)) < FEW_REUSED * len(examples)
+    if len(words(text)) >= COPIED and examples.count(text) == 1 and not reuses_captions:
         raise UnusableError("was a copy of an example", "Describe the last image, not an example.")
 
 

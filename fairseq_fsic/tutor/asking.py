@@ -73,12 +73,16 @@ class Asking:
     def ask(self, question: Question, stopped: Event | None = None) -> Reply:
         """Without any reasoning in its text."""
         stopped = stopped or Event()
-        reply = self._with_room(question, self.habits.thinking, stopped)
+        reply = self.ask_once(question, stopped)
         if reply.end == "length" and not self.habits.thinking and _may_think(reply, question):
             with suppress(TooLargeError):
                 reply = self._with_room(question, THINKING, stopped)
         self.remember()
         return reply
+
+    def ask_once(self, question: Question, stopped: Event) -> Reply:
+        """An answer that is cut off gets no more room."""
+        return self._with_room(question, self.habits.thinking, stopped)
 
     def remember(self) -> None:
         if self.store and (habits := json.dumps(asdict(self.habits))) != self._kept:
@@ -101,7 +105,9 @@ class Asking:
         if thinking and reply.end == "stop":
             self.habits.thinking = thinking
         # A record has no reasoning around it, whatever its texts hold.
-        return reply if is_json(reply.text) else reply._replace(text=without_thought(reply.text))
+        if is_json(reply.text) or (reply.end == "length" and reply.text.startswith("{")):
+            return reply
+        return reply._replace(text=without_thought(reply.text))
 
     def _checked(self, question: Question, stopped: Event) -> Reply:
         """If a failure may be the server's, a question about a drawing settles that."""

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 PROBES = 2  # requests, for a server that keeps all
 MOST_STRAYS = 10  # answers in a row that are not JSON, from a tutor that used to give it
+UNREAD = 16  # tokens of an answer that nobody reads; some servers allow no fewer
 TEST = "This is a test."
 _MORE_WORDS = "It only counts how many tokens arrive."
 
@@ -68,6 +69,8 @@ def probe(asking: Asking, prompt: Prompt, stopped: Event) -> None:
                 is_checked = True
             shown, cause = shown - 1, str(error)
             continue
+        if whole.end == "stop" and _gives_json(prompt, [whole]):  # only its count is still needed
+            question = question._replace(limit=UNREAD)
         lacking = _without_first_image(asking, question, stopped)
         replies.append(lacking)
         if not _has_dropped(whole, lacking):
@@ -138,8 +141,9 @@ def _without_first_image(asking: Asking, question: Question, stopped: Event) -> 
     first = next(i for i, message in enumerate(messages) if any(map(_is_image, parts_of(message))))
     texts = [part for part in parts_of(messages[first]) if not _is_image(part)]
     messages[first] = messages[first] | {"content": texts}
+    question = _with_words(question._replace(messages=messages), _MORE_WORDS)
     try:
-        return asking.ask(_with_words(question._replace(messages=messages), _MORE_WORDS), stopped)
+        return asking.ask_once(question, stopped)
     except TutorError:
         raise
     except InputError:

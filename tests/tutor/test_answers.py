@@ -41,6 +41,7 @@ def read(answer, examples=ENGLISH, form=None):
         "I see a messy bedroom.",
         "I can see a bed and a picture on the wall.",
         "A view of St. Paul's.",
+        "1. A mass in the liver. 2. A cyst beside it.",
     ],
 )
 def test_a_caption_that_looks_like_chat_stays_whole(answer):
@@ -123,6 +124,10 @@ def test_the_examples_decide_the_language_and_what_a_caption_may_have():
 )
 def test_a_list_has_only_its_tags(answer):
     assert read(answer, ["cat, sofa", "sky, sea"], Form("tags")) == "tree, dog, sky"
+
+
+def test_a_person_who_reuses_captions_may_get_one_of_theirs():
+    assert read(LONG, [*ENGLISH, *ENGLISH[:2]]) == LONG
 
 
 def test_an_abbreviation_ends_no_sentence():

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import fairseq_fsic as api
+from fairseq_fsic.common.errors import TRAIN_MODULES
 from fairseq_fsic.project.project import Project
 from tests.commands import call, fsic
 from tests.project.folders import rows_of
@@ -21,8 +22,7 @@ from tests.tutor.shop import LEARN, OPEN, TABLE, TRIED, drafts
 
 pytestmark = pytest.mark.usefixtures("shop")
 FSIC = [sys.executable, "-m", "fairseq_fsic"]
-# All that only the extra `train` installs.
-HEAVY = "torch torchvision transformers fairseq scipy sentencepiece safetensors h5py omegaconf"
+HEAVY = [*TRAIN_MODULES, "fairseq", "pandas", "pyarrow"]  # which the light install lacks
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def light(monkeypatch, tmp_path):
     """Every process that starts now finds `sys.modules["torch"]` to be None."""
     (site := tmp_path / "site").mkdir()
     (site / "sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({HEAVY.split()}))"
+        f"import sys\nsys.modules.update(dict.fromkeys({HEAVY}))"
     )
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 

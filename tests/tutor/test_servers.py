@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -173,6 +174,16 @@ def test_a_server_that_never_gives_json_is_found_out_once():
     assert_all_drafted()
 
 
+def test_a_record_that_never_ends_is_not_taken_for_thinking():
+    def endless(body):
+        return raw(body, '{"caption":' + " " * body["max_tokens"], "length")
+
+    with tutor_server(answering({9: endless})) as (flags, requests):
+        fsic(*LEARN, *flags)
+    assert max(body["max_tokens"] for body in requests) < 200 and "cut off" in remarks()["9.png"]
+    assert requests[1]["max_tokens"] == 16  # this probe only counts tokens
+
+
 def test_rewrite_finds_that_the_context_was_raised():
     servers = [drops_the_oldest]
     with tutor_server(lambda body: servers[-1](body)) as (flags, requests):
@@ -191,6 +202,24 @@ def test_the_prefix_is_marked_for_providers_that_need_that(model, mark):
     notes, *own = requests[-1]["messages"][-1]["content"]
     assert mark in notes and not any(mark in part for part in own)
     assert "ends_prefix" not in json.dumps(requests)
+
+
+def test_one_request_warms_the_cache_before_the_others_start(monkeypatch):
+    def answer(body):
+        arrived.append(len(requests))
+        if len(requests) == 1:
+            time.sleep(0.2)  # for any that do not wait
+            arrived.append(len(requests))
+        return usual(body)
+
+    monkeypatch.setattr("fairseq_fsic.tutor.asking.WARMING", 300)
+    arrived = []
+    with tutor_server(answer) as (flags, requests):
+        fsic(*LEARN, *flags, "--tutor-images", 0)
+        requests.clear()
+        arrived.clear()
+        fsic(*LEARN, *flags)
+    assert arrived[:2] == [1, 1] and len(requests) == OPEN
 
 
 def test_one_bad_image_stops_nothing():

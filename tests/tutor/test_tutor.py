@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from threading import Event
 
 import fairseq_fsic as api
 from fairseq_fsic.settings import Hardware, ServeSettings
@@ -172,9 +173,9 @@ def test_a_student_learns_the_tutors_captions_and_writes_the_rest(shop, tiny_mod
 
 def test_a_model_of_transformers_is_asked_in_the_same_way(shop, tiny_model):
     asking = Asking(Address(str(tiny_model())), Hardware(device="cpu", precision="float32"))
-    asking.habits.thinking = 1  # so that an answer that is cut gets no second try
     image, text = image_part("photos/0.png"), text_part("Say <image>.")
     one, two = (
-        asking.ask(Question([{"role": "user", "content": [text, *[image] * n]}], 2)) for n in (1, 2)
+        asking.ask_once(Question([{"role": "user", "content": [text, *[image] * n]}], 3), Event())
+        for n in (1, 2)
     )
     assert two.tokens_in > one.tokens_in > 0 and (one.end, one.tokens_out) == ("length", 3)
