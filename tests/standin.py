@@ -103,7 +103,7 @@ def _kernel(func, args, kwargs):
     name = func.overloadpacket.__name__
     if name in ("_softmax", "_log_softmax") and args[2]:  # half_to_float
         return func(args[0].float(), args[1], False)
-    if name in ("_softmax_backward_data", "_log_softmax_backward_data"):
+    if name in ("_softmax_backward_data", "_log_softmax_backward_data") and not kwargs:
         return func(*args[:3], args[0].dtype).to(args[3])
     scales = name in ("mul", "mul_") and torch.is_tensor(args[1]) and not args[1].dim()
     if scales and args[0].dim() and args[0].dtype in (torch.float16, torch.bfloat16):

@@ -58,7 +58,7 @@ def _write(path: Path, tensors: Tensors) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(save(tensors))
+        draft.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from fairseq_fsic.common.progress import tracked
 from fairseq_fsic.evaluation import scores
 from fairseq_fsic.evaluation.diagnostics import diagnose
 from fairseq_fsic.evaluation.intervals import Interval, bootstrap
-from fairseq_fsic.evaluation.measures import MEASURES, Measure, measure_for, tag_scores
+from fairseq_fsic.evaluation.measures import CIDER, MEASURES, Measure, measure_for, tag_scores
 from fairseq_fsic.settings import Scoring
 from fairseq_fsic.text.fields import texts_of
 from fairseq_fsic.text.form import kind_of
@@ -162,7 +162,11 @@ def _of_field(
 ) -> Evaluation:
     captions, references = list(map(_text, best)), [entry.captions for entry in entries]
     measure, found = measure_for(kind), diagnose(captions, references)
-    found = scores.score(captions, references, scoring) | found | {"images": len(captions)}
+    found = (
+        scores.score(captions, references, scoring, measure is CIDER)
+        | found
+        | {"images": len(captions)}
+    )
     if kind == "tags":
         found |= tag_scores(captions, references)
     plain = scoring and Scoring(tokenizer=scoring.tokenizer, java_timeout=scoring.java_timeout)
@@ -172,7 +176,7 @@ def _of_field(
         found,
         measure.name,
         bootstrap(by_image[None]) if captions[1:] else None,
-        {name: scores.score(texts, references, plain) for name, texts in baselines.items()},
+        {name: scores.score(texts, references, plain, False) for name, texts in baselines.items()},
         verdict and verdict.sentence,
         {entry.id: text for entry, text in zip(entries, captions, strict=True)},
         {entry.id: entry.captions for entry in entries},
@@ -186,9 +190,8 @@ def verdict_on(
 ) -> Verdict:
     """Do the scores of these images beat those of the best baseline?"""
     if len(ours) < LEAST_IMAGES:
-        return Verdict(
-            "unclear", f"{len(ours)} images are too few to tell whether this model is good."
-        )
+        few = "One image is" if len(ours) == 1 else f"{len(ours)} images are"
+        return Verdict("unclear", f"{few} too few to tell whether this model is good.")
     leads = (ours - measure.by_image(texts, references) for texts in baselines.values())
     lead = bootstrap(min(leads, key=np.mean)[None])
     rival = "copying a training caption, which needs no training"

@@ -54,6 +54,7 @@ def score(
     captions: Sequence[str],
     references: Sequence[Sequence[str]],
     scoring: Scoring | None = None,
+    explain: bool = True,
 ) -> dict[str, Any]:
     """Score one caption for each image. A score that failed is absent, and its cause is logged."""
     scoring = scoring or Scoring()
@@ -61,7 +62,7 @@ def score(
     scores: dict[str, Any] = overlap_scores(ours, theirs)
     if len(captions) > 1:
         scores["CIDEr"] = float(_cider(ours, theirs).mean())
-    else:
+    elif explain:
         log.warning("No CIDEr: it weighs words by their rarity among images, so it needs several.")
     scores["Word_F1"] = float(word_f1_by_image(captions, references).mean())
     for name, wanted in (("METEOR", scoring.meteor), ("SPICE", scoring.spice)):

@@ -16,7 +16,8 @@ from fairseq_fsic.criterions.pseudo_features import KINDS
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.sample import SampleSettings
 from fairseq_fsic.models.caption_model import ModelSettings
-from fairseq_fsic.models.registry import PRETRAINED, DecoderSettings
+from fairseq_fsic.models.incremental import FairseqDecoder
+from fairseq_fsic.models.registry import ARCHITECTURES, PRETRAINED, DecoderSettings
 from fairseq_fsic.retrieval.fitted import NO_TEXT
 
 GROUPS: tuple[Any, ...] = (SampleSettings, DecoderSettings, ModelSettings, ObjectiveSettings)
@@ -99,6 +100,11 @@ def _conflicts(run: RunSettings) -> Iterator[tuple[object, str]]:
         run.is_pretrained and (run.sources - {"noise", "borrowed"} or run.feature_space != "raw"),
         f"{PRETRAINED} reads its own vision tokens, so it takes only --feature-space raw and "
         "--pseudo-features borrowed or noise. Start from --recipe pretrained",
+    )
+    decoder: Any = getattr(ARCHITECTURES.get(run.arch or run._name), "decoder", object)
+    yield (
+        run.cuda_graphs == "on" and issubclass(decoder, FairseqDecoder),
+        "fairseq's decoders wait for the GPU as they run, so they cannot have --cuda-graphs on",
     )
     if run.distils:
         yield (

@@ -102,7 +102,7 @@ class FewShotCaptionTask(FairseqTask):
         model = super().build_model(cfg, from_checkpoint)
         if not isinstance(model, FewShotCaptionModel):
             raise InputError("--arch must be one of this plugin's, such as fsic_nic")
-        precision = cfg.get("pretrained_precision", "auto") if self.trains else "auto"
+        precision = cfg.get("pretrained_precision", "auto")
         self.data = model.core.view(self.data, self.device, precision)
         self.dictionary.vocabulary = self.data.vocabulary  # fairseq-generate holds it already
         tower, homes = model.core.tower(self.device, precision), self.data.cache_homes

@@ -108,7 +108,7 @@ class Study:
         log.info("%s, seed %d", variant, seed)
         name, folder = str(self.settings.split), self.folder(variant, seed)
         split, results = self.data.split(name), folder / f"results-{name}.json"
-        self._claim(folder, plan)
+        self._claim(variant, seed, plan)
         if not results.exists():
             self._train(variant, seed, plan)
             captioner = load_trained(
@@ -123,7 +123,7 @@ class Study:
 
     def _train(self, variant: str, seed: int, plan: TrainingPlan) -> None:
         folder, flags = self.folder(variant, seed), self._flags(variant, seed)
-        self._claim(folder, plan)
+        self._claim(variant, seed, plan)
         flags.pop("recipe", None)
         if self.settings.branch_after and variant != "trunk":
             plan.last.inputs["finetune-from-model"] = str(
@@ -131,12 +131,12 @@ class Study:
             )
         copy.deepcopy(plan).run(self.data, folder, flags, quiet=self.settings.jobs > 1)
 
-    def _claim(self, folder: Path, plan: TrainingPlan) -> None:
-        wanted = json.loads(
-            json.dumps(
-                {"flags": plan.last.flags, "data": self.data.manifest["inputs"]}, default=str
-            )
-        )
+    def _claim(self, variant: str, seed: int, plan: TrainingPlan) -> None:
+        folder, flags = self.folder(variant, seed), dict(plan.last.flags)
+        if end := self._flags(variant, seed).get("max-update"):  # to a plan, it is only a pause
+            flags["max-update"] = end
+        record_of = {"flags": flags, "data": self.data.manifest["inputs"]}
+        wanted = json.loads(json.dumps(record_of, default=str))
         if not (record := folder / "trial.json").exists():
             write_json(record, wanted)
         elif json.loads(record.read_bytes()) != wanted:

@@ -17,8 +17,9 @@ def test_losses_and_gradients_equal_the_cpus(arch):
     if standin.WANTED and arch not in (*tiny.SHIPPED, "fsic_fairseq_transformer"):
         pytest.skip("torch's own recurrent layers need real CUDA")
     model, batch, found = tiny.model(arch), tiny.batch(), []
+    graphs = "off" if arch in tiny.FAIRSEQS else "on"
     objective = tiny.objective(
-        1, pseudo_beam=3, inner_steps=11, cuda_graphs="on", pseudo_sigma=0.0, inner_lr=0.1
+        1, pseudo_beam=3, inner_steps=11, cuda_graphs=graphs, pseudo_sigma=0.0, inner_lr=0.1
     )
     for device in ("cpu", "cuda", "cuda"):
         moved = Batch(*(part if part is None else part.to(device) for part in batch))

@@ -25,7 +25,8 @@ RECIPES = {
     "fast": "--width 16",
     "aligned": "--width 16 --distill-after-updates 1",
     "pretrained": "--lambda-images 0.1 --lambda-retrieved 0.1 --lambda-captions 0.1"
-    " --max-unpaired-images 4 --distill-after-updates 1",
+    " --max-unpaired-images 4 --distill-after-updates 1"
+    " --fp16-init-scale 128",  # a step that overflowed would go on to another batch
 }
 
 
@@ -114,7 +115,7 @@ def test_a_trained_model_captions_alike_on_the_cpu(data, scenes, run):
 def test_bf16_fills_the_gpu_and_sees_what_float32_sees(first_update, scenes):
     run, images = first_update("pretrained", "")[0], sorted(scenes.glob("images/test-*"))[:3]
     exact, full = (Captioner.load(run, "cuda", precision=name) for name in ("auto", "bf16"))
-    assert [one.raw_images.requester.batch_size > 1 for one in (exact, full)] == [False, True]
+    assert [one.raw_images.tower.batch_size > 1 for one in (exact, full)] == [False, True]
     wanted, found = (
         torch.stack([r.tokens for r in next(one.raw_images.read(images, 3)).requests]).float()
         for one in (exact, full)

@@ -195,3 +195,8 @@ def test_generators_are_inputs_too(scenes, tmp_path):
         **quick(tmp_path),
     )
     assert (found.counts["paired_images"], found.counts["unpaired_images"]) == (4, 8)
+
+
+def test_a_grid_keeps_regions(scenes, tmp_path):
+    prepare(*inputs(scenes), "--grid", 2, "--out", tmp_path)
+    assert len(PreparedData(tmp_path).store.read(0)) == 4

@@ -1,13 +1,12 @@
-import json
 import sys
 
 import torch
 
 from fairseq_fsic.criterions.term import draw_student
-from fairseq_fsic.data.dataset import PreparedData
 from scripts.plain_update import plain_loss
 from tests import tiny
 from tests.commands import ROOT, TINY, call
+from tests.host.test_how_to import write_karpathy
 
 
 def test_the_benchmarks_plain_version_computes_our_loss():
@@ -27,20 +26,10 @@ def test_the_benchmarks_plain_version_computes_our_loss():
 
 
 def test_the_papers_tables_from_a_karpathy_file(data, scenes, tmp_path):
-    parts = PreparedData(data).parts
-    images = [
-        {"filename": e.name, "split": split, "sentences": [{"raw": text} for text in e.captions]}
-        for split in ("valid", "test")
-        for e in parts[split].entries
-    ]
-    for i, entry in enumerate(parts["train"].entries * 17):  # 1% of these is two
-        sentences = [{"raw": text} for text in entry.captions]
-        name = f"{i}.png"
-        (tmp_path / name).write_bytes((scenes / "images" / entry.name).read_bytes())
-        images.append({"filename": name, "split": "train", "sentences": sentences})
-    (karpathy := tmp_path / "karpathy.json").write_text(json.dumps({"images": images}))
-    command = [sys.executable, ROOT / "scripts" / "reproduce_paper.py", "--karpathy", karpathy]
-    command += ["--images", scenes / "images", "--encoder", "pixels", "--out", tmp_path / "out"]
+    write_karpathy(data, scenes, tmp_path)
+    command = [sys.executable, ROOT / "scripts" / "reproduce_paper.py", "--encoder", "pixels"]
+    command += ["--karpathy", tmp_path / "dataset_coco.json", "--images", tmp_path / "coco"]
+    command += ["--out", tmp_path / "out"]
     command += "--only members --only ranks --only table2 --recipe paper-small".split()
     printed = call(*command, *TINY, "--ensemble-size", 3).out
     assert "| Two members | " in printed and "(57.6) |" in printed

@@ -2,17 +2,16 @@ import html
 import json
 import os
 import re
+import shlex
 import shutil
+from itertools import pairwise
 
 import pytest
 
 from fairseq_fsic.api import comparison
-from fairseq_fsic.cli.options import parse_flags
-from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.evaluation.evaluation import verdict_on
 from fairseq_fsic.evaluation.measures import CIDER
-from fairseq_fsic.training.planner import Planner
 from tests.commands import TINY, call, checkpoint, fsic, inputs, refused
 
 
@@ -83,18 +82,17 @@ def test_the_report_shows_every_image_with_the_worst_first(run, tmp_path):
 
 
 def test_flags_override_the_recipe_and_the_warm_up_needs_captions(data, tmp_path):
-    def flags(recipe, given, scale=None):
-        plan = Planner(PreparedData(data), recipe, parse_flags(given.split()), scale, False).plan()
-        return plan.last.flags
+    def flags(recipe, given=""):
+        command = ["train", data, "--save-dir", tmp_path / "run", "--recipe", recipe, "--dry-run"]
+        return dict(pairwise(shlex.split(fsic(*command, *given.split()).out)))
 
-    assert flags("paper", "--lr=0.1 --cpu --lambda-images 0")["lr"] == "0.1"
-    assert flags("paper", "", 0.5)["max-update"] == 3355
-    assert flags("paper", "--unpaired-caption-batch-size 0")["max-update"] == 2220
-    assert "image-input" in flags("fast", "") and "image-input" not in flags(
-        "fast", "-a fsic_updown"
-    )
+    assert flags("paper", "--lr=0.1 --cpu --lambda-images 0")["--lr"] == "0.1"
+    assert flags("paper", "--scale 0.5")["--max-update"] == "3355"
+    assert flags("paper", "--unpaired-caption-batch-size 0")["--max-update"] == "2220"
+    assert "--image-input" in flags("fast")
+    assert "--image-input" not in flags("fast", "-a fsic_updown")
     (own := tmp_path / "own.yaml").write_text("extends: paper\nflags: {width: 7}")
-    assert (flags(str(own), "")["width"], flags(str(own), "")["inner-steps"]) == (7, 100)
+    assert flags(own).items() >= {("--width", "7"), ("--inner-steps", "100")}
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
