@@ -256,7 +256,7 @@ def is_first_project(path: Path, surely: bool = False) -> bool:
 
 
 def is_earlier_project(folder: Path) -> bool:
-    if not (folder / DATABASE).exists():
+    if not _has_database(folder):
         return is_first_project(folder)
     with (folder / DATABASE).open("rb") as file:
         return 0 < int.from_bytes(file.read(64)[60:]) < VERSIONS["project"]  # SQLite's user_version
@@ -265,10 +265,15 @@ def is_earlier_project(folder: Path) -> bool:
 def project(new: "Project") -> None:
     """Fill an empty database from what its folder has. Nothing there is changed or moved."""
     with new.store.transaction():
-        if (new.folder / DATABASE).exists():
+        if _has_database(new.folder):
             _second_project(new)
         else:
             _first_project(new)
+
+
+def _has_database(folder: Path) -> bool:
+    """An upgrade that was killed may have left an empty one."""
+    return (folder / DATABASE).exists() and (folder / DATABASE).stat().st_size > 0
 
 
 @contextmanager

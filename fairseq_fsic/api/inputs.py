@@ -17,7 +17,8 @@ from fairseq_fsic.common.locks import lock_beside, locked
 from fairseq_fsic.project.catalogue import FILE
 from fairseq_fsic.project.catalogue_file import is_read, read_catalogue
 from fairseq_fsic.project.project import UNPACKED, Project, is_project
-from fairseq_fsic.project.sources import Source, read_sources, set_fields, set_root, source_name
+from fairseq_fsic.project.regrouping import set_fields
+from fairseq_fsic.project.sources import Source, read_sources, set_root, source_name
 from fairseq_fsic.project.store import CAPTIONED, OPEN
 from fairseq_fsic.readers.columns import looks_like_field
 from fairseq_fsic.readers.folders import has_images
@@ -69,9 +70,12 @@ def refresh(project: Project) -> None:
 
 
 def read_inputs(
-    project: Project, settings: Teaching, root: Place | None, force: bool = False
+    project: Project, settings: Teaching, root: Place | None, aside: Path | None = None
 ) -> Read:
-    """And say what they hold. `root` is the folder that names start from."""
+    """And say what they hold. `root` is the folder that names start from.
+
+    With `aside`, a table that stands in the catalogue's place is kept in that folder.
+    """
     reading = settings.read_options()
     sources = [
         Source(one, role, reading)
@@ -92,8 +96,8 @@ def read_inputs(
         set_root(project, Path(root))
     if all(one.role != "images" for one in sources):
         sources += [Source(folder, "images") for folder in folders]
-    if force:
-        sources = _with_catalogue_aside(project, sources)
+    if aside:
+        sources = _with_catalogue_aside(project, sources, aside)
     set_fields(project, reading)
     findings = read_sources(project, sources, settings.drop_captions)
     judged = {photo.name for photo in project.store.photos("split IN ('valid', 'test')")}
@@ -111,16 +115,16 @@ def read_inputs(
     return Read(corpus, _folders_of(project, sources, [*folders, *([Path(root)] if root else [])]))
 
 
-def _with_catalogue_aside(project: Project, sources: list[Source]) -> list[Source]:
+def _with_catalogue_aside(project: Project, sources: list[Source], aside: Path) -> list[Source]:
     """A table that is not as we wrote it is kept under another name, and may then be replaced."""
     table = project.folder / FILE
     if is_read(project, table):
         return sources
-    names = (table.with_name(f"captions.before-{n}.csv") for n in count(1))
+    names = (aside / f"captions.before-{n}.csv" for n in count(1))
     content = table.read_bytes()
     copy = next(name for name in names if not name.exists() or name.read_bytes() == content)
     write_bytes(copy, content)
-    log.info("%s is kept as %s.", table, copy)
+    log.info("%s is kept as %s.", table, table.with_name(copy.name))
     if project.store["catalogues"]:
         with suppress(InputError):
             read_catalogue(project)

@@ -59,8 +59,9 @@ def carry_out(settings: LearnSettings, folder: Path) -> Callable[[], Captioner] 
     _refuse_idle(settings, folder)
     may_decline = settings.dry_run or bool(settings.confirm and (tutor or judge))
     with opened(folder, may_decline, settings.force) as project:
+        aside = project.workshop if settings.dry_run else folder
         corpus, folders = read_inputs(
-            project, settings, settings.images, settings.force and not settings.dry_run
+            project, settings, settings.images, aside if settings.force else None
         )
         if not may_decline:
             project.keep()  # so that an interruption does not lose the images' features
@@ -130,7 +131,7 @@ def _say_outcome(project: Project) -> None:
         log.info(model.summary)
     drafts, misshapen = store.count(f"{OPEN} AND drafted"), store.count(f"{OPEN} AND misshapen")
     if drafts and store.count(EXAMPLES) >= LEAST_EXAMPLES:
-        others = f" The other {misshapen} come first in `fsic review`." if misshapen else ""
+        others = " The rest come first in `fsic review`." if misshapen else ""
         log.info(
             "%d of %d drafts have the shape of your examples.%s", drafts - misshapen, drafts, others
         )

@@ -20,6 +20,7 @@ from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.folders import name_in, stem_of
 from fairseq_fsic.readers.listings import Record
 from fairseq_fsic.readers.sidecars import TEXT
+from fairseq_fsic.text.fields import ONLY
 from fairseq_fsic.text.words import words
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Linking:
     ) -> None:
         self.store, self.source, self.is_table = project.store, source, is_table
         self.root, self.fields, self.accept_drafts = project.photos, project.fields, accept_drafts
+        self.caption_columns = project.header.captions
         self.spellings = {bare(name): name for name in (*project.header.columns, *self.fields)}
         self.items = {item.id: item for item in self.store.items()}
         self.of_photo: dict[int, list[Item]] = defaultdict(list)
@@ -176,9 +178,12 @@ class Linking:
 
     def _apply_row(self, line: Line, link: Link) -> Snapshot:
         item, base, said, entry = link.item, link.said, line.said, line.record.entry
+        remembered = dict(base.texts)
         for name, texts in said.texts.items():
             before = base.texts.get(name, [])
             theirs = [*map(corrected, before, texts), *texts[len(before) :]]
+            theirs += self._in_lost_columns(line, before, theirs)
+            remembered[name] = [*texts, *theirs[len(texts) :]]
             if theirs or not said.drafts.get(name):
                 merge_texts(item.cells[name], theirs, before)
         for name, draft in said.drafts.items():
@@ -194,7 +199,14 @@ class Linking:
         if entry.id != said.image:
             item.given_id = entry.id
         # What this table no longer has a column for, it says nothing of.
-        return said._replace(texts=base.texts | said.texts, columns=base.columns | said.columns)
+        return said._replace(texts=remembered, columns=base.columns | said.columns)
+
+    def _in_lost_columns(self, line: Line, before: list[str], now: list[str]) -> list[str]:
+        """The captions that stood in a column such as `caption 2`, which the table now lacks."""
+        columns = line.record.header.captions
+        lost = len(self.caption_columns) - len(columns) if columns and self.fields == [ONLY] else 0
+        count = min(lost, len(before) - len(now))
+        return [text for text in before if text not in now][-count:] if count > 0 else []
 
 
 def save_links(store: Store, source: str, links: list[Link]) -> None:

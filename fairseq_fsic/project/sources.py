@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_fsic.common.digests import digest_of
-from fairseq_fsic.common.formats import is_data_set
+from fairseq_fsic.common.formats import DATABASE, is_data_set
 from fairseq_fsic.project.catalogue import FILE, bare, widened
 from fairseq_fsic.project.catalogue_file import read_catalogue
 from fairseq_fsic.project.corrections import is_catalogue, merge_catalogue
@@ -25,10 +25,10 @@ from fairseq_fsic.readers.listings import Record, read_listing, read_records
 from fairseq_fsic.readers.memory import Given, InMemory
 from fairseq_fsic.readers.rows import Header, ReadOptions
 from fairseq_fsic.text.fields import ONLY, texts_of
-from fairseq_fsic.text.words import tidy
 
 OWN_FOLDER = "sidecars"  # the source that is the photographs' own folder
 _KEPT = ("encoding", "image_column", "caption_columns", "fields", "sidecars")  # of its ReadOptions
+_OUR_FILES = (DATABASE, FILE)  # a project may lie among its photographs
 
 
 class Source(NamedTuple):
@@ -44,11 +44,8 @@ def read_sources(
     store, findings = project.store, Findings()
     current = {source_name(project, one): one for one in sources}
     for row in [] if drop_others else store.query("SELECT * FROM sources ORDER BY rowid"):
-        path = (
-            project.photos
-            if row["name"] == OWN_FOLDER
-            else project.locate(json.loads(row["place"]))
-        )
+        place = json.loads(row["place"])
+        path = project.photos if row["name"] == OWN_FOLDER else project.locate(place)
         if path.exists():
             kept: dict[str, Any] = {
                 k: tuple(v) if isinstance(v, list) else v
@@ -92,9 +89,8 @@ def set_root(project: Project, root: Path) -> None:
     photos = store.photos("name != X'' AND NOT missing") if old != root.resolve() else []
     sample = photos[:: 1 + len(photos) // 50]
     copied = sum(_size(root / one.name) == _size(old / one.name) for one in sample)
-    if old.is_dir() and 2 * copied < len(
-        sample
-    ):  # it is another folder, so they stay where they are
+    is_another_folder = old.is_dir() and 2 * copied < len(sample)
+    if is_another_folder:  # so they stay where they are
         for photo in (photos := store.photos("name != X'' AND stamp NOT NULL")):
             photo.name = name_in(root.resolve(), old / photo.name)
         store.save_photos(photos)
@@ -102,42 +98,6 @@ def set_root(project: Project, root: Path) -> None:
         inside = [f for f in store["folders"] if project.locate(f).resolve().is_relative_to(old)]
         store["folders"] = [place for place in store["folders"] if place not in inside]
     store["photos"] = project.place_of(root)
-
-
-def set_fields(project: Project, reading: ReadOptions) -> None:
-    """Each column keeps its texts, whether it is the only field or one of several."""
-    store, before, header = project.store, project.fields, project.header
-    columns = [
-        next((c for c in header.columns if bare(c) == bare(n)), n) for n in reading.caption_columns
-    ]
-    after = columns if reading.fields else [ONLY]
-    if not columns or after == before:
-        return
-    with store.transaction():
-        if store["catalogues"]:
-            read_catalogue(project)  # while its headings still mean what they did
-        items = store.items()
-        for item in items:
-            if before == [ONLY]:
-                name = project.caption_column
-                item.cells[name if name in after or header.captions else after[0]] = item.cells[
-                    ONLY
-                ]
-                del item.cells[ONLY]
-            for name in columns:
-                if not item.cells[name].texts and name in item.columns:
-                    item.cells[name].write([tidy(item.columns[name])])
-                item.set_column(name, "")
-            for name in {*(before if before != [ONLY] else header.captions[:1])} - {*columns}:
-                item.set_column(name, next(iter(item.cells[name].texts), ""))
-            if after == [ONLY]:
-                item.cells[ONLY] = item.cells.pop(columns[0])
-        store["fields"] = after
-        if header.columns:
-            store["header"] = Header(
-                tuple(dict.fromkeys([*header.columns, *columns])), header.image, tuple(columns)
-            )
-        store.save(items, summarise=True)
 
 
 def source_name(project: Project, source: Source) -> str:
@@ -160,26 +120,13 @@ def _read(project: Project, name: str, source: Source) -> Findings:
         return findings
     reading = replace(source.reading, encoding=source.reading.encoding_of(given))
     kept = json.dumps({option: getattr(reading, option) for option in _KEPT})
-    files = list_files(given) if given.is_dir() else [given]
-    if given.is_dir():
-        content = [
-            (file.name, stamp_of(file))
-            for file in files
-            if not file.is_relative_to(project.folder.resolve())
-        ]
-    else:
-        content = [
-            (bytes_digest(given.read_bytes()), None)
-            if given.is_file()
-            else (str(time.time()), None)
-        ]
-    # A row whose image was not there may find it among new files.
-    waits = store.count("stamp IS NULL AND digest IS NULL") and store.count("NOT missing")
-    digest = digest_of([content, kept, reading.accept_drafts, project.fields, waits])
-    for row in store.query(
-        "SELECT findings FROM sources WHERE name = ? AND digest = ?", name, digest
-    ):
-        return Findings(*json.loads(row["findings"]))
+    # A row whose image was not there may find it among new files, or under a new name.
+    is_waiting = store.count("stamp IS NULL AND digest IS NULL AND name != X''")
+    names = [photo.name for photo in store.photos("NOT missing")] if is_waiting else []
+    digest = digest_of([_state_of(given), kept, reading.accept_drafts, project.fields, names])
+    query = "SELECT findings FROM sources WHERE name = ? AND digest = ?"
+    if last_time := store.value(query, name, digest):
+        return Findings(*json.loads(last_time))
     with store.transaction():
         if given.is_file() and is_catalogue(project, file := reading.open(given)):
             merge_catalogue(project, file)
@@ -276,3 +223,12 @@ def _is_folder(given: Given) -> bool:
 
 def _size(file: Path) -> str | None:
     return (stamp := stamp_of(file)) and stamp.split()[0]
+
+
+def _state_of(source: Path) -> object:
+    """It changes when what the source says may have."""
+    if source.is_dir():
+        start = len(str(source / "x")) - 1
+        read = (file for file in list_files(source) if not file.name.startswith(_OUR_FILES))
+        return [(str(file)[start:], stamp_of(file)) for file in read]
+    return bytes_digest(source.read_bytes()) if source.is_file() else time.time()  # a pipe

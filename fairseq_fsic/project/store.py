@@ -138,14 +138,14 @@ class Store:
     def thumbnail(self, photo: int) -> bytes:
         return self.value("SELECT jpeg FROM thumbnails WHERE photo = ?", photo) or b""
 
-    def save(self, items: Iterable[Item], summarise: bool = False) -> None:
-        """Read them in the same transaction. `summarise` is for a change of the fields."""
+    def save(self, items: Iterable[Item], regrouped: bool = False) -> None:
+        """Read them in the same transaction. If they are only `regrouped`, no text is new."""
         with self.transaction() as db:
             fields, changes = self["fields"], db.total_changes
             for item in items:
                 if not item.photo.id:
                     _save_photo(db, item.photo)
-                _save(db, item, fields, summarise)
+                _save(db, item, fields, regrouped)
             if db.total_changes > changes:
                 self.touch()
 
@@ -229,15 +229,16 @@ def _save_photo(db: sqlite3.Connection, photo: Photo) -> None:
         photo.thumbnail = None
 
 
-def _save(db: sqlite3.Connection, item: Item, fields: list[str], summarise: bool) -> None:
+def _save(db: sqlite3.Connection, item: Item, fields: list[str], regrouped: bool) -> None:
     row = {"photo": item.photo.id, "cells": item.cells.serialized()}
     row |= {"columns": json.dumps(item.columns), "context": json.dumps(item.context)}
     row |= {name: getattr(item, name) for name in _PLAIN}
-    if row == item.stored and not summarise:
+    if row == item.stored and not regrouped:
         return
     if not item.id:
         item.id = db.execute("INSERT INTO items DEFAULT VALUES").lastrowid or 0
-    _record_history(db, item)
+    if not regrouped:
+        _record_history(db, item)
     item.stored = row = row | {"version": item.version}
     whole = row | _summary(item, fields)
     assignments = ", ".join(f"{name} = ?" for name in whole)

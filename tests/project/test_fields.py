@@ -149,3 +149,26 @@ def test_an_alt_text_beside_a_cameras_description_stays(photos):
     assert file.read_text() == before and Path("photos/3.xmp").exists()
     assert save_sidecars(taken_in(photos, "shop.csv"), True, ".xmp")["kept"] == 1
     assert file.read_text() == before
+
+
+@pytest.mark.parametrize("after", [{"field": FIELDS}, {"caption_column": ["title"]}])
+def test_a_catalogue_from_before_a_change_of_fields_misleads_nobody(photos, after):
+    draft_all(project := taken_in(photos, "shop.csv"), "A draft")
+    left_open = write_catalogue(project).read_bytes()
+    typed(project, "0.png", "Typed")
+    taken_in(photos, "shop.csv", **after)
+    before = rows_of(TABLE)
+    TABLE.write_bytes(left_open)
+    rewrite(TABLE, lambda row: {"title": "Beaker"} if row["image"] == "1.png" else None)
+    project = taken_in(photos, "shop.csv", **after)
+    rows = rows_of(TABLE)
+    assert [row["title"] for row in rows] == ["Mug", "Beaker", "Bowl", "Hat", ""]
+    assert rows[0]["alt text"] == "Typed" and rows[2:] == before[2:]
+    assert history(project, "0.png", "alt text") == [ROWS[0][2], "Typed"]
+
+
+def test_a_heading_that_is_renamed_holds_the_same_captions(photos):
+    typed(taken_in(photos, "shop.csv"), "4.png", "Typed")
+    write_table(Path("shop.csv"), ("image", "title", "wording", "keywords", "sku"), *ROWS)
+    project = taken_in(photos, "shop.csv", caption_column=["wording"])
+    assert captions(project) == {row[0]: row[2] for row in ROWS[:3]} | {"4.png": "Typed"}

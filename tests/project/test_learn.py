@@ -168,6 +168,10 @@ def test_force_loses_neither_a_correction_nor_the_users_only_table(shop):
     assert "mended" in [row["Description"] for row in rows_of(table)]
 
     original = Path(shutil.copy("shop.csv", "captions.csv")).read_bytes()
-    fsic("learn", "photos", "--pairs", "captions.csv", "--out", ".", *QUICK, "--force")
+    command = ["learn", "photos", "--pairs", "captions.csv", "--out", ".", *QUICK, "--force"]
+    assert "Found 3 captioned" in fsic(*command, "--dry-run").err
+    assert [file.name for file in Path().glob("captions*")] == ["captions.csv"]
+    for _ in range(2):
+        assert "Found 3 captioned" in fsic(*command).err
     assert Path("captions.before-1.csv").read_bytes() == original
     assert "the circle number 0" in Path("captions.csv").read_text("utf-8-sig")

@@ -288,3 +288,26 @@ def test_a_table_that_is_renamed_after_a_renumbering_is_the_same_table(photos, l
     swapped = captions(learn())
     project = taken_in(photos, Path("pairs.csv").rename("renamed.csv"))
     assert captions(project) == swapped and Project(project.folder).store.count() == 6
+
+
+def test_a_column_of_captions_that_the_users_table_loses_removes_none(photos):
+    header, pairs = ("image", "caption", "caption 2"), Path("pairs.csv")
+    taken_in(photos, write_table(pairs, header, ("0.png", "One", "Two"), ("1.png", "Alone", "")))
+    for first in ("One", "One more"):
+        project = taken_in(photos, save_pairs({"0.png": first, "1.png": f"Alone {first}"}))
+        found = [item.cells[ONLY].texts for item in project.store.items("captioned")]
+        assert found == [[first, "Two"], [f"Alone {first}"]] and not project.store.count("disputed")
+
+
+def test_a_row_finds_the_image_that_is_renamed_for_it(photos):
+    taken_in(photos, pairs := save_pairs({"mug.png": "A mug"}))
+    (photos / "0.png").rename(photos / "mug.png")
+    assert captions(taken_in(photos, pairs)) == {"mug.png": "A mug"} and len(rows_of(TABLE)) == 6
+
+
+@pytest.mark.parametrize("out", [".", "photos", "photos/project"])
+def test_sidecars_are_read_again_wherever_the_project_lies(photos, out):
+    for text in ("First", "Second"):
+        (photos / "0.txt").write_text(text)
+        fsic("learn", photos, "--out", out, *QUICK)
+        assert rows_of(Path(out, "captions.csv"))[0]["caption"] == text

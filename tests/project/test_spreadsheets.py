@@ -129,12 +129,20 @@ def test_every_address_is_spelled_as_it_was_given():
 
 
 AWKWARD = [
-    ("image", "caption", "sku", "barcode", "price", "sold", "age", "date", "note", "size"),
-    ("0.png", 'A "red" mug; big', "007", "4006381333931", "12.50", "true", "1-2", "2025-03-04", "=1+1", "-3"),
-    ("1.png", "Чашка, 杯子 🙂\nin two lines", "1E5", "1234567890123456789", "1,5", "FALSE", "3/4", "04.03.2025", "+49 30 1", "5%"),
-    ("2.png", "1984", "00", "0.000001", "1.000", "wahr", "14:30", "May 2020", "'quoted", "1/2"),
-    ("3.png", "- a dash", "12", "48.858370123456789", "9.90", "", "3.4", "2025-03-04 14:30:15", "@you", "$5"),
-]  # fmt: skip
+    *zip(
+        ("image", "0.png", "1.png", "2.png", "3.png"),
+        ("caption", 'A "red" mug; big', "Чашка, 杯子 🙂\nin two lines", "1984", "- a dash"),
+        ("sku", "007", "1E5", "00", "12"),
+        ("barcode", "4006381333931", "1234567890123456789", "0.000001", "48.858370123456789"),
+        ("price", "12.50", "1,5", "1.000", "9.90"),
+        ("sold", "true", "FALSE", "wahr", ""),
+        ("age", "1-2", "3/4", "14:30", "3.4"),
+        ("date", "2025-03-04", "04.03.2025", "May 2020", "2025-03-04 14:30:15"),
+        ("note", "=1+1", "+49 30 1", "'quoted", "@you"),
+        ("size", "-3", "5%", "1/2", "$5"),
+        strict=True,
+    )
+]
 
 
 def shop(*drafts):
@@ -273,8 +281,8 @@ def test_a_catalogue_that_excel_holds_gets_a_spare_and_both_are_read(monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", held)
         typed(project := learn(), "0.png", "On the page")
-        assert rows_of(spare := write_catalogue(project))[0]["caption"] == "On the page"
-    assert spare.name == SPARE
+        spare = write_catalogue(project)
+    assert (spare.name, rows_of(spare)[0]["caption"]) == (SPARE, "On the page")
     rewrite(spare, lambda row: {"caption": "In the spare"} if row["image"] == "4.png" else None)
     rewrite(TABLE, lambda row: {"caption": "In Excel"} if row["image"] == "5.png" else None)
     learn()
