@@ -83,8 +83,7 @@ async function saveSidecars(suffix) {
   await sendFirst();
   const wanted = new URLSearchParams({ suffix, drafts: $("with-drafts").checked });
   const { written, current, removed, kept } = await call("POST", `sidecars?${wanted}`);
-  await refresh();
-  const advice = state.counts.disputed ? " Choose under “Two versions”, and save again." : "";
+  const advice = (await store.state()).counts.disputed ? " Choose under “Two versions”, and save again." : "";
   say("written", [
     `Wrote ${counted(written, "file")}.`,
     current && `${counted(current, "file")} needed no change.`,
