@@ -24,6 +24,7 @@ FILE, PERSON, KEY = "captions.csv", "person", "row_key"
 SPARE = "captions (newer).csv"  # is written while another program holds the first
 _ALWAYS = ("written_by", "doubtful", "confidence", "unfamiliar", "draft", "accepted")
 _IF_ANY = ("other_version", "judged_false")
+MOST_TEXTS = 100  # of a field, for which headings such as "caption 2" are kept free
 _LISTED = "valued OR NOT missing"
 
 
@@ -51,12 +52,20 @@ class Layout:
     def given(self) -> dict[str, str]:
         """The user's other columns, each with its heading here. It gives way to one of ours."""
         roles = {self.header.image, *self.header.captions, *self.fields}
-        taken = {bare(self.image), *(bare(self.text_column(field, 0)) for field in self.fields)}
-        taken |= {
-            bare(self.own(field, name)) for field in ("", *self.fields) for name in OWN_COLUMNS
-        }
-        others = (column for column in self.header.columns if column not in roles)
-        return {name: f"given_{name}" if bare(name) in taken else name for name in others}
+        taken, headings = self.our_headings(MOST_TEXTS), {}
+        for name in (column for column in self.header.columns if column not in roles):
+            heading = name
+            while bare(heading) in taken:
+                heading = f"given_{heading}"
+            taken.add(bare(heading))
+            headings[name] = heading
+        return headings
+
+    def our_headings(self, texts: int) -> set[str]:
+        """Each as `bare` gives it, with so many texts for a field."""
+        own = [self.own(field, name) for field in ("", *self.fields) for name in OWN_COLUMNS]
+        own += [column for field in self.fields for column in self.text_columns(field, texts)]
+        return {bare(name) for name in (self.image, *own)}
 
 
 class Catalogue:
@@ -122,6 +131,14 @@ class Catalogue:
                 row[layout.text_column(field, number)] = text
             row |= {layout.own(field, name): v for name, v in _about(cell, has_draft).items()}
         return row | {layout.image: said.image, "remark": _remark(item, layout.fields)}
+
+
+@lru_cache(maxsize=4096)
+def spelling_in(header: Header, column: str) -> str:
+    """The heading that the project knows a column by, though it has been retyped."""
+    if column in header.columns:
+        return column
+    return next((known for known in header.columns if bare(known) == bare(column)), column)
 
 
 def widened(header: Header, other: Header) -> Header:

@@ -15,7 +15,7 @@ from fairseq_fsic.project.photos import join, stamp_of
 from fairseq_fsic.project.project import Project
 from fairseq_fsic.project.respelling import corrected
 from fairseq_fsic.readers.cells import MAX_CAPTION
-from fairseq_fsic.readers.columns import OWN_COLUMNS, says_yes
+from fairseq_fsic.readers.columns import says_yes
 from fairseq_fsic.readers.folders import name_in
 from fairseq_fsic.readers.matching import Finder
 from fairseq_fsic.readers.parquet import is_parquet
@@ -77,11 +77,7 @@ class Corrections:
     def __init__(self, project: Project, headings: list[str]) -> None:
         self.project, self.store, layout = project, project.store, Layout(project)
         self.claimed = set[int]()  # the items that a row has been merged with
-        ours = {bare(layout.image), *map(bare, layout.given.values())}
-        for field in ("", *layout.fields):
-            ours |= {bare(layout.own(field, name)) for name in OWN_COLUMNS}
-        for field in layout.fields:
-            ours |= set(map(bare, layout.text_columns(field, len(headings))))
+        ours = layout.our_headings(len(headings)) | {*map(bare, layout.given.values())}
         added = [name.strip() for name in headings if bare(name) and bare(name) not in ours]
         needed = (layout.text_column(field, 0) for field in layout.fields)
         lacking = [name for name in needed if bare(name) not in map(bare, headings)]

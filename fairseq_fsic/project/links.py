@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from fairseq_fsic.project.catalogue import bare
+from fairseq_fsic.project.catalogue import bare, spelling_in
 from fairseq_fsic.project.items import Draft, Item, Photo, same_texts
 from fairseq_fsic.project.merging import NOTHING_SAID, Snapshot, merge_columns, merge_texts
 from fairseq_fsic.project.photos import become, stamp_of
@@ -33,8 +34,7 @@ class Linking:
     ) -> None:
         self.store, self.source, self.is_table = project.store, source, is_table
         self.root, self.fields, self.accept_drafts = project.photos, project.fields, accept_drafts
-        self.caption_columns = project.header.captions
-        self.spellings = {bare(name): name for name in (*project.header.columns, *self.fields)}
+        self.header = project.header._replace(columns=(*project.header.columns, *self.fields))
         self.items = {item.id: item for item in self.store.items()}
         self.of_photo: dict[int, list[Item]] = defaultdict(list)
         for item in self.items.values():
@@ -99,7 +99,7 @@ class Linking:
 
     def _line(self, record: Record) -> Line:
         def known(name: str) -> str:
-            return self.spellings.get(bare(name), name)
+            return spelling_in(self.header, name)
 
         def by_field(values: dict[str, T]) -> dict[str, T]:
             return {known(name) if name else self.fields[0]: own for name, own in values.items()}
@@ -160,12 +160,14 @@ class Linking:
         """It returns what to remember of it."""
         item, base, said = link.item, link.said, line.said
         for name, texts in line.said.texts.items():
-            draft = base.drafts.get(name)
+            draft, saved = base.drafts.get(name), item.cells[name].texts[:1]
             if draft and same_texts(texts, [draft]) and not self.accept_drafts:
                 drafts = said.drafts | {name: draft}  # whatever its file is now called
                 said = said._replace(texts=said.texts | {name: []}, drafts=drafts)
             elif not texts or same_texts(texts, base.texts.get(name, [])):
                 continue
+            elif line.record.header.captions and _as_keywords(texts) == _as_keywords(saved):
+                continue  # XMP has only a field's first text, and no separator of its own
             elif line.photo is item.photo:
                 merge_texts(item.cells[name], texts, base.texts.get(name, []))
             # One that a renumbering has left behind may be about either picture.
@@ -204,9 +206,13 @@ class Linking:
     def _in_lost_columns(self, line: Line, before: list[str], now: list[str]) -> list[str]:
         """The captions that stood in a column such as `caption 2`, which the table now lacks."""
         columns = line.record.header.captions
-        lost = len(self.caption_columns) - len(columns) if columns and self.fields == [ONLY] else 0
+        lost = len(self.header.captions) - len(columns) if columns and self.fields == [ONLY] else 0
         count = min(lost, len(before) - len(now))
         return [text for text in before if text not in now][-count:] if count > 0 else []
+
+
+def _as_keywords(texts: list[str]) -> list[list[str]]:
+    return [re.split(r"\s*[,;|、\n]\s*", text) for text in texts]
 
 
 def save_links(store: Store, source: str, links: list[Link]) -> None:

@@ -11,7 +11,7 @@ from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.readers.images import as_jpeg
 
 THUMBNAIL, FINE, COMPARED, COARSE = 128, 96, 48, 8  # pixels along a side
-MOST_CROP, CROP_STEPS = 0.15, (0.04, 0.02, 0.01, 0.005)  # of a side, at each edge
+MOST_CROP, CROP_STEPS = 0.15, (0.04, 0.02, 0.01, 0.005, 0.002)  # of a side, at each edge
 CROP_COST = 0.2  # as with enough cropping, many a simple drawing fits another
 OTHER_COLOUR = 0.12  # the most that a region's shares of red, green and blue may differ
 FAINT = 2.0  # of 255. Detail below this is noise, so that two plain pictures compare by colour
@@ -44,9 +44,10 @@ def resemblance(old: bytes, new: bytes) -> float:
     before = max(turned, key=lambda one: round(float(_outline(one) @ outline), 2))
     grey, wanted = before.convert("L"), _detail(after.convert("L"), np.zeros(4))
     crop, best = np.zeros(4), _correlation(_detail(grey, np.zeros(4)), wanted)
-    moves = [sign * edges for edges in (*np.eye(4), np.ones(4)) for sign in (1, -1)]
+    sides = (*np.eye(4), np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1]), np.ones(4))
+    moves = [sign * edges for edges in sides for sign in (1, -1)]
     for step in CROP_STEPS:
-        while best < 0.99:
+        while best < 0.998:
             tries = [(crop + step * move).clip(0, MOST_CROP) for move in moves]
             scores = [_correlation(_detail(grey, one), wanted) for one in tries]
             if max(scores) <= best:

@@ -1,6 +1,6 @@
 """Changing which of a project's columns are its fields."""
 
-from fairseq_fsic.project.catalogue import bare
+from fairseq_fsic.project.catalogue import spelling_in
 from fairseq_fsic.project.catalogue_file import read_catalogue
 from fairseq_fsic.project.items import Cell, Cells, Item
 from fairseq_fsic.project.merging import Snapshot
@@ -14,8 +14,7 @@ from fairseq_fsic.text.words import tidy
 def set_fields(project: Project, reading: ReadOptions) -> None:
     """Each column keeps its texts, whether it is the only field or one of several."""
     store, header = project.store, project.header
-    spellings = {bare(column): column for column in header.columns}
-    columns = [spellings.get(bare(name), name) for name in reading.caption_columns]
+    columns = [spelling_in(header, name) for name in reading.caption_columns]
     fields = columns if reading.fields else [ONLY]
     # A heading that the project has never seen is only another table's name for the captions.
     is_other_column = {*columns} <= {*header.columns} - {*header.captions}

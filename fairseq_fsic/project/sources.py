@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.formats import DATABASE, is_data_set
-from fairseq_fsic.project.catalogue import FILE, bare, widened
+from fairseq_fsic.project.catalogue import FILE, spelling_in, widened
 from fairseq_fsic.project.catalogue_file import read_catalogue
 from fairseq_fsic.project.corrections import is_catalogue, merge_catalogue
 from fairseq_fsic.project.links import Linking, drop_captions
@@ -144,9 +144,8 @@ def _merge(project: Project, name: str, source: Source, findings: Findings) -> N
     with store.transaction():
         for header in dict.fromkeys(one.header for one in records if one.header.columns):
             store["header"] = widened(project.header, _respelled(header, project))
-        spellings = {bare(column): column for column in project.header.columns}
         if project.fields != [ONLY]:
-            store["fields"] = [spellings.get(bare(field), field) for field in project.fields]
+            store["fields"] = [spelling_in(project.header, field) for field in project.fields]
         is_table = any(one.header.columns for one in records) or not _is_folder(source.given)
         Linking(project, name, is_table, source.reading.accept_drafts).take(records, findings)
 
@@ -194,12 +193,12 @@ def _records_of_data_set(path: Path) -> list[Record]:
 
 def _respelled(header: Header, project: Project) -> Header:
     """Without what our own tables say of a draft, and with each known column as it is known."""
-    spellings = {bare(column): column for column in project.header.columns}
-    given = [column for column in header.columns if column not in own_columns_in(header.columns)]
+    ours = own_columns_in(header.columns)
+    known = project.header
     return Header(
-        tuple(spellings.get(bare(column), column) for column in given),
-        header.image and spellings.get(bare(header.image), header.image),
-        tuple(spellings.get(bare(column), column) for column in header.captions),
+        tuple(spelling_in(known, column) for column in header.columns if column not in ours),
+        header.image and spelling_in(known, header.image),
+        tuple(spelling_in(known, column) for column in header.captions),
     )
 
 

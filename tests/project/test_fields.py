@@ -172,3 +172,13 @@ def test_a_heading_that_is_renamed_holds_the_same_captions(photos):
     write_table(Path("shop.csv"), ("image", "title", "wording", "keywords", "sku"), *ROWS)
     project = taken_in(photos, "shop.csv", caption_column=["wording"])
     assert captions(project) == {row[0]: row[2] for row in ROWS[:3]} | {"4.png": "Typed"}
+
+
+def test_keywords_that_come_back_from_xmp_keep_the_persons_separator(photos):
+    project = taken_in(photos, field=FIELDS)
+    for keywords in ("mug; blue; shelf; kitchen", "mug; red; shelf; kitchen"):
+        for name in ("0.png", "1.png", "2.png"):
+            typed(project, name, keywords, field="keywords")
+        assert save_sidecars(project, False, ".xmp")["written"] == 3
+        assert item_of(project, "0.png").texts(FIELDS) == {"keywords": keywords}
+    assert not project.store.count("disputed")

@@ -316,3 +316,14 @@ def test_an_empty_folder_is_replaced_as_windows_allows(monkeypatch):
         draft.mkdir()
         (draft / "model.json").touch()
     assert (out / "model.json").exists()
+
+
+def test_the_users_columns_may_be_called_like_ours_or_like_each_other():
+    photos = textures_in(Path.cwd(), 2)
+    header = ("image", "caption", "caption2", "remark", "set name", "set_name")
+    pairs = write_table(Path("pairs.csv"), header, ("0.png", "Mine", "a", "b", "c", "d"))
+    taken_in(photos, pairs, caption_column=["caption"])
+    rewrite(TABLE, lambda row: {"caption": "Changed"} if row["image"] == "0.png" else None)
+    item = item_of(taken_in(photos, pairs, caption_column=["caption"]), "0.png")
+    assert item.cells[""].texts == ["Changed"]
+    assert item.columns == dict(zip(header[2:], "abcd", strict=True))
