@@ -57,9 +57,10 @@ class Round:
         )
         self.pairs = project.store.items(CAPTIONED)
         if not corpus and not any(item.split in (None, "train") for item in self.pairs):
+            place = project.folder if project.folder.exists() else project.photos
             raise InputError(
-                "there are no captioned images to learn from. Give a table of them with --pairs, or "
-                f"write the first ones with `fsic review {project.folder if project.folder.exists() else project.photos}`"
+                "there are no captioned images to learn from. Give a table of them with --pairs, "
+                f"or write the first ones with `fsic review {place}`"
             )
         self._staging = tempfile.TemporaryDirectory(prefix="fsic-")
         self.model = self._model()
@@ -151,7 +152,7 @@ class Round:
         )
 
     def _model(self) -> Model:
-        """A photograph counts by its identity, and an uncaptioned one only for a tutor's student."""
+        """A photograph counts by its identity. An uncaptioned one counts only with a tutor."""
         settings, fields = self.settings, self.project.fields
         pairs = sorted(
             digest_of([i.photo.id, i.captions(fields), i.context, i.split]) for i in self.pairs

@@ -88,13 +88,13 @@ class TrainingPlan:
         """A finished run would take new flags in silence, and stay as it is."""
         before = self.last.flags | self.given
         for name, value in lasting(given).items():
-            may_change = name in ("max-update", "log-interval")
-            if not may_change and str(value) != str(before.get(name)):
-                if self.last.is_finished(run, given):
-                    raise InputError(
-                        f"{run}: has finished, and was not trained with --{name} {value}. "
-                        "Use a new --save-dir"
-                    )
+            if name in ("max-update", "log-interval") or str(value) == str(before.get(name)):
+                continue
+            if self.last.is_finished(run, given):
+                raise InputError(
+                    f"{run}: has finished, and was not trained with --{name} {value}. "
+                    "Use a new --save-dir"
+                )
 
 
 _PLANS = TypeAdapter(TrainingPlan)

@@ -158,7 +158,7 @@ class Planner:
             teacher.flags["max-valid-images"] = UNJUDGED
             label = self._by_model(teacher, images, PSEUDO_CAPTIONS, round)
             label.least_weight = LEAST_WEIGHT
-            # With few pairs, a new student learns their style from the labels, and not their content.
+            # With few pairs, a new student takes their style from the labels, not their content.
             few = self.data.counts["paired_images"] < FEW_PAIRS
             inputs = inputs | {"labels": label.file}
             start = self.start if few else Path(teacher.folder)
@@ -202,7 +202,7 @@ class Planner:
         elif counts["unpaired_images"] < LEAST_UNPAIRED:
             why = f"it needs {LEAST_UNPAIRED} of them, and there are {counts['unpaired_images']}"
         elif any(form.kind in ("paragraph", "json") for form in self.data.forms.values()):
-            why = "for long captions, that would about double the time (--lesson-images 100 does it)"
+            why = "for long captions, that would about double the time"
         else:
             return DISTILLED
         self.notes.append(f"The model does not learn from the uncaptioned images: {why}.")
@@ -399,7 +399,8 @@ class Planner:
             notes.append(
                 "A model of this size cannot see enough for long captions. It writes only the "
                 "sentences that the image supports, so its captions are shorter than yours, and "
-                f"some still have a false detail. A large one does far better. With Ollama, add:\n  {OLLAMA}"
+                "some still have a false detail. A large one does far better. "
+                f"With Ollama, add:\n  {OLLAMA}"
             )
         return notes
 
@@ -425,10 +426,10 @@ def _within(planner: Planner, minutes: float | None) -> TrainingPlan:
         flags = planner.plan().last.flags
         is_free = flags.get("pretrained-model") == DEFAULT_MODEL and name not in planner.given
         # Half of a schedule costs a model less than it loses by seeing less.
-        if is_free and flags.get(name) and not planner.start:
-            if seconds(replace(planner, share=0.5)) > allowed:
-                notes.append(f"To fit {minutes:.3g} minutes, {says}.")
-                planner = replace(planner, given=planner.given | {name: value})
+        can_step_down = is_free and flags.get(name) and not planner.start
+        if can_step_down and seconds(replace(planner, share=0.5)) > allowed:
+            notes.append(f"To fit {minutes:.3g} minutes, {says}.")
+            planner = replace(planner, given=planner.given | {name: value})
     if seconds(planner) > allowed:
         planner = replace(planner, given={"max-valid-images": 30} | planner.given)
     while seconds(planner) > allowed and planner.share > SHORTEST:
@@ -450,7 +451,8 @@ def _refuse_another(plan: TrainingPlan, run: Path, settings: Recipe) -> None:
         )
     if plan.recipe and settings.scale not in (None, plan.scale):
         raise InputError(
-            f"{run}: began with another --scale. Lengthen it with --max-update, or use a new --save-dir"
+            f"{run}: began with another --scale. Lengthen it with --max-update, "
+            "or use a new --save-dir"
         )
 
 

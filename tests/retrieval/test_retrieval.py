@@ -15,10 +15,7 @@ from fairseq_fsic.rerank.writer import Writer
 from fairseq_fsic.retrieval import memory
 from fairseq_fsic.retrieval.cider import inverse_frequencies, pairwise_cider
 from fairseq_fsic.retrieval.embedders import Predictor
-from fairseq_fsic.retrieval.memory import CaptionMemory
-from fairseq_fsic.retrieval.pooled import PooledCaptions
 from fairseq_fsic.retrieval.space import FeatureSpace, unit
-from fairseq_fsic.text.symbols import EOS
 from tests import oracle, tiny
 
 

@@ -14,7 +14,8 @@ Under `data` it says how it depends on the data:
 
 `continued` has the flags for a run that starts from a trained model, and `labelled` for one that
 also learns a model's captions of unpaired images, in `lesson-passes` passes. `student` changes
-those for self-distillation. Where that model is a tutor, `tutored` changes those, and then `tutored-tags` or the like for a kind of caption.
+those for self-distillation. Where that model is a tutor, `tutored` changes those, and then
+`tutored-tags` or the like for a kind of caption.
 """
 
 from pathlib import Path
