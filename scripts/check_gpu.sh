@@ -3,7 +3,7 @@
 # default settings. It downloads nothing, and ends within ten minutes.
 #
 #   check_gpu.sh --pack [3.12]   with a network and `zip`: puts into wheels/ what a machine with
-#                                that Python, torch and transformers may lack, to take along
+#                                that Python, torch, torchvision, SciPy and transformers may lack
 #   check_gpu.sh --rehearse      without a card: the tests run on their stand-in, and no benchmark
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -24,7 +24,6 @@ if [ "${1:-}" = --pack ]; then
   # These parts are large, and never read.
   zip -q -d wheels/pycocoevalcap*.whl '*.jar' '*.gz'
   zip -q -d wheels/fairseq*.whl 'fairseq/examples/*'
-  zip -q -d wheels/scipy*.whl '*/tests/*'
   zip -q -d wheels/tensorboard*.whl '*/webfiles.zip'
   du -sh wheels
   exit

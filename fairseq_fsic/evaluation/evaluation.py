@@ -162,11 +162,8 @@ def _of_field(
 ) -> Evaluation:
     captions, references = list(map(_text, best)), [entry.captions for entry in entries]
     measure, found = measure_for(kind), diagnose(captions, references)
-    found = (
-        scores.score(captions, references, scoring, measure is CIDER)
-        | found
-        | {"images": len(captions)}
-    )
+    explain = scoring is not None and measure is CIDER
+    found = scores.score(captions, references, scoring, explain) | found | {"images": len(captions)}
     if kind == "tags":
         found |= tag_scores(captions, references)
     plain = scoring and Scoring(tokenizer=scoring.tokenizer, java_timeout=scoring.java_timeout)

@@ -39,7 +39,7 @@ class Timeline:
     def now(self, buffer: Tensor) -> Sequence[Tensor]:
         return buffer[-self.tokens :].split(self.sizes)
 
-    def before(self, buffer: Tensor) -> Sequence[Tensor]:
+    def before(self, buffer: Tensor) -> list[Tensor]:
         """For each step, the previous rows of the captions that go on."""
         parts = buffer.split([self.captions, *self.sizes])
         return [part[:size] for part, size in zip(parts, self.sizes, strict=False)]

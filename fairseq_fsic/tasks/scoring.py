@@ -35,7 +35,7 @@ class Job(NamedTuple):
     """What one process of `fairseq-generate` captions."""
 
     split: Split
-    count: int  # of its images
+    images: int  # how many of them
     field: str
     learned: frozenset[str]  # digests of images that cannot score the model
     file: Path | None
@@ -48,7 +48,7 @@ class Results:
 
     def add(self, positions: list[int], captions: list[str]) -> None:
         self.captions.update(zip(positions, captions, strict=True))
-        if self.job.file and len(self.captions) == self.job.count:
+        if self.job.file and len(self.captions) == self.job.images:
             entries = [self.job.split.entries[i] for i in self.captions]
             write_json(self.job.file, as_results(entries, list(self.captions.values())))
 

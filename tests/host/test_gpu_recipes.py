@@ -25,7 +25,7 @@ RECIPES = {
     "fast": "--width 16",
     "aligned": "--width 16 --distill-after-updates 1",
     "pretrained": "--lambda-images 0.1 --lambda-retrieved 0.1 --lambda-captions 0.1"
-    " --max-unpaired-images 4 --distill-after-updates 1"
+    " --max-unpaired-images 4 --distill-after-updates 1 --lesson-images 0"
     " --fp16-init-scale 128",  # a step that overflowed would go on to another batch
 }
 

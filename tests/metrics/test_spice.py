@@ -70,6 +70,7 @@ def test_the_breakdown_skips_images_where_a_category_is_undefined():
     reason="SPICE's 390 MB have not been fetched; `fsic score --spice` does that",
 )
 def test_spice_counts_the_tuples_of_a_scene():
-    # Of (dog), (dog, brown), it has the first and the wrong (dog, black). The cat is all right.
-    found = score(["a black dog", "a cat"], [["a brown dog"], ["a cat"]], Scoring(spice=True))
-    assert [found[name] for name in ("SPICE", "SPICE_Object", "SPICE_Color")] == [75, 100, 0]
+    # Of (dog) and (dog, brown), the first caption has one, and the wrong (dog, black).
+    references = [["a brown dog"], ["a white cat"]]
+    found = score(["a black dog", "a white cat"], references, Scoring(spice=True))
+    assert [found[name] for name in ("SPICE", "SPICE_Object", "SPICE_Color")] == [75, 100, 50]

@@ -1,11 +1,10 @@
-import sys
-
 import torch
 
 from fairseq_fsic.criterions.term import draw_student
+from scripts import reproduce_paper
 from scripts.plain_update import plain_loss
 from tests import tiny
-from tests.commands import ROOT, TINY, call
+from tests.commands import TINY
 from tests.host.test_how_to import write_karpathy
 
 
@@ -25,12 +24,13 @@ def test_the_benchmarks_plain_version_computes_our_loss():
     torch.testing.assert_close(plain_loss(model, batch, settings, draw_student(0, 0, 3)), ours)
 
 
-def test_the_papers_tables_from_a_karpathy_file(data, scenes, tmp_path):
+def test_the_papers_tables_from_a_karpathy_file(data, scenes, tmp_path, capsys):
     write_karpathy(data, scenes, tmp_path)
-    command = [sys.executable, ROOT / "scripts" / "reproduce_paper.py", "--encoder", "pixels"]
+    command = ["--encoder", "pixels", *TINY, "--ensemble-size", 3]
     command += ["--karpathy", tmp_path / "dataset_coco.json", "--images", tmp_path / "coco"]
     command += ["--out", tmp_path / "out"]
     command += "--only members --only ranks --only table2 --recipe paper-small".split()
-    printed = call(*command, *TINY, "--ensemble-size", 3).out
+    reproduce_paper.main(list(map(str, command)), standalone_mode=False)
+    printed = capsys.readouterr().out
     assert "| Two members | " in printed and "(57.6) |" in printed
     assert "needs --corpus" in (tmp_path / "out" / "table2.md").read_text()
