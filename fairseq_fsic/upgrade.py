@@ -93,7 +93,7 @@ def model_record(stored: Record) -> Record:
     from fairseq_fsic.text.form import Form
 
     record: Record = {"second": None, "learned": "", "rare": None, "validation": None} | stored
-    record = {"paired_losses": [], "has_fitted": False} | record
+    record = {"paired_losses": [], "has_fitted": False, **record}
     if "forms" not in record:
         form, known = record.pop("form", None) or {}, {one.name for one in fields(Form)}
         record["forms"] = {ONLY: {name: value for name, value in form.items() if name in known}}

@@ -51,7 +51,11 @@ NOTHING_SAID = Snapshot("", {}, {}, {}, {})
 
 def merge_texts(cell: Cell, theirs: Texts, base: Texts, taken: Sequence[Texts] = ()) -> None:
     """`taken` are the texts that have come from copies of the same row before."""
-    if any(same_texts(theirs, known) for known in (base, cell.texts, *taken)):
+    if any(same_texts(theirs, known) for known in (base, *taken)):
+        return
+    # If the file's version was in dispute, the person has now withdrawn it.
+    cell.other_versions = [version for version in cell.other_versions if version != base]
+    if same_texts(theirs, cell.texts):
         return
     if not cell.texts or same_texts(cell.texts, base):
         cell.write(theirs)

@@ -90,14 +90,14 @@ class Recognition:
         for line in self.lines:
             then, now = self.of_name[self._name(line)], self.of_photo[_photo(line)]
             if then != now:
-                old, new = _best_likeness(line, then), _best_likeness(line, now)
-                if max(old, new) >= ALIKE and old != new:
+                old, new = _best_fit(line, then), _best_fit(line, now)
+                if old != new:
                     votes[new > old] += 1
         return votes[True] > votes[False]
 
     def _is_for_new_picture(self, line: Line) -> bool:
         """Another picture has replaced its image, and the row has been written anew for it."""
-        replaced = (link.item.photo.id for link in self.of_name[self._name(line)])
+        replaced = [link.item.photo.id for link in self.of_name[self._name(line)]]
         return bool(line.photo and line.photo.maybe in replaced)
 
     def _pair_same(self, key: Key, is_empty_too: bool = False) -> None:
@@ -171,5 +171,10 @@ def _by(key: Key, links: Iterable[Link]) -> dict[Hashable, list[Link]]:
     return found
 
 
-def _best_likeness(line: Line, links: list[Link]) -> float:
-    return max((link.said.likeness(line.said) for link in links), default=0)
+def _best_fit(line: Line, links: list[Link]) -> tuple[float, int]:
+    """By its words, and if those are all new, by its other cells, such as an article's number."""
+    cells, fits = {cell for cell in line.said.columns.items() if cell[1]}, [(0.0, 0)]
+    for link in links:
+        likeness = link.said.likeness(line.said)
+        fits.append((likeness if likeness >= ALIKE else 0, len(cells & link.said.columns.items())))
+    return max(fits)

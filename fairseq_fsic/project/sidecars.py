@@ -37,10 +37,10 @@ def save_sidecars(project: Project, drafts: bool, suffix: str = ".txt") -> dict[
         if any(cell.other_versions for item in items for cell in item.cells.values()):
             counts["kept"] += 1
             continue
-        # A person's own file gives way to their newer text, but never to a draft or to nothing.
+        # A person's own file gives way only if they have since changed or cleared that text.
         known = [*outdated.get(stem_of(said.image), [])]
-        for field in said.texts:
-            known += _history(project, items, field)
+        for field in fields:
+            known += _history(project, [item for item in items if not item.skipped], field)
         texts = said.texts | {field: [draft] for field, draft in said.drafts.items()}
         counts[writer.write(path, file, texts, said.drafts, known)] += 1
     in_use = {file for files in places.values() for file in files}

@@ -311,3 +311,27 @@ def test_sidecars_are_read_again_wherever_the_project_lies(photos, out):
         (photos / "0.txt").write_text(text)
         fsic("learn", photos, "--out", out, *QUICK)
         assert rows_of(Path(out, "captions.csv"))[0]["caption"] == text
+
+
+def test_a_table_that_is_written_anew_is_known_by_its_other_cells(photos):
+    header, pairs = ("image", "caption", "sku"), Path("pairs.csv")
+    taken_in(photos, write_table(pairs, header, *[(f"{n}.png", "Old", f"A{n}") for n in range(4)]))
+    renumber(photos)
+    rows = [(f"{n + 1}.png", f"All new words for article {n}", f"A{n}") for n in range(4)]
+    project = taken_in(photos, write_table(pairs, header, *rows))
+    assert captions(project) == {name: text for name, text, _ in rows}
+
+
+def test_a_dispute_ends_when_the_table_comes_to_agree(learn):
+    typed(learn(), "0.png", "On the page")
+    for text, disputes in (("In my table", 1), ("On the page", 0)):
+        save_pairs(MINE | {"0.png": text})
+        assert learn().store.count("disputed") == disputes
+    assert history(learn(), "0.png") == [MINE["0.png"], "On the page", "In my table"]
+
+
+def test_the_sidecar_of_a_caption_that_was_cleared_goes(photos):
+    (photos / "0.txt").write_text("Mine")
+    typed(project := taken_in(photos), "0.png", None)
+    assert save_sidecars(project, drafts=False)["removed"] == 1
+    assert history(project, "0.png") == ["Mine"]
