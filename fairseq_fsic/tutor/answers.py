@@ -28,9 +28,9 @@ _WRAPPINGS = [
         r"(?m)^```.*$",  # a fence
         r"(?m)^#+ .*(?=\n)|\A#+ ",  # a heading
         r"\A\*\*[^*\n]{1,40}(:\*\*|\*\*:)",  # a label in bold
-        r"\*\*",
+        r"\*\*|\A__|__\Z",
         rf"</?(p|b|i|em|strong|{_LABELS})>",
-        r"\A(Sure|Certainly|Of course|Absolutely|Okay)[!,.] ",
+        r"\A(Sure( thing)?|Certainly|Of course|Absolutely|Okay|Great)[!,.] ",
         r"\A.{0,200}[:：]\n",  # a lead on its own line
         rf"(?i)\A(here(['’]s| is| are)\b[^:\n]{{0,40}}({_LABELS})[^:\n]{{0,40}}):",
         rf"(?i)\A((image|photo|suggested|final|short) )?({_LABELS}) ?[:：]",
@@ -40,6 +40,21 @@ _WRAPPINGS = [
         r"(?<=[.!?])\s+(Let me know|Would you like|I hope this|Hope this)\b.*\Z",
     )
 ]
+# Other signs of chat, for which the tutor is asked again if no example has one of their kind.
+_ASIDES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?i)\A([^:\n]{{0,30}}\b({_LABELS})( is| would be)?|here(['’]s| it is| you go)[^:\n]*):",
+        r"(?i)\A(no )?caption(ing)?\b|\bword count\b|\bfeel free to\b",
+        r"\?\Z",
+        r"\A[\[\\<]|[\]}>]\Z|\ufffd",
+    )
+]
+_PERSON = re.compile(r"(?i)\b(i|my|me|we|our|you|your)\b")
+_SPEAKER = re.compile(
+    r"\bI(['’](m|d|ll)| (am|can|cannot|do|don['’]t|will|won['’]t))\b(?! see )"
+    r"|\b([Mm]y (guidelines|policy)|your (message|request))\b"
+)
 _BULLET = re.compile(r"(?m)^[ \t]*([-*•]|\d+[.)])\s+")
 _CODE = re.compile(r"""\A[{\[]\s*["'{]""")
 _STUTTER = re.compile(r"([^\s\d]{1,3})\1{9}|(\d)\2{19}")
@@ -83,6 +98,10 @@ def caption_in(answer: str, rules: Rules, examples: Sequence[str]) -> str:
     if _CODE.match(text) and examples and is_unheard_of(_CODE):
         raise UnusableError("had other keys than it was asked for", "Give the text alone.")
     text = _without_new_lines(text, form, examples)
+    own = _QUOTED.sub("“”", text)
+    speaks = _SPEAKER.search(own) and is_unheard_of(_PERSON)
+    if examples and (speaks or any(one.search(own) and is_unheard_of(one) for one in _ASIDES)):
+        raise UnusableError("had more than a caption", "Give it alone, as the examples are.")
     _refuse_nonsense(text, rules, examples)
     return rules.formed(tidy(text))
 

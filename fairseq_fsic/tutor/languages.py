@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from fairseq_fsic.text.words import words
 
-_CLAUSE = r"(^|[.!?,;:] |\b(but|and|so|as|that) )"
+_CLAUSE = r"(^|\n|[.!?,;:] |\b(but|and|so|as|that) )"
 _TASK = re.compile(
     r"(?i)\b(image|picture|photo|caption|request|content|descri|help|assist|identif|compl"
     r"|provide|generat|process|see\b|do (that|this|so)\b|able to)"

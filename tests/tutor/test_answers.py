@@ -91,6 +91,12 @@ def test_what_stands_around_a_caption_goes(answer):
         "Извините, я не могу описать это изображение.",
         "Tyvärr kan jag inte beskriva bilden.",
         "N/A",
+        "No caption available",
+        "[Image omitted]",
+        "That's not something I can help with.",
+        "Could you re-upload the picture?",
+        f"Here you go: {CAT}",
+        f"{CAT} Do you want a shorter one?",
         "<think>It may be a dog",
         " ... ",
         "a dog and " * 6,
@@ -114,6 +120,8 @@ def test_the_examples_decide_the_language_and_what_a_caption_may_have():
         read(CAT, GERMAN)
     with pytest.raises(RefusedError):
         read("Leider kann ich dieses Bild nicht beschreiben.", GERMAN)
+    post = "I'm in love with this sofa. Are you?"
+    assert read(post, ["Our new mugs are here. Do you like them?", "We made a bowl."]) == post
     labelled = [f"**Title:** {text}" for text in ENGLISH]
     assert read(f"**Title:** {CAT}", labelled) == f"**Title:** {CAT}"
     assert read(f'"{CAT}"', [f'"{text}"' for text in ENGLISH]) == f'"{CAT}"'
@@ -124,6 +132,19 @@ def test_the_examples_decide_the_language_and_what_a_caption_may_have():
 )
 def test_a_list_has_only_its_tags(answer):
     assert read(answer, ["cat, sofa", "sky, sea"], Form("tags")) == "tree, dog, sky"
+
+
+@pytest.mark.parametrize(
+    ("examples", "form", "answer"),
+    [
+        (["cat, sofa", "sky, sea"], Form("tags"), "sorry\ni can't help with that"),
+        (ENGLISH, Form(opening="ohwx style,"), "ohwx style, I'm sorry, I can't help with that."),
+        (["一只狗在草地上跑。", "两个孩子在玩。"], Form(), "很抱歉，这张图片无法描述。"),
+    ],
+)
+def test_a_refusal_in_the_examples_form_is_no_caption(examples, form, answer):
+    with pytest.raises(RefusedError):
+        read(answer, examples, form)
 
 
 def test_a_person_who_reuses_captions_may_get_one_of_theirs():

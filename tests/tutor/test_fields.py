@@ -1,14 +1,17 @@
 """A tutor writes several fields in one request, and keeps limits by being asked again."""
 
 import json
+import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import fairseq_fsic as api
 from fairseq_fsic.project.project import Project
-from tests.commands import fsic, refused
-from tests.project.folders import item_of, write_table
+from tests.commands import ROOT, fsic, refused
+from tests.project.folders import QUICK, item_of, write_table
 from tests.tutor.mock import raw, reply, tutor_server
 from tests.tutor.shop import (
     LEARN,
@@ -130,6 +133,23 @@ def test_a_new_limit_has_only_the_drafts_that_break_it_written_again():
         requests.clear()
         assert "Its 4 earlier drafts are kept" in fsic(*LEARN, *flags, "--max-words", 4).err
     assert set(map(number_of, requests)) == {9} and drafts()["9.png"] == "a short shape"
+
+
+def test_the_guides_commands_run():
+    def answer(body):
+        if "You check captions" in whole_text(body):
+            return raw(body, "1: true")
+        return reply(body, WRITTEN if "keywords" in whole_text(body) else "a drawing")
+
+    Path("pairs.csv").rename("captions.csv")
+    write_fields()
+    Path("pairs.csv").rename("shop.csv")
+    guide = (ROOT / "docs" / "how-to" / "tutor.md").read_text("utf-8")
+    with tutor_server(answer) as ((_, url), _):
+        for line in re.findall(r"(?m)^fsic (.*)", guide.replace("http://localhost:11434/v1", url)):
+            fsic(*shlex.split(line), *([] if "--tutor" in line else QUICK))
+            assert Project(Path("project")).store.count("drafted") == 5
+            shutil.rmtree("project")
 
 
 def test_a_tag_outside_a_closed_set_is_asked_about():
