@@ -371,16 +371,19 @@ def _save_with_history(new: "Project", items: Mapping[int, "Item"], edits: sqlit
 
 def _take_seen(new: "Project", items: Mapping[int, "Item"], seen: sqlite3.Cursor) -> None:
     """What each file said of an item. The catalogue's rows had no keys."""
+    from fairseq_fsic.project.catalogue import FILE, Layout
     from fairseq_fsic.project.merging import Snapshot
-    from fairseq_fsic.readers.columns import OWN_COLUMNS
 
+    headings = Layout(new).given
     for source, number, value in (row for row in seen if row["item"] in items):
         (listed, captions, cells), item = json.loads(value), items[number]
-        columns = {name: text for name, text in cells.items() if name not in OWN_COLUMNS}
+        columns = {name: text for name, text in cells.items() if name in headings}
+        if source == FILE:  # where a column is called like one of ours, it recorded ours
+            columns |= {n: item.columns.get(n, "") for n in headings if headings[n] != n}
         drafts = {ONLY: cells["draft"]} if "draft" in cells and not captions else {}
         others = {ONLY: [[cells["other_version"]]]} if "other_version" in cells else {}
         said = Snapshot(listed, {ONLY: captions}, drafts, columns, others).serialized()
-        if source == "captions.csv":
+        if source == FILE:
             row = (f"old {number}", item.id, listed, said)
             new.store.query(
                 "INSERT INTO revisions (key, item, image, snapshot) VALUES (?, ?, ?, ?)", *row

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from importlib import import_module
 from operator import itemgetter
 from pathlib import Path
@@ -26,7 +28,7 @@ from fairseq_fsic.text.fields import ONLY
 from fairseq_fsic.training.logs import read_history
 from fairseq_fsic.training.recipes import NAMES
 from tests.commands import ROOT, checkpoint, fsic
-from tests.project.folders import QUICK, history, item_of, rows_of, swap, without
+from tests.project.folders import QUICK, history, item_of, rewrite, rows_of, swap, without
 
 STORED = ROOT / "tests" / "fixtures" / "version1"
 FLAGS = json.loads((ROOT / "tests" / "fixtures" / "released-flags.json").read_text())
@@ -371,3 +373,17 @@ def test_a_dry_run_upgrades_nothing(fourth, folder):
     before = {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
     fsic("learn", Path(folder).with_name("photos"), "--out", folder, *QUICK, "--dry-run")
     assert {file: file.read_bytes() for file in before} == before
+
+
+def test_a_column_of_version_2_that_is_called_like_ours_keeps_its_correction(fourth):
+    with closing(sqlite3.connect("shop/project/project.sqlite")) as db, db:
+        for table, column in (("facts", "value"), ("seen", "value"), ("items", "cells")):
+            db.execute(f"UPDATE {table} SET {column} = replace({column}, '\"sku\"', '\"remark\"')")
+    for file, name in (
+        ("shop/shop.csv", b"remark"),
+        ("shop/project/captions.csv", b"given_remark"),
+    ):
+        Path(file).write_bytes(Path(file).read_bytes().replace(b"sku", name))
+    rewrite(Path(file), lambda row: {"given_remark": "new"} if row["colour"] == "blue" else None)
+    project = opened_with("shop/project", Path("shop/shop.csv"))
+    assert item_of(project, "test-0.png").columns == {"remark": "new", "colour": "blue"}
