@@ -22,7 +22,6 @@ AGREEMENT, SLOPE = 3.0, 0.7
 UNKNOWN_LIKENESS = 1.0
 DOUBTFUL, FOR_A_TAG, FOR_A_SENTENCE = 1.5, 2.0, 2.3  # the evidence that each needs
 SHARE_FOR_FACTS = 0.5  # numbers, materials and names, which a reader takes for facts
-WORTH_OF_A_WORD = 0.2  # little, so that a sentence wins by what it does not get wrong
 _FACTS = frozenset(
     """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
     acrylic aluminium aluminum bamboo brass bronze ceramic chrome copper cotton granite iron leather
@@ -76,10 +75,10 @@ class Support:
         A sentence that every example has in some form, such as a closing one, always stays.
         """
         split = [[part.strip() for part in sentences(text)] for text in texts]
-        first = max((parts[0] for parts in split), key=self._worth)
+        first = max((parts[0] for parts in split), key=self._chance_of_truth)
         later = list(dict.fromkeys(part for parts in split for part in parts[1:]))
         chosen, said = [first], content_words(first)
-        for sentence in sorted(later, key=self._worth, reverse=True):
+        for sentence in sorted(later, key=self._chance_of_truth, reverse=True):
             weakest = min(map(self._evidence, self._claims(sentence)), default=0)
             is_new = len(content_words(sentence) - said) >= 2
             has_room = len(words(" ".join([*chosen, sentence]))) <= 1.2 * self.form.length
@@ -126,11 +125,12 @@ class Support:
     def _merit_as_closing(self, first: str, parts: list[str]) -> tuple[int, float]:
         text = " ".join([first, *parts])
         has_phrases = sum(phrase in text for phrase in self.form.shape.phrases)
-        return has_phrases, self._worth(" ".join(parts))
+        return has_phrases, self._chance_of_truth(" ".join(parts))
 
-    def _worth(self, text: str) -> float:
-        each = (self._evidence(word) - FOR_A_TAG for word in self._claims(text))
-        return sum(min(one, WORTH_OF_A_WORD) for one in each)
+    def _chance_of_truth(self, text: str) -> float:
+        """Of all its words at once, so that saying more earns nothing."""
+        each = (self._evidence(word) for word in self._claims(text))
+        return math.prod(1 / (1 + math.exp(-SLOPE * one)) for one in each)
 
     def _claims(self, text: str) -> list[str]:
         return [word for word in dict.fromkeys(words(text)) if content_words(word) - self.given]
