@@ -1,5 +1,6 @@
 """Two hosts with no common disk: each is a folder, and as root a network namespace too."""
 
+import json
 import os
 import shutil
 import socket
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairseq_fsic import InputError
+from fairseq_fsic import Captioner, InputError
 from fairseq_fsic.tasks.hosts import share_checkpoint
 from tests.commands import TINY, call, checkpoint
 
@@ -50,6 +51,7 @@ def on_both(data, tmp_path):
             hosts = []
             for rank, start in zip("01", starts, strict=True):
                 own = os.environ | network | group | {"RANK": rank, "LOCAL_RANK": "0"}
+                own["TORCHELASTIC_RUN_ID"] = "test"  # the rest of what torchrun would set
                 log = stack.enter_context((tmp_path / f"{rank}.log").open("w"))
                 command = [*start, sys.executable, *map(str, words)]
                 hosts.append(
@@ -72,6 +74,19 @@ def test_training_resumes_from_the_first_hosts_checkpoint(on_both, tmp_path):
     assert "@ 3 updates" in on_both(*TRAIN)[0]
     assert (second / "checkpoint_last.pt").read_bytes() == paused
     assert checkpoint(first)["optimizer_history"][-1]["num_updates"] == 6
+
+
+def test_captioning_is_shared_out_and_the_first_host_writes_the_table(
+    on_both, scenes, run, tmp_path
+):
+    for rank in "01":
+        shutil.copytree(scenes / "images", tmp_path / rank / "images")
+        shutil.copy(run / "checkpoint_best.pt", tmp_path / rank)
+    on_both("-m", "fairseq_fsic", "caption", "checkpoint_best.pt", "images", "--out", "out.json")
+    rows = json.loads((tmp_path / "0" / "out.json").read_text())
+    wanted = Captioner.load(run).caption([tmp_path / "0" / row["image"] for row in rows])
+    assert [row["caption"] for row in rows] == wanted and len(rows) == 60
+    assert not (tmp_path / "1" / "out.json").exists()
 
 
 @pytest.mark.parametrize("first_has", [None, "another digest"])
