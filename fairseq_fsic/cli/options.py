@@ -1,5 +1,6 @@
 """Making a command from its settings."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
@@ -27,7 +28,7 @@ def command_of(
 ) -> Callable[[Callable[..., None]], click.Command]:
     """The function gets each of the options by its field's name. Its docstring is the help."""
     # A command's own options come first, and then those of each group that it shares.
-    order = [name for group in kind.__mro__ for name in vars(group).get("__annotations__", {})]
+    order = [name for group in kind.__mro__ for name in inspect.get_annotations(group)]
     declared = sorted(
         (one for one in fields(kind) if one.metadata), key=lambda one: order.index(one.name)
     )
