@@ -187,6 +187,7 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
         data,
     )
     flags = ["--finetune-from-model", run, *"--ensemble-size 2 --max-update 1 --lr 1e-9".split()]
+    flags += ["--teacher-alpha", 0.99999]  # or the teachers would move towards their students
     assert "another encoder, --recipe" in refused(
         "train", data, "--save-dir", second, *flags, "--width", 16
     )
@@ -199,7 +200,7 @@ def test_a_run_continues_on_a_grown_vocabulary(scenes, run, tmp_path):
         one.members[1].output.weight[one.interface.vocabulary.symbols.index("▁circle")]
         for one in (old, new)
     ]
-    torch.testing.assert_close(*rows, rtol=0, atol=1e-3)  # one small step apart
+    torch.testing.assert_close(*rows, rtol=0, atol=1e-5)
 
 
 def test_a_continued_run_is_short_and_gentle(data, run, tmp_path):

@@ -115,7 +115,7 @@ def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
     [
         (6, 25, "3. Fine-tune"),
         (6, 5, "does not learn from the uncaptioned images: it needs 20 of them, and there are 5"),
-        (45, 25, "does not learn from the uncaptioned images: with 30 examples"),
+        (45, 25, "does not learn from the uncaptioned images: 30 examples or more"),
     ],
 )
 def test_the_default_distils_where_it_gains_and_says_where_not(
