@@ -164,14 +164,13 @@ def test_flagged_captions_are_not_scored(write):
     assert printed.json["CIDEr"] == 0 and "rejected, left out (1)" in printed.err
 
 
-@pytest.mark.parametrize("flags", ["--meteor", "--tokenizer ptb"])
-def test_a_dying_java_is_quoted(write, tmp_path, monkeypatch, flags):
+@pytest.mark.parametrize(("flags", "status"), [("--meteor", 0), ("--tokenizer ptb", 2)])
+def test_a_dying_java_is_quoted(write, tmp_path, monkeypatch, flags, status):
+    """One score may be left out, but another tokeniser would change them all."""
     write(**{"bin/java": "#!/bin/sh\necho 'no room for the heap' >&2\nexit 1\n"})
     write(r="image,caption\na.png,One", o='[{"image_id": "a.png", "caption": "One"}]')
     (tmp_path / "bin" / "java").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     assert shutil.which("java").startswith(str(tmp_path))
-    assert (
-        "no room for the heap"
-        in fsic("score", "--references", "r", "--results", "o", *flags.split()).err
-    )
+    printed = fsic("score", "--references", "r", "--results", "o", *flags.split(), status=status)
+    assert "no room for the heap" in printed.err
