@@ -31,7 +31,7 @@ SLOTS = 4  # requests that llama.cpp decodes together
 class Cost(NamedTuple):
     processor: float
     wall: float
-    megabytes: float
+    megabytes: float  # at least this script's own, as a child starts with its parent's peak
 
     def __str__(self) -> str:
         return "{:.1f} s of processor time, {:.1f} s of wall time, {:.0f} MB".format(*self)
