@@ -11,7 +11,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 def keep_freed_memory() -> None:
     """By default glibc returns a large tensor to the kernel, and pays page faults for the next."""
     if platform.libc_ver()[0] == "glibc":
-        # torch then asks for huge pages, which halves the kernel's time in loading a model.
+        # torch then asks for huge pages, which cuts the kernel's time in loading a model.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**25)  # the most that glibc allows

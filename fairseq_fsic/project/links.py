@@ -117,8 +117,10 @@ class Linking:
 
     def _of_same_table(self, lines: list[Line]) -> list[Link]:
         """The links of an earlier source, if this is that table under another name."""
+        if not self.is_table:
+            return []
         rows = {(line.said.image, line.said.content) for line in lines if line.said.content}
-        for links in self.links.values() if self.is_table else ():
+        for links in self.links.values():
             if 2 * len(rows & {(one.said.image, one.said.content) for one in links}) > len(rows):
                 return [Link.to(one.item, one.said, one.gone, one.astray) for one in links]
         return []
