@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import platform
 
@@ -22,6 +23,14 @@ def return_freed_memory() -> None:
     """After loading, whose leftovers no later tensor would fill."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def discard(address: int, size: int) -> None:
+    """Memory that is never read again. A mapped file's pages stay as long as any is in use."""
+    first = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE
+    whole_pages = (address + size - first) // mmap.PAGESIZE * mmap.PAGESIZE
+    if platform.libc_ver()[0] == "glibc" and whole_pages > 0:
+        ctypes.CDLL(None).madvise(*map(ctypes.c_size_t, (first, whole_pages)), mmap.MADV_DONTNEED)
 
 
 def collect_seldom() -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fairseq_fsic.common.allocator import return_freed_memory
 from fairseq_fsic.kernels import int8
 from fairseq_fsic.kernels.products import AMX, ONEDNN, WIDE, laid_out
 
@@ -25,10 +26,10 @@ class Dense(nn.Module):
         self.gelu, self.packed = gelu, False
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
-        self.rounded: int8.LaidOut | None = None
+        self.rounded: int8.Product | None = None
 
     def quantize(self) -> None:
-        self.rounded = int8.LaidOut(*int8.rounded_weight(self.weight), self.bias)
+        self.rounded = int8.Product.in_place_of(self.weight, self.bias)
         del self.weight
 
     def pack(self) -> None:
@@ -111,5 +112,4 @@ def pack_layers(model: nn.Module, quantize: bool = False) -> None:
     for module in model.modules():
         if isinstance(module, Dense):
             (module.quantize if quantize else module.pack)()
-    if quantize:
-        int8.own_the_rest(model)
+    return_freed_memory()

@@ -123,7 +123,7 @@ class Siglip(Backbone):
         self.preprocessing = preprocessing_of({"resample": 3} | steps, steps["size"]["height"])
 
     def _side(self, kind: Any, side: str) -> Any:
-        with safe_open(self.source.file("model.safetensors"), "pt") as file:
+        with safe_open(self.source.file("model.safetensors"), "pt", backend="pread") as file:
             names = [name for name in file.keys() if name.startswith(side)]  # noqa: SIM118 (no dict)
             weights = {name: file.get_tensor(name).to(self.dtype) for name in names}
         try:

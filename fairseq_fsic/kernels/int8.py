@@ -1,12 +1,13 @@
 """Matrix products in 8 bits, for x86 processors. All else keeps its own precision."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_fsic.common.allocator import return_freed_memory
+from fairseq_fsic.common.allocator import discard
 from fairseq_fsic.kernels.products import AMX, padded_rows
 
 _CPU = torch.cpu.get_capabilities() if torch.backends.mkldnn.is_available() else {}
@@ -14,6 +15,8 @@ SUPPORTED = _CPU.get("avx2", False)
 VNNI = _CPU.get("avx512_vnni", False)
 LARGEST, ZERO = 127, 128
 CACHED_ROWS = 128  # of a weight, which stay in the cache while they are rounded
+# Laying a weight out for oneDNN takes as long as it then saves in about so many products.
+LAID_OUT_AFTER = 64
 
 
 def pays(precision: str, device: torch.device) -> bool:
@@ -23,74 +26,91 @@ def pays(precision: str, device: torch.device) -> bool:
 
 def quantized(rows: Tensor, limit: int = LARGEST) -> tuple[Tensor, Tensor]:
     """[N, K] in 8 bits, and the scales [N, 1]. One for each row, as a few patches are huge."""
-    largest = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
+    wide = rows.to(torch.float32, copy=True)
+    largest = torch.maximum(wide.amax(1, keepdim=True), -wide.amin(1, keepdim=True))
     scales = largest.clamp_min_(1e-20) / limit
-    return (rows / scales).round_().to(torch.int8), scales
+    return wide.div_(scales).round_().to(torch.int8), scales
 
 
 def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A layer's [N, K] as [K, N] in 8 bits, which oneDNN reads fastest, and the scales [N]."""
     # Without VNNI, two products are added in 16 bits, which only weights of 7 bits cannot overflow.
     limit = LARGEST if VNNI else LARGEST // 2
-    parts = (quantized(rows.float(), limit) for rows in weight.split(CACHED_ROWS))
-    values, scales = zip(*parts, strict=True)
-    return torch.cat(values), torch.cat(scales)
+    parts = (quantized(rows, limit) for rows in weight.split(CACHED_ROWS))
+    values, scales = zip(*((rows.T.contiguous(), scales) for rows, scales in parts), strict=True)
+    return torch.cat(values, 1), torch.cat(scales)[:, 0]
 
 
-class LaidOut:
-    """Gives about x @ (weight * scales).T + bias, with no gradient."""
+class Product:
+    """Gives about x @ (weight * scales) + bias, with no gradient."""
 
     def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor | None = None) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), None)
-        self.weight = packed, scales[:, 0].float(), torch.zeros(len(scales), dtype=torch.long)
-        self.bias = None if bias is None else bias.float().clone()
+        self.weight, self.scales, self.uses = weight.contiguous().to_mkldnn(), scales, 0
+        self.zeros = torch.zeros(len(scales), dtype=torch.long)
+        self.bias = None if bias is None else bias.clone()
+
+    @classmethod
+    def in_place_of(cls, weight: Tensor, bias: Tensor | None) -> "Product":
+        """Of a linear layer, whose weight is spoiled: its memory is given back."""
+        product = cls(*rounded_weight(weight), bias)
+        if weight.is_contiguous():
+            discard(weight.data_ptr(), weight.nbytes)
+        return product
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows, scales = quantized(x.float().flatten(0, -2))
+        self.uses += 1
+        if self.uses == LAID_OUT_AFTER:  # the sums are whole numbers, so no result changes
+            by_output = self.weight.to_dense().T.contiguous()  # oneDNN ignores strides
+            self.weight = torch.ops.onednn.qlinear_prepack(by_output, None)
+        rows, scales = quantized(x.flatten(0, -2))
         unsigned = rows.view(torch.uint8).bitwise_xor_(ZERO)  # for signed ones it has only a loop
-        unsigned = padded_rows(unsigned)
+        weight, plainly = (self.weight, self.scales, self.zeros), ("none", [], "")
         y = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, ZERO, *self.weight, None, 1.0, 0, torch.float32, "none", [], ""
+            padded_rows(unsigned), 1.0, ZERO, *weight, None, 1.0, 0, x.dtype, *plainly
         )[: len(rows)]
-        y = y.mul_(scales) if self.bias is None else torch.addcmul(self.bias, y, scales, out=y)
-        return y.to(x.dtype).unflatten(0, x.shape[:-1])
+        if self.bias is None:
+            y.mul_(scales.to(y.dtype))
+        else:
+            torch.addcmul(self.bias.to(y.dtype), y, scales.to(y.dtype), out=y)
+        return y.unflatten(0, x.shape[:-1])
+
+    @cached_property
+    def transposed(self) -> "Product":
+        """Without the scales."""
+        return Product(self.weight.to_dense().T, torch.ones(self.weight.size(0)))
 
 
 class Int8Linear(nn.Module):
-    """A frozen linear layer. With `exact_gradient`, it keeps its whole weight for that."""
+    """A frozen linear layer. `exact_gradient` maps its output's gradient to its input's."""
 
-    def __init__(self, layer: nn.Linear, exact_gradient: bool = False) -> None:
+    def __init__(
+        self, to_output: Product, exact_gradient: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
         super().__init__()
-        self.weight, self.scales = rounded_weight(layer.weight)
-        self.out_features, self.bias = len(layer.weight), layer.bias
-        self.exact = layer.weight.detach() if exact_gradient else None
+        self.to_output, self.exact_gradient = to_output, exact_gradient
+        self.out_features, self.columns = len(to_output.scales), slice(None)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy may get other weights, so it lays them out for itself."""
-        return {k: v for k, v in vars(self).items() if not isinstance(v, LaidOut)}
-
-    @cached_property
-    def to_output(self) -> LaidOut:
-        return LaidOut(self.weight, self.scales, self.bias)
-
-    @cached_property
-    def to_input(self) -> LaidOut:
-        return LaidOut(self.weight.T, torch.ones(self.weight.size(1), 1))
+    @classmethod
+    def joined(cls, parts: Sequence["Int8Linear"]) -> "Int8Linear":
+        """Their outputs side by side. Each part then takes its own columns of the whole."""
+        products = [part.to_output for part in parts]
+        biases = [one.bias for one in products if one.bias is not None]
+        whole = Product(
+            torch.cat([one.weight.to_dense() for one in products], 1),
+            torch.cat([one.scales for one in products]),
+            torch.cat(biases) if biases else None,
+        )
+        start = 0
+        for part in parts:
+            part.to_output, part.columns = whole, slice(start, start + part.out_features)
+            start += part.out_features
+        return cls(whole)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Product.apply(x, self)
+        return _WithGradient.apply(x, self)[..., self.columns]
 
 
-def own_the_rest(model: nn.Module) -> None:
-    """What was not rounded is copied, or it would keep the whole file of weights in memory."""
-    for module in model.modules():
-        for weight in module.parameters(recurse=False):
-            weight.data = weight.data.clone()
-        for name, buffer in list(module.named_buffers(recurse=False)):
-            setattr(module, name, buffer.clone())
-    return_freed_memory()
-
-
-class _Product(torch.autograd.Function):
+class _WithGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Int8Linear) -> Tensor:
         ctx.layer = layer
@@ -99,7 +119,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        layer = ctx.layer
-        if layer.exact is not None:
-            return gradient @ layer.exact.to(gradient.dtype), None
-        return layer.to_input(gradient * layer.scales[:, 0]).to(gradient.dtype), None
+        exact, product = ctx.layer.exact_gradient, ctx.layer.to_output
+        if exact:
+            return exact(gradient), None
+        return product.transposed(gradient * product.scales).to(gradient.dtype), None

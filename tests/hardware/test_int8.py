@@ -8,7 +8,7 @@ from torch import nn
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.kernels import devices, int8
-from fairseq_fsic.models.pretrained import frozen
+from fairseq_fsic.models.pretrained import frozen, shared_prefix
 from fairseq_fsic.models.pretrained import tower as requests
 from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import PretrainedSettings
@@ -23,21 +23,65 @@ def error(found, wanted):
     return float(((found - wanted).norm(dim=-1) / wanted.norm(dim=-1)).max())
 
 
-@pytest.mark.parametrize("exact_gradient", [False, True])
-def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row(exact_gradient):
+def rounded(layer):
+    return int8.Int8Linear(int8.Product(*int8.rounded_weight(layer.weight), layer.bias))
+
+
+def output_and_gradient(layer, x, back):
+    y = layer(x.requires_grad_())
+    return y.detach(), *torch.autograd.grad(y, x, back)
+
+
+def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row():
     torch.manual_seed(0)
     layer, x = nn.Linear(64, 48, bias=False).requires_grad_(False), torch.randn(2, 20, 64)
     x[0, 3] *= 1e4
     back = torch.randn(2, 20, 48) * torch.logspace(-6, 0, 20)[:, None]
-    y = int8.Int8Linear(layer, exact_gradient)(x.requires_grad_())
-    assert error(y.detach(), x.detach() @ layer.weight.T) < 0.02
-    (gradient,) = torch.autograd.grad(y, x, back)
-    assert error(gradient, back @ layer.weight) < (1e-5 if exact_gradient else 0.02)
+    y, gradient = output_and_gradient(rounded(layer), x, back)
+    assert error(y, x.detach() @ layer.weight.T) < 0.02
+    assert error(gradient, back @ layer.weight) < 0.02
+
+
+def test_the_output_layer_has_the_exact_gradient_of_its_chosen_rows():
+    torch.manual_seed(0)
+    weight, rows = torch.randn(50, 64), torch.tensor([7, 3, 3, 40])
+    x, back = torch.randn(5, 64), torch.randn(5, 4)
+    y, gradient = output_and_gradient(shared_prefix._rounded_head(weight, rows), x, back)
+    torch.testing.assert_close(y, x.detach() @ weight[rows].T, atol=0.3, rtol=0)
+    torch.testing.assert_close(gradient, back @ weight[rows])
+
+
+def test_no_result_changes_once_a_weight_is_laid_out():
+    torch.manual_seed(0)
+    layer = nn.Linear(200, 136).requires_grad_(False)
+    x, back = torch.randn(5, 200), torch.randn(5, 136)
+    wanted, used = output_and_gradient(rounded(layer), x, back), rounded(layer)
+    for _ in range(int8.LAID_OUT_AFTER):
+        used(x)
+    for _ in range(int8.LAID_OUT_AFTER + 1):  # and then its transpose
+        assert all(map(torch.equal, output_and_gradient(used, x, back), wanted))
+
+
+def test_joined_layers_give_what_they_gave_apart():
+    torch.manual_seed(0)
+    parts = [rounded(nn.Linear(64, size).requires_grad_(False)) for size in (48, 16)]
+    x, backs = torch.randn(5, 64), (torch.randn(5, 48), torch.randn(5, 16))
+    wanted = [output_and_gradient(part, x, back) for part, back in zip(parts, backs, strict=True)]
+    assert torch.equal(int8.Int8Linear.joined(parts)(x), torch.cat([y for y, _ in wanted], 1))
+    for part, back, own in zip(parts, backs, wanted, strict=True):
+        assert all(map(torch.equal, output_and_gradient(part, x, back), own))
+
+
+def test_giving_a_weight_back_spoils_none_of_its_neighbours():
+    memory = torch.ones(3, 100, 101)
+    product = int8.Product.in_place_of(memory[1], None)
+    assert memory[[0, 2]].eq(1).all()
+    torch.testing.assert_close(product(torch.ones(1, 101)), torch.full((1, 100), 101.0))
 
 
 def test_a_row_of_zeros_gives_the_bias():
     layer = nn.Linear(32, 16).requires_grad_(False)
-    torch.testing.assert_close(int8.Int8Linear(layer)(torch.zeros(1, 32))[0], layer.bias)
+    torch.testing.assert_close(rounded(layer)(torch.zeros(1, 32))[0], layer.bias)
 
 
 WITH_AVX2 = """
@@ -47,7 +91,7 @@ int8.VNNI = False
 torch.manual_seed(0)
 weight, x = torch.randn(48, 256).sign(), torch.randn(1, 64, 256).sign()  # the largest products
 wanted = x @ weight.T
-print(float((int8.LaidOut(*int8.rounded_weight(weight))(x) - wanted).abs().max()))
+print(float((int8.Product(*int8.rounded_weight(weight))(x) - wanted).abs().max()))
 """
 
 

@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
-from fairseq_fsic.kernels import int8 as eight_bits
 from fairseq_fsic.kernels.devices import TURN
+from fairseq_fsic.kernels.int8 import Int8Linear, Product
 from fairseq_fsic.kernels.products import use_fast_products
 from fairseq_fsic.models.pretrained.loading import language_model_path, load_model, skeleton
 
@@ -44,6 +44,16 @@ def adapted_layers(source: ModelPlace) -> dict[str, torch.Size]:
     return {name: layer.weight.shape for name, layer in layers if isinstance(layer, nn.Linear)}
 
 
+def _joined_linear(parts: Sequence[Any]) -> nn.Module:
+    joined, sizes = deepcopy(parts[0]), [len(part.weight) for part in parts]
+    for name in ("weight", "bias"):
+        if getattr(joined, name) is not None:
+            whole = torch.cat([getattr(part, name) for part in parts])
+            for owner, view in zip([joined, *parts], [whole, *whole.split(sizes)], strict=True):
+                setattr(owner, name, nn.Parameter(view, requires_grad=False))
+    return joined
+
+
 class Adapted(nn.Module):
     """Computes what peft's layers do, in half the operations. Several are side by side."""
 
@@ -54,13 +64,8 @@ class Adapted(nn.Module):
     @classmethod
     def joined(cls, *parts: Any) -> "Adapted":
         """For layers that read the same input. They keep working, on views of its weights."""
-        base, sizes = deepcopy(parts[0].base), [len(part.weight) for part in parts]
-        for name in ("weight", "bias", "scales"):
-            if getattr(base, name, None) is not None:
-                whole = torch.cat([getattr(part.base, name) for part in parts])
-                owners = [base, *(part.base for part in parts)]
-                for owner, view in zip(owners, [whole, *whole.split(sizes)], strict=True):
-                    setattr(owner, name, nn.Parameter(view, requires_grad=False))
+        join = Int8Linear.joined if isinstance(parts[0].base, Int8Linear) else _joined_linear
+        base = join([part.base for part in parts])
         return cls(base, parts[0].adapter, [place for part in parts for place in part.places])
 
     @property
@@ -89,11 +94,10 @@ class FrozenModel:
         self._adapter: list[Tensor] = []
         for place, name in enumerate(adapted_layers(source)):
             layer = self.model.get_submodule(name)
-            base = eight_bits.Int8Linear(layer) if int8 else layer
+            base = Int8Linear(Product.in_place_of(layer.weight, layer.bias)) if int8 else layer
             self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
         if int8:
             self.image_features  # noqa: B018 (it rounds the tower)
-            eight_bits.own_the_rest(self.model)
             self.model.to(dtype)
         use_fast_products(self.model)
         self.is_wide = self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH

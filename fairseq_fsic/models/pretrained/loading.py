@@ -22,6 +22,7 @@ from fairseq_fsic.encoders.hub import (
 from fairseq_fsic.kernels.devices import TURN
 
 USUAL_RESOLUTION = 512
+ONE_TILE = {"do_image_splitting": False}
 
 
 @cache
@@ -88,7 +89,7 @@ def resolution_options(processor: Any, pixels: int) -> dict[str, Any]:
     own, side = processor.image_processor, pixels or USUAL_RESOLUTION
     if hasattr(own, "max_image_size"):  # square tiles of a resized image
         if pixels <= own.max_image_size["longest_edge"]:
-            return {"do_image_splitting": False}
+            return ONE_TILE
         return {"do_image_splitting": True, "size": {"longest_edge": pixels}}
     if hasattr(own, "max_tiles"):  # tiles only for a large image
         across = math.ceil(pixels / own.tile_size)

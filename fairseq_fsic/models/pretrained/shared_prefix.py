@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairseq_fsic.kernels.int8 import Int8Linear
+from fairseq_fsic.common.allocator import return_freed_memory
+from fairseq_fsic.kernels.int8 import Int8Linear, Product, rounded_weight
 from fairseq_fsic.kernels.products import Linear
 from fairseq_fsic.models.batches import Images, Packed
 from fairseq_fsic.models.decoder import SHARED, State
@@ -40,12 +41,10 @@ class SharedPrefix(Backend):
     def __init__(self, tower: Tower) -> None:
         super().__init__(tower)
         self.layers = Layers(self.frozen)
-        output = self.frozen.model.get_output_embeddings().weight[self.writes]
-        head = Linear(output.size(1), len(output), bias=False, device="meta")
-        head.weight = nn.Parameter(output, requires_grad=False)
-        # In 8 bits, the gradient of all the unlikely tokens would round to zero.
-        self.head = Int8Linear(head, exact_gradient=True) if self.frozen.int8 else head
+        output = self.frozen.model.get_output_embeddings().weight
+        self.head = (_rounded_head if self.frozen.int8 else _head)(output, self.writes)
         self.embed = self.frozen.body.get_input_embeddings()
+        return_freed_memory()
 
     def begin(self, adapter: Adapter, images: Images) -> State:
         x, image, positions, _ = self._prefixes(images)
@@ -137,6 +136,21 @@ class SharedPrefix(Backend):
 
         embedded = self.embed(self.reads[layout.unpad(tokens)])
         return self.layers(adapter, embedded, layout.unpad(positions), attend)
+
+
+def _head(output: Tensor, rows: Tensor) -> nn.Module:
+    head = Linear(output.size(1), len(rows), bias=False, device="meta")
+    head.weight = nn.Parameter(output[rows], requires_grad=False)
+    return head
+
+
+def _rounded_head(output: Tensor, rows: Tensor) -> nn.Module:
+    def exact_gradient(gradient: Tensor) -> Tensor:
+        """In 8 bits, that of all the unlikely tokens would round to zero."""
+        spread = gradient.new_zeros(*gradient.shape[:-1], len(output))
+        return spread.index_add_(-1, rows, gradient) @ output.to(gradient.dtype)
+
+    return Int8Linear(Product(*rounded_weight(output[rows])), exact_gradient)
 
 
 def _whole(tokens: Tensor) -> Layout:

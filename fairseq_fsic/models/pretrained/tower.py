@@ -117,7 +117,8 @@ class Tower:
         return ImagePrompt(image, ids[self._image_end(ids) : -1], "\n".join(facts))
 
     def see(self, loaded: Iterable[Image.Image]) -> Iterator[Tensors]:
-        inputs = map(self.vocabulary.inputs, loaded)
+        options = self.vocabulary.one_resize if self.int8 else {}  # it differs less than 8 bits do
+        inputs = (self.vocabulary.inputs(image, **options) for image in loaded)
         while batch := list(islice(inputs, self.batch_size)):
             for _, alike in groupby(batch, lambda one: one["pixel_values"].shape):
                 yield from in_halves(self._seen, list(alike))
@@ -165,7 +166,7 @@ class Tower:
 @lru_cache(maxsize=4096)
 def _asked(vocabulary: PretrainedVocabulary, question: str) -> Tensor:
     """The ids of a question about a blank image. What follows the image is the same for any."""
-    return vocabulary.inputs(Image.new("RGB", (64, 64)), question)["input_ids"][0]
+    return vocabulary.without_picture(question)["input_ids"][0]
 
 
 def _stored(tensor: Tensor) -> Tensor:

@@ -11,7 +11,12 @@ from fairseq_fsic.common.entries import context_value
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.kernels.devices import TURN
-from fairseq_fsic.models.pretrained.loading import load_processor, resolution_options, skeleton
+from fairseq_fsic.models.pretrained.loading import (
+    ONE_TILE,
+    load_processor,
+    resolution_options,
+    skeleton,
+)
 from fairseq_fsic.models.pretrained.spec import Spec
 from fairseq_fsic.text.symbols import PAD, SPECIALS, UNK
 from fairseq_fsic.text.vocabulary import Vocabulary
@@ -33,6 +38,8 @@ class PretrainedVocabulary(Vocabulary):
         self.processor, config = load_processor(spec.source), skeleton(spec.source).config
         self.tokenizer = self.processor.tokenizer
         self.options = resolution_options(self.processor, spec.resolution)
+        # For a single tile, the processor would first enlarge an image, and then shrink it.
+        self.one_resize = {"do_resize": False} if self.options == ONE_TILE else {}
         self.image_token, rows = config.image_token_id, config.get_text_config().vocab_size
         added = self.tokenizer.added_tokens_decoder
         self.control = {i for i, one in added.items() if one.special}
@@ -90,7 +97,10 @@ class PretrainedVocabulary(Vocabulary):
 
     @cached_property
     def blank(self) -> Any:
-        return self.inputs(Image.new("RGB", (64, 64)))
+        return self.without_picture()
+
+    def without_picture(self, question: str | None = None) -> Any:
+        return self.inputs(Image.new("RGB", (64, 64)), question, **self.one_resize)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_all([text])[0]
