@@ -37,6 +37,7 @@ class Search:
     seed: int | None = None  # all images then share random numbers; the first sample is greedy
     banned: tuple[int, ...] = ()  # tokens that are never written, besides the special ones
     processors: tuple[LogitsProcessor, ...] = ()
+    openings: tuple[tuple[int, ...], ...] = ()  # for each image, the tokens that it must begin with
 
 
 class Hypotheses(NamedTuple):
@@ -82,7 +83,7 @@ def _beam_search(ensemble: Ensemble, images: Images, options: Search, state: Sta
         _blank(images, beam, options, -math.inf),
         _blank(images, beam, options, -math.inf),
     )
-    alive = _blank(images, 1, options, 0)
+    alive = _begun(images, 1, options)
     active = torch.arange(len(images.features), device=device)
     shared = dict(state)  # the tensors that are still the same for all beams of an image
     for step in range(options.max_len + 1):
@@ -146,7 +147,7 @@ def _continue(
 def _sample(ensemble: Ensemble, images: Images, options: Search, state: State) -> Hypotheses:
     """Samples with the same tokens so far share a row of the state, and ended ones have none."""
     beam, device = options.beam, images.features.device
-    drawn = _blank(images, beam, options, 0)
+    drawn = _begun(images, beam, options)
     tokens, log_probs = drawn.tokens.flatten(0, 1), drawn.log_probs.flatten(0, 1)
     uniform = _uniform_numbers(options, len(drawn.tokens)).to(device)
     alive = torch.arange(len(tokens), device=device)
@@ -199,6 +200,15 @@ def _blank(images: Images, count: int, options: Search, score: float) -> Hypothe
     return Hypotheses(tokens, log_probs, log_probs[..., 0] + score)
 
 
+def _begun(images: Images, count: int, options: Search) -> Hypotheses:
+    """The openings stand in their places ahead of time, and so follow their captions about."""
+    found = _blank(images, count, options, 0)
+    for image, opening in enumerate(options.openings):
+        opening = opening[: options.max_len]
+        found.tokens[image, :, : len(opening)] = as_tensor(opening, found.tokens.device)
+    return found
+
+
 def _last_tokens(tokens: Tensor, step: int) -> Tensor:
     return tokens[:, step - 1 : step] if step else torch.full_like(tokens[:, :1], BOS)
 
@@ -224,8 +234,17 @@ def _allowed(log_probs: Tensor, prefixes: Tensor, step: int, options: Search) ->
         log_probs.index_fill_(1, as_tensor(options.banned, log_probs.device), -math.inf)
     for process in options.processors:
         process(log_probs, prefixes[:, :step])
+    if any(step < len(opening) for opening in options.openings):
+        _force(log_probs, prefixes[:, step, None])
     if step == options.max_len:
         log_probs[:, UNK:] = -math.inf
     elif step < options.min_len:
         log_probs[:, EOS] = -math.inf
     return log_probs
+
+
+def _force(log_probs: Tensor, due: Tensor) -> None:
+    """Leave each row only its token of `due` [N, 1], unless that is padding."""
+    is_forced, own = due.ne(PAD), log_probs.gather(1, due)
+    log_probs.masked_fill_(is_forced, -math.inf)
+    log_probs.scatter_(1, due, torch.where(is_forced, own.clamp_min(-100), own))

@@ -8,12 +8,12 @@ import torch
 
 from fairseq_fsic.models.batches import Images
 from fairseq_fsic.models.caption_model import CaptionModel
-from fairseq_fsic.models.decoder import Decoder, State, select
+from fairseq_fsic.models.decoder import Decoder, State
 from fairseq_fsic.models.search import Hypotheses, Search, search
 from fairseq_fsic.rerank import scorers
 from fairseq_fsic.rerank.likeness import Likeness
 from fairseq_fsic.rerank.openings import best_openings, log_chances
-from fairseq_fsic.rerank.processors import processors_for
+from fairseq_fsic.rerank.processors import constrained
 from fairseq_fsic.rerank.ranker import Candidate, Candidates, Ranker, Scorer
 from fairseq_fsic.text.fields import prefix_of, texts_of, with_name, without_name
 from fairseq_fsic.text.rules import Rules
@@ -58,7 +58,8 @@ class Writer:
                 openings, proposed = [], self._looked_up(images, field)
             else:
                 openings = self._openings(images, start, field, ranker.likeness)
-                proposed = self._searched(decoded, start, field, openings)
+                written = search(self.ensemble, decoded, self._within(field, openings), start)
+                proposed = self._candidates(written, field)
             if self.reranks and model.second is not None:
                 proposed = [
                     a + b for a, b in zip(proposed, self._second(images, field), strict=True)
@@ -86,28 +87,16 @@ class Writer:
             likenesses = torch.tensor([likeness.contrast(one, choices) for one in directions])
         return [choices[i] for i in best_openings(torch.stack(each, 1), likenesses).tolist()]
 
-    def _searched(
-        self, images: Images, start: State, field: str, openings: list[str]
-    ) -> Candidates:
-        """In one search for all the images that have the same opening."""
-        found: dict[int, list[Candidate]] = {}
-        for opening in dict.fromkeys(openings):
-            numbers = [i for i, own in enumerate(openings) if own == opening]
-            rows = torch.tensor(numbers, device=images.features.device)
-            options = self._within(self.search, field, opening)
-            written = search(self.ensemble, images.select(rows), options, select(start, rows))
-            found |= zip(numbers, self._candidates(written, field), strict=True)
-        return [found[i] for i in range(len(openings))]
-
-    def _within(self, options: Search, field: str, opening: str) -> Search:
+    def _within(self, field: str, openings: list[str]) -> Search:
         rules, vocabulary = self.rules[field], self.model.vocabulary
         longer = len(vocabulary.encode(rules.starts_with)) if rules.starts_with else 0
-        processors = processors_for(with_name(field, opening).strip(), rules.avoid, vocabulary)
-        return replace(options, max_len=options.max_len + longer, processors=processors)
+        options = replace(self.search, max_len=self.search.max_len + longer)
+        named = [with_name(field, opening).strip() for opening in openings]
+        return constrained(options, named, rules.avoid, vocabulary)
 
     def _shorter(self, images: Images, field: str, opening: str) -> Candidates:
         """Another try: the likeliest captions that end by themselves within about the limit."""
-        rules, options = self.rules[field], self._within(self.search, field, opening)
+        rules, options = self.rules[field], self._within(field, [opening])
         named = len(self.model.vocabulary.encode(prefix_of(field))) if field else 0
         limits = [options.max_len]
         if rules.max_words:

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from fairseq_fsic.models.search import LOOK_EVERY, Search, search
 from fairseq_fsic.models.uncertainty import member_agreement, most_covering
-from fairseq_fsic.rerank.processors import Avoids, StartsWith
+from fairseq_fsic.rerank.processors import Avoids, EndsWord
 from fairseq_fsic.text.symbols import BOS, EOS, UNK
 from tests import oracle, tiny
 
@@ -84,10 +86,24 @@ def test_suggestions_go_to_the_largest_groups_that_have_no_caption():
 
 
 @pytest.mark.parametrize("sampling", [False, True])
-def test_a_search_keeps_to_its_opening_and_its_avoided_tokens(sampling):
-    rules = (Avoids(((4,), (6, 8))), StartsWith((5, 6), ()))
-    options = Search(beam=6, max_len=8, sampling=sampling, processors=rules)
+def test_a_search_keeps_to_each_images_opening_and_its_avoided_tokens(sampling):
+    rules = (Avoids(((4,), (6, 8))), EndsWord((7,), (5, 6, 7)))
+    openings = ((5, 6, 5), (), (7,))
+    options = Search(beam=6, max_len=8, sampling=sampling, processors=rules, openings=openings)
     found = search(tiny.model().ensemble(), tiny.images(3), options)
-    for tokens in map(oracle.unpad, found.tokens.flatten(0, 1)):
-        text = "".join(map(str, tokens))
-        assert text.startswith("56") and "4" not in text and "68" not in text
+    for opening, own in zip(("565", "", "7"), found.tokens, strict=True):
+        for tokens in map(oracle.unpad, own):
+            text = "".join(map(str, tokens))
+            assert text.startswith(opening) and "4" not in text and "68" not in text
+            assert not text.startswith(("75", "76", "77"))
+
+
+@pytest.mark.parametrize("sampling", [False, True])
+def test_images_with_other_openings_get_together_what_they_get_alone(sampling):
+    ensemble, images, openings = tiny.model().ensemble(), tiny.images(3), ((5, 6, 5), (), (7,))
+    options = Search(beam=3, max_len=8, sampling=sampling, seed=0, openings=openings)
+    together = search(ensemble, images, options)
+    for i, opening in enumerate(openings):
+        own = slice(i, i + 1)
+        alone = search(ensemble, images.select(own), replace(options, openings=(opening,)))
+        torch.testing.assert_close(alone, together.rows(own))
