@@ -28,7 +28,7 @@ from fairseq_fsic.models.registry import architecture
 from fairseq_fsic.retrieval.fitted import FittedParts, TrainingSample
 from fairseq_fsic.text.symbols import EOS, PAD, UNK
 from fairseq_fsic.training.recipes import recipe_flags
-from scripts.benchmark_memory import megabytes
+from scripts.costs import megabytes
 from scripts.plain_update import plain_loss
 
 WORDS, FEATURES, WIDTH, MEMBERS, IMAGES, CAPTIONS = 9488, 2048, 512, 3, 50, 250

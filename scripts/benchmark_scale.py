@@ -3,14 +3,13 @@
 import argparse
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import fairseq_fsic as fsic
 from fairseq_fsic.training.logs import read_history
-from scripts.benchmark_memory import peak_mb
+from scripts.costs import FSIC, python_cost
 
 IMAGES, CAPTIONS, WIDTH, WORDS = 113_000, 2_300_000, 2048, 20_000
 
@@ -46,9 +45,7 @@ def prepare(folder: Path) -> str:
         "prepare --pairs pairs.csv --valid valid.csv --unpaired-images unpaired.txt "
         "--unpaired-captions corpus.txt --features features.npy --out data"
     )
-    start = time.perf_counter()
-    peak = peak_mb(*arguments.split(), folder=folder)
-    return f"{time.perf_counter() - start:.0f} s and {peak / 1000:.2f} GB"
+    return str(python_cost(*FSIC, *arguments.split(), cwd=folder))
 
 
 def update_times(folder: Path, recipe: str, updates: int) -> list[float]:

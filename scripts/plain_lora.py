@@ -26,8 +26,10 @@ from fairseq_fsic.common.entries import Entry
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.evaluation.scores import score
 from fairseq_fsic.kernels.devices import fastest_dtype
+from fairseq_fsic.models.checkpoint import read_stored
 from fairseq_fsic.models.pretrained.spec import DEFAULT_MODEL, PretrainedSettings
 from fairseq_fsic.models.pretrained.vocabulary import PretrainedVocabulary, vocabulary_of
+from fairseq_fsic.readers.folders import list_images
 
 PASSES, IMAGES_A_STEP, RATE, BATCH = 3, 2, 5e-4, 16
 
@@ -107,17 +109,21 @@ def main() -> None:
     parser.add_argument("data", type=PreparedData)
     parser.add_argument("--split", default="test")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--images", type=int, help="caption only so many")
+    parser.add_argument("--folder", type=Path, help="caption these images instead, with no scores")
     parser.add_argument("--adapter", type=Path, help="an export, to caption without training")
     parser.add_argument("--prompt", default=PretrainedSettings.prompt)
     parser.add_argument("--context", default="", help="columns to put before the prompt")
     parser.add_argument("--out", type=Path, help="write the captions, as JSON")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
-    vocabulary = vocabulary_of(PretrainedSettings(prompt=args.prompt, context=args.context).spec)
+    prompt = read_stored(args.adapter).settings["prompt"] if args.adapter else args.prompt
+    vocabulary = vocabulary_of(PretrainedSettings(prompt=prompt, context=args.context).spec)
     rival = Rival(vocabulary, args.adapter)
-    entries, start = args.data.split(args.split).entries[: args.images], time.perf_counter()
-    pairs = args.data.split("train").entries
+    if args.folder:
+        entries = [Entry(file.name, file.name, path=str(file)) for file in list_images(args.folder)]
+    else:
+        entries = args.data.split(args.split).entries
+    pairs, start = args.data.split("train").entries, time.perf_counter()
     rival.allow_lengths(pairs)
     if not args.adapter:
         rival.train(pairs, args.seed)
@@ -126,7 +132,8 @@ def main() -> None:
     times = {"training_s": trained - start, "captioning_s": time.perf_counter() - trained}
     if args.out:
         args.out.write_text(json.dumps(captions))
-    print(json.dumps(score(captions, [entry.captions for entry in entries]) | times))
+    scores = {} if args.folder else score(captions, [entry.captions for entry in entries])
+    print(json.dumps(scores | times))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from fairseq_fsic.readers.captions import read_captions
 from fairseq_fsic.readers.findings import Findings
 from fairseq_fsic.readers.rows import ReadOptions
 from fairseq_fsic.tutor.chat import image_part
-from scripts.benchmark_memory import peak_mb
+from scripts.costs import FSIC, python_cost
 from tests.tutor.mock import images_in, reply, tutor_server
 
 
@@ -37,9 +37,7 @@ def main() -> None:
         return reply(body, known.get(digest_of(images_in(body)[-1]), "An image in no table."))
 
     with tutor_server(answer) as (flags, requests):
-        start = time.perf_counter()
-        peak = peak_mb(*args.command, *flags)
-    print(f"{time.perf_counter() - start:.0f} s, and {peak / 1000:.2f} GB at the peak")
+        print(python_cost(*FSIC, *args.command, *flags))
 
 
 if __name__ == "__main__":

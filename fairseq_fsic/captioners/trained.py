@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fairseq_fsic.captioners.base import Caption, Captioner, Captions, Result, Shown
+from fairseq_fsic.common.allocator import return_freed_memory
 from fairseq_fsic.common.digests import digest_of, sampled_digest
 from fairseq_fsic.common.errors import InputError
 from fairseq_fsic.common.settings import DECODE_BATCH, read_settings
@@ -116,7 +117,10 @@ class TrainedCaptioner(Captioner):
             return self._captions(some, n, scores)
 
         with TURN:
-            return in_halves(of_rows, list(range(len(images.features))))
+            found = in_halves(of_rows, list(range(len(images.features))))
+        if self.raw_images.tower:  # the next search's tensors would not fit the gaps of this one's
+            return_freed_memory()
+        return found
 
     def first_tokens(self, text: str, limit: int | None) -> tuple[str, int]:
         ids = self.model.vocabulary.encode(text)

@@ -64,9 +64,9 @@ class Product:
             self.weight = torch.ops.onednn.qlinear_prepack(by_output, None)
         rows, scales = quantized(x.flatten(0, -2))
         unsigned = rows.view(torch.uint8).bitwise_xor_(ZERO)  # for signed ones it has only a loop
-        weight, plainly = (self.weight, self.scales, self.zeros), ("none", [], "")
+        weight = (self.weight, self.scales, self.zeros)
         y = torch.ops.onednn.qlinear_pointwise(
-            padded_rows(unsigned), 1.0, ZERO, *weight, None, 1.0, 0, x.dtype, *plainly
+            padded_rows(unsigned), 1.0, ZERO, *weight, None, 1.0, 0, x.dtype, "none", [], ""
         )[: len(rows)]
         if self.bias is None:
             y.mul_(scales.to(y.dtype))

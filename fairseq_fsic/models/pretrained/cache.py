@@ -9,28 +9,24 @@ STEPS = 8  # it grows by so many, or by half
 class KeyValueCache:
     """B captions take the first B places. One is copied only if it forks, or to close a gap."""
 
-    def __init__(self) -> None:
-        self.layers: list[Tensor] = []  # each [2, places, G, steps, d]
-        self.length = 0
+    def __init__(self, depth: int) -> None:
+        self.depth, self.length = depth, 0
+        # [layers, 2, places, G, steps, d]. Apart, the layers would leave gaps all over the heap.
+        self.memory: Tensor | None = None
 
     def seat(self, earlier: Tensor, steps: int) -> Tensor:
         """Room for more steps of the captions that were at these places. Returns their new ones."""
         count, rows = len(earlier), torch.arange(len(earlier), device=earlier.device)
         kept, self.length = self.length, self.length + steps
-        if not self.layers:
+        if self.memory is None:
             return rows
-        _, room, groups, longest, width = self.layers[0].shape
+        memory, (room, groups, longest, width) = self.memory, self.memory.shape[2:]
         if count > room or self.length > longest:
-            shape = (
-                2,
-                count if count <= room else 3 * count // 2,
-                groups,
-                self.length + max(STEPS, self.length // 2),
-                width,
-            )
-            for i, layer in enumerate(self.layers):
-                self.layers[i] = layer.new_empty(shape)
-                self.layers[i][:, :count, :, :kept] = layer[:, earlier, :, :kept]
+            room = count if count <= room else 3 * count // 2
+            longest = self.length + max(STEPS, self.length // 2)
+            self.memory = memory.new_empty(self.depth, 2, room, groups, longest, width)
+            for before, after in zip(memory, self.memory, strict=True):
+                after[:, :count, :, :kept] = before[:, earlier, :, :kept]
             return rows
         # The first caption from each place stays there, unless that is now past the end.
         # In floats, as Apple's GPUs cannot all take the least of 64-bit integers.
@@ -38,15 +34,15 @@ class KeyValueCache:
         first = torch.where(places == earlier, rows.float(), count).amin(1).long()
         moving = ((first[earlier] != rows) | (earlier >= count)).nonzero()[:, 0]
         free = first[:count].eq(count).nonzero()[:, 0]
-        for layer in self.layers if len(moving) else ():
+        for layer in memory if len(moving) else ():
             layer[:, free, :, :kept] = layer[:, earlier[moving], :, :kept]
         return earlier.index_copy(0, moving, free)
 
     def extended(self, layer: int, latest: Tensor) -> Tensor:
         """All of a layer's, [2, B, G, S, d], given those of the last steps."""
         _, count, groups, steps, width = latest.shape
-        if layer == len(self.layers):
-            self.layers.append(latest.new_empty(2, count, groups, self.length + STEPS, width))
-        whole = self.layers[layer][:, :count, :, : self.length]
+        if self.memory is None:
+            self.memory = latest.new_empty(self.depth, 2, count, groups, self.length + STEPS, width)
+        whole = self.memory[layer, :, :count, :, : self.length]
         whole[:, :, :, -steps:] = latest
         return whole

@@ -87,7 +87,7 @@ class SharedPrefix(Backend):
         read, steps = torch.cat([state["read"], tokens], 1), tokens.size(1)
         cache: Any = state.get(_CACHE)
         if cache is None or cache.length != state["read"].size(1):  # another state has taken it
-            cache, tokens = KeyValueCache(), read
+            cache, tokens = KeyValueCache(len(self.frozen.body.layers)), read
         places = cache.seat(state["place"], tokens.size(1))
         order = places.argsort()
         seated = state | {name: state[name][order] for name in ("image", "real")}

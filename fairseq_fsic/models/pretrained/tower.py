@@ -118,7 +118,7 @@ class Tower:
 
     def see(self, loaded: Iterable[Image.Image]) -> Iterator[Tensors]:
         options = self.vocabulary.one_resize if self.int8 else {}  # it differs less than 8 bits do
-        inputs = (self.vocabulary.inputs(image, **options) for image in loaded)
+        inputs = (self.vocabulary.inputs(image, None, **options) for image in loaded)
         while batch := list(islice(inputs, self.batch_size)):
             for _, alike in groupby(batch, lambda one: one["pixel_values"].shape):
                 yield from in_halves(self._seen, list(alike))

@@ -44,6 +44,9 @@ flags:
   rerank-likelihood: 0.03
 with-few-pairs:  # all its candidates may repeat an example's tag, so their agreement says little
   rerank-agreement: 1.0
+with-uneven-lengths:  # the likeliest candidate would always be the shortest
+  rerank-likelihood: 0
+  decode-temperature: 0.8
 labelled:  # one pass over a model's captions of unpaired images, with a pair in every batch
   stop-at-fit: 0
   batch-size: 1
