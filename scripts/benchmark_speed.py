@@ -136,8 +136,8 @@ class Bench:
             options["encoder"] = "pixels"
         if interface == "command":
             return self.fsic(interface, "learn", args.photos, pairs=args.pairs, **options, **flags)
-        options |= {"images": args.photos, "flags": flags, "caption_unpaired": True}
-        return self.fsic(interface, "learn", args.pairs, **options)
+        options |= {"images": args.photos, "unpaired_images": args.photos, "caption_unpaired": True}
+        return self.fsic(interface, "learn", args.pairs, flags=flags, **options)
 
     def fsic(self, interface: str, job: str, *arguments: object, **options: Any) -> Cost:
         options = {name: value for name, value in options.items() if value not in (None, [])}

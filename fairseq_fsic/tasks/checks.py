@@ -103,8 +103,9 @@ def _conflicts(run: RunSettings) -> Iterator[tuple[object, str]]:
     )
     decoder: Any = getattr(ARCHITECTURES.get(run.arch or run._name), "decoder", object)
     yield (
-        run.cuda_graphs == "on" and issubclass(decoder, FairseqDecoder),
-        "fairseq's decoders wait for the GPU as they run, so they cannot have --cuda-graphs on",
+        run.cuda_graphs == "on" and (run.is_pretrained or issubclass(decoder, FairseqDecoder)),
+        "pretrained models and fairseq's decoders wait for the GPU as they run, so they cannot "
+        "have --cuda-graphs on",
     )
     if run.distils:
         yield (

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -92,8 +93,11 @@ def refuse_unknown(flags: Flags) -> None:
     if not _spelled(given):
         return
     require_fairseq()
+    # Without a handler there, importing fairseq would set up the logging of the user's program.
+    logging.root.addHandler(placeholder := logging.NullHandler())
     from fairseq import options
 
+    logging.root.removeHandler(placeholder)
     from fairseq_fsic.models.registry import ARCHITECTURES
 
     unknown = set(given) - set(PLANNING)

@@ -35,6 +35,7 @@ def test_settings_without_effect_are_known(data, given, idle, used):
         ({"pseudo_features": "noise,dreamt"}, "must list"),
         ({"decode_lenpen": float("nan")}, "finite"),
         ({"arch": "fsic_fairseq_transformer", "cuda_graphs": "on"}, "wait for the GPU"),
+        ({"arch": "fsic_pretrained", "cuda_graphs": "on"}, "wait for the GPU"),
     ],
 )
 def test_conflicts_are_refused(data, given, message):

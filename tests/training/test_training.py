@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -82,6 +83,14 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(data, tmp_path, flags, me
     printed = train(data, tmp_path / "run", *flags.split(), status=2).err
     assert message in printed and "Traceback" not in printed
     assert not (tmp_path / "run").exists()
+
+
+def test_checking_flags_leaves_a_programs_logging_alone():
+    program = """import logging
+from fairseq_fsic.training.flags import refuse_unknown
+refuse_unknown({"seed": 2})
+assert not logging.root.handlers and logging.root.level == logging.WARNING"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_pairs_alone_with_no_validation_set_and_a_time_budget(scenes, tmp_path):
