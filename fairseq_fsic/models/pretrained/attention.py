@@ -1,6 +1,7 @@
 """Attention in which all the captions of an image share one copy of its prefix."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -42,11 +43,27 @@ class Trees:
     def attend(self, query: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """As a layer asks it. Also returns the keys and values by image, [2, I, G, L, d]."""
         query, memory = self.seating.pad(query), self.seating.pad(memory).permute(2, 0, 3, 1, 4)
-        key, value = memory
-        mixed = F.scaled_dot_product_attention(
-            query.transpose(1, 2), key, value, self.allowed, scale=1.0, enable_gqa=True
-        )
+        query, (key, value) = query.transpose(1, 2), memory
+        if query.dtype == torch.bfloat16:
+            mixed = torch.stack(list(map(_by_products, query, key, value, self._penalties)))
+        else:
+            mixed = F.scaled_dot_product_attention(
+                query, key, value, self.allowed, scale=1.0, enable_gqa=True
+            )
         return self.seating.unpad(mixed.transpose(1, 2)), memory
+
+    @cached_property
+    def _penalties(self) -> Tensor:
+        """Finite, as padding is allowed nothing to attend to."""
+        zeros = torch.zeros_like(self.allowed, dtype=torch.bfloat16)
+        return zeros.masked_fill(~self.allowed, -1e30)
+
+
+def _by_products(query: Tensor, key: Tensor, value: Tensor, penalties: Tensor) -> Tensor:
+    """Of one image, [H, L, d]. On a CPU, the fused kernel gains nothing from bf16."""
+    scores = query.reshape(len(key), -1, query.size(2)) @ key.mT
+    weights = (scores.view(*query.shape[:2], -1) + penalties).softmax(2)
+    return (weights.view_as(scores) @ value).view(query.shape)
 
 
 def over_captions(

@@ -42,7 +42,10 @@ class Layers:
             turned, value = widen(found).split([heads + groups, groups], 1)
             turned = (turned * cos).addcmul_(turned.roll(half, 2), sin)
             query, key = turned.split([heads, groups], 1)
-            mixed = attend(i, query * own.scaling, torch.stack([key, value], 1))
+            query, memory = query * own.scaling, torch.stack([key, value], 1)
+            if self.frozen.int8:  # beside 8 bits, attention loses nothing in bf16
+                query, memory = query.to(found.dtype), memory.to(found.dtype)
+            mixed = attend(i, query, memory)
             x = x + own.o_proj(mixed.flatten(1).to(found.dtype))
             gate, up = self.to_gates[i](layer.post_attention_layernorm(x)).chunk(2, 1)
             return x + layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)
