@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import mul
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fairseq_fsic.models.batches import Images
 from fairseq_fsic.rerank.likeness import Likeness, phrases_to_check
-from fairseq_fsic.rerank.support import AGREEMENT, Support
+from fairseq_fsic.rerank.support import AGREEMENT, Contrast, Support
 from fairseq_fsic.text.rules import Rules
 from fairseq_fsic.text.words import content_words, words
 
@@ -55,13 +56,22 @@ class Ranker:
         """
         found = [list(map(self._formed, own)) for own in proposed]
         likenesses: list[dict[str, float]] = [{}] * len(found)
+        contrasts: list[Contrast | None] = [None] * len(found)
         if self.likeness and self.directions:
             directions = self.directions(images).cpu()
             phrases = [phrases_to_check([c.text for c in own], self.rules.form) for own in found]
             likenesses = self.likeness.of(directions, phrases)
+            contrasts = [partial(self.likeness.contrast, one) for one in directions]
         supports = [
-            Support([one.text for one in own], [one.vote for one in own], self.rules, known, alike)
-            for own, known, alike in zip(found, facts, likenesses, strict=True)
+            Support(
+                [one.text for one in own],
+                [one.vote for one in own],
+                self.rules,
+                facts[i],
+                likenesses[i],
+                contrasts[i],
+            )
+            for i, own in enumerate(found)
         ]
         if self.scorers:
             found = self._scored(images, found, likenesses)

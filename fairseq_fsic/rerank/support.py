@@ -6,7 +6,7 @@ word recurs among its candidates. And an image-text encoder finds a true word li
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 import regex
@@ -21,6 +21,7 @@ LEAST_TEXTS = 4
 AGREEMENT, SLOPE = 3.0, 0.7
 UNKNOWN_LIKENESS = 1.0
 DOUBTFUL, FOR_A_TAG, FOR_A_SENTENCE = 1.5, 2.0, 2.3  # the evidence that each needs
+WEIGHT_OF_CONTRAST = 0.5  # beside the logarithm of a sentence's chance of truth
 SHARE_FOR_FACTS = 0.5  # numbers, materials and names, which a reader takes for facts
 _FACTS = frozenset(
     """two three four five six seven eight nine ten eleven twelve dozen twenty hundred thousand
@@ -29,6 +30,9 @@ _FACTS = frozenset(
     velvet walnut wool""".split()
 )
 _NAME = regex.compile(r"(?<=(?<!\p{Lu}[\w-]*)[\p{L},] )\p{Lu}\p{Ll}[\w-]*")
+
+# How like the image each of several texts is, by what sets it apart from the others.
+Contrast = Callable[[list[str]], list[float]]
 
 
 class Support:
@@ -39,10 +43,11 @@ class Support:
         rules: Rules,
         facts: str = "",
         likeness: Mapping[str, float] | None = None,
+        contrast: Contrast | None = None,
     ) -> None:
         """`facts` is the image's context, whose words are never doubted."""
         self.texts, self.rules, self.form = texts, rules, rules.form
-        self.likeness = likeness or {}
+        self.likeness, self.contrast = likeness or {}, contrast
         self.can_tell = len(texts) >= LEAST_TEXTS
         self.given = content_words(f"{facts} {rules.opening}") | self.form.own_words
         self.shares = defaultdict[str, float](float)
@@ -82,12 +87,11 @@ class Support:
             weakest = min(map(self._evidence, self._claims(sentence)), default=0)
             is_new = len(content_words(sentence) - said) >= 2
             has_room = len(words(" ".join([*chosen, sentence]))) <= 1.2 * self.form.length
-            is_free = not self.rules.is_due(sentence)
+            is_free = not self.rules.due_in(sentence)
             if weakest >= FOR_A_SENTENCE and is_new and has_room and is_free:
                 chosen.append(sentence)
                 said |= content_words(sentence)
-        closings = [[part for part in parts[1:] if self.rules.is_due(part)] for parts in split]
-        chosen += max(closings, key=lambda parts: self._merit_as_closing(first, parts))
+        chosen += self._best_closing(first, [self._due(first, parts[1:]) for parts in split])
         return (" " if any(" " in text for text in texts) else "").join(chosen)
 
     def tags(self, texts: Sequence[str], agreement: float) -> list[str]:
@@ -122,10 +126,29 @@ class Support:
         nested = any(own <= other or other <= own for other in map(content_words, kept))
         return nested and bool(own) and tag not in self.form.tags
 
-    def _merit_as_closing(self, first: str, parts: list[str]) -> tuple[int, float]:
-        text = " ".join([first, *parts])
-        has_phrases = sum(phrase in text for phrase in self.form.shape.phrases)
-        return has_phrases, self._chance_of_truth(" ".join(parts))
+    def _due(self, first: str, parts: list[str]) -> tuple[str, ...]:
+        """The sentences that every example has in some form. Of two that are alike, the later."""
+        kept, said = list[str](), self.rules.due_in(first)
+        for part in reversed(parts):
+            if new := self.rules.due_in(part) - said:
+                kept.insert(0, part)
+                said |= new
+        return tuple(kept)
+
+    def _best_closing(self, first: str, closings: list[tuple[str, ...]]) -> tuple[str, ...]:
+        """They share most of their words, so the image is also asked what sets each one apart."""
+
+        def completeness(parts: tuple[str, ...]) -> int:
+            return len(self.rules.due_in(" ".join([first, *parts])))
+
+        most = max(map(completeness, closings))
+        whole = [parts for parts in dict.fromkeys(closings) if completeness(parts) == most]
+        texts = [" ".join(parts) for parts in whole]
+        merits = [self._chance_of_truth(text) for text in texts]
+        if self.contrast and len(texts) > 1:
+            for i, likeness in enumerate(self.contrast(texts)):
+                merits[i] *= math.exp(WEIGHT_OF_CONTRAST * likeness)
+        return whole[merits.index(max(merits))]
 
     def _chance_of_truth(self, text: str) -> float:
         """Of all its words at once, so that saying more earns nothing."""

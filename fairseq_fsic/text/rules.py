@@ -93,15 +93,16 @@ class Rules:
         first, *rest = sentences(text)
         rest = [part for part in rest if not self.avoided_in(part)]
         while rest and self.broken(self._prose("".join([first, *rest]))):
-            free = [part for part in rest if not self.is_due(part)]
+            free = [part for part in rest if not self.due_in(part)]
             rest.remove((free or rest)[-1])
         return self._prose("".join([first, *rest]))
 
-    def is_due(self, sentence: str) -> bool:
-        """Does every example have a sentence like it?"""
-        ending, phrases = self.form.ending, self.form.shape.phrases
-        closes = bool(ending) and sentence.rstrip().endswith(ending)
-        return closes or any(phrase in sentence for phrase in phrases)
+    def due_in(self, sentence: str) -> set[str]:
+        """Those of its phrases that every example has, and their ending if it ends so."""
+        found = {phrase for phrase in self.form.shape.phrases if phrase in sentence}
+        if self.form.ending and sentence.rstrip().endswith(self.form.ending):
+            found.add(self.form.ending)
+        return found
 
     def avoided_in(self, text: str) -> str:
         for word in self.avoid:

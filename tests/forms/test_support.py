@@ -82,6 +82,23 @@ def test_a_sentence_that_nothing_supports_is_not_written():
     assert not any("harp" in one.text for one in found)
 
 
+ENDS_ON_LIGHT = [f"zq, a {x}. The light is {x}ish." for x in ("cow", "car", "hut", "bed", "van")]
+
+
+def test_a_closing_sentence_comes_once():
+    drawn = ["zq, a room. The light is dim. The light is warm."] * 4
+    found = ranked(drawn, form_of(ENDS_ON_LIGHT), {"room": 2, "dim": 3, "warm": 3}, composes=True)
+    assert found[0].text == "zq, a room. The light is warm."
+
+
+@pytest.mark.parametrize("seen", ["dim", "sunny"])
+def test_the_image_can_overrule_the_commoner_closing_sentence(seen):
+    drawn = ["zq, a room. The light is dim."] * 3 + ["zq, a room. The light is sunny."]
+    likeness = {f"the light is {seen}.": 1}
+    found = ranked(drawn, form_of(ENDS_ON_LIGHT), likeness, composes=True)
+    assert found[0].text == f"zq, a room. The light is {seen}."
+
+
 def test_the_image_has_a_say_in_the_opening():
     chances = torch.tensor([[0.1, 0.8], [0.1, 0.8], [0.1, 0.8], [1e-30, 0.9]]).log()
     likenesses = torch.tensor([[0.0, 0], [0.4, -0.4], [1, -1], [3, -3]])
