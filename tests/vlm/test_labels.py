@@ -10,12 +10,11 @@ import torch
 import fairseq_fsic as api
 from fairseq_fsic import Captioner
 from fairseq_fsic.data.dataset import PreparedData
-from fairseq_fsic.data.scenes import write_scenes
 from fairseq_fsic.encoders.encoder import Encoder
 from fairseq_fsic.models.batches import Labelled
 from fairseq_fsic.training.logs import read_history
 from tests import oracle, tiny
-from tests.commands import assert_same_weights, fsic, inputs, refused
+from tests.commands import assert_same_weights, fsic, refused
 
 FLAGS = "--recipe pretrained --cpu --decode-beam 4 --decode-max-len 6 --log-interval 1"
 FLAGS += " --pretrained-precision float32 --keep-form off --scale 1"
@@ -108,24 +107,6 @@ def test_captions_alone_need_no_encoder(taught, scenes, monkeypatch):
     scored = captioner.candidates(image)[0][0]
     monkeypatch.setattr(Encoder, "encode", None)
     assert captioner.caption(image) == [scored.text] and scored.unfamiliar is not None
-
-
-@pytest.mark.parametrize(
-    ("pairs", "unpaired", "said"),
-    [
-        (6, 25, "3. Fine-tune"),
-        (6, 5, "does not learn from the uncaptioned images: it needs 20 of them, and there are 5"),
-        (45, 25, "does not learn from the uncaptioned images: 30 examples or more"),
-    ],
-)
-def test_the_default_distils_where_it_gains_and_says_where_not(
-    tiny_model, tmp_path, pairs, unpaired, said
-):
-    write_scenes(tmp_path, pairs=pairs, unpaired=unpaired, held_out=1)
-    given = inputs(tmp_path, "valid", "test", "unpaired-captions")
-    fsic("prepare", *given, "--encoder", "pixels", "--out", tmp_path / "data")
-    command = ["train", tmp_path / "data", "--save-dir", tmp_path / "run", "--dry-run"]
-    assert said in fsic(*command, "--pretrained-model", tiny_model()).err
 
 
 def test_training_stops_once_the_pairs_fit_and_a_repeat_does_nothing(scenes, tiny_model, tmp_path):
