@@ -68,8 +68,9 @@ def sized_flags(
     )
     if pairs < FEW_PAIRS:
         flags |= recipe_section(recipe, "with-few-pairs")
-    elif kind == "sentence" and not all(form.is_even for form in data.forms.values()):
-        flags |= recipe_section(recipe, "with-uneven-lengths")
+    elif kind == "sentence":
+        is_even = all(form.is_even for form in data.forms.values())
+        flags |= recipe_section(recipe, "with-even-lengths" if is_even else "with-uneven-lengths")
     if (measure := measure_for(data.caption_kind)) is not CIDER:
         flags["best-checkpoint-metric"] = measure.key
     if data.fields[1:] or (resize and not all(form.is_plain for form in data.forms.values())):

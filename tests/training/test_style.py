@@ -52,15 +52,16 @@ def test_the_plan_distils_or_says_why_not(
         assert student.inputs == {"labels": label.file}  # so it starts from new weights
 
 
-@pytest.mark.parametrize(("longest", "favours_short"), [(2, True), (20, False)])
-def test_likelihood_does_not_rank_captions_whose_examples_differ_much_in_length(
-    images, tiny_model, tmp_path, longest, favours_short
+@pytest.mark.parametrize(("longest", "likelihood", "rate"), [(2, 0.03, 5e-4), (20, 0, 1e-3)])
+def test_many_sentences_are_learned_and_ranked_by_how_even_their_lengths_are(
+    images, tiny_model, tmp_path, longest, likelihood, rate
 ):
     texts = [f"circle {i} " + " ".join((COLOURS * 4)[: longest if i % 2 else 1]) for i in range(30)]
     pairs = {images / f"pairs-{i}.png": text for i, text in enumerate(texts)}
     data = api.prepare(pairs, encoder="pixels", out=tmp_path / "data")
     plan = plan_of(data.path, tmp_path / "run", flags={"pretrained-model": tiny_model()})
-    assert all(bool(step.flags["rerank-likelihood"]) == favours_short for step in plan.steps)
+    assert all(step.flags["rerank-likelihood"] == likelihood for step in plan.steps)
+    assert plan.steps[0].flags["lr"] == rate
 
 
 def test_training_ends_when_the_examples_fit(data, tiny_model, tmp_path):

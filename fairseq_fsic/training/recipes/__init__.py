@@ -3,8 +3,8 @@
 A YAML file has `flags`, and may change them under an architecture's name, and under
 `without-images` and `without-captions` (unpaired ones), `without-pairs` and `without-text`
 (embeddings), and for a kind of caption under `for-paragraph`, `for-tags`, `for-json` or
-`for-fields`. `with-few-pairs` is for fewer than 30 captioned images, and `with-uneven-lengths` for
-more, if their sentences differ much in length. Under `stages` it may name the recipes of a
+`for-fields`. `with-few-pairs` is for fewer than 30 captioned images. For more, sentences have
+`with-even-lengths` or `with-uneven-lengths`. Under `stages` it may name the recipes of a
 `second-decoder` and of a `teacher`, and switch `self-distillation` on.
 Under `data` it says how it depends on the data:
 

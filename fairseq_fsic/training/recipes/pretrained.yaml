@@ -44,6 +44,10 @@ flags:
   rerank-likelihood: 0.03
 with-few-pairs:  # all its candidates may repeat an example's tag, so their agreement says little
   rerank-agreement: 1.0
+with-even-lengths:  # at the full rate, many plain sentences are learned by heart
+  lr: 0.0005
+  teacher-alpha: 0.9
+  decode-beam: 16
 with-uneven-lengths:  # the likeliest candidate would always be the shortest
   rerank-likelihood: 0
   decode-temperature: 0.8
