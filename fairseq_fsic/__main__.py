@@ -1,3 +1,3 @@
-from fairseq_fsic.cli.main import main
+from fairseq_fsic.cli.main import program
 
-main()
+program()

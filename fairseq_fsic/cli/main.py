@@ -1,8 +1,10 @@
 """The `fsic` command."""
 
+import atexit
 import errno
 import io
 import logging
+import os
 import sys
 
 import click
@@ -39,6 +41,25 @@ class _Printable(logging.Handler):
         from tqdm import tqdm
 
         tqdm.write(printable(self.format(record)), sys.stderr)  # above any bar
+
+
+def program() -> None:
+    """`main`, in a process that ends at once. Python would take a second to take torch apart."""
+    status: list[int] = []
+
+    @atexit.register  # before any library's, so it runs after them all
+    def leave() -> None:
+        if status:
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+            os._exit(status[0])
+
+    try:
+        main()
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            status.append(end.code)
+        raise
 
 
 def main() -> None:

@@ -19,6 +19,15 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 2**30)
 
 
+def keep_few_kernels() -> None:
+    """oneDNN would keep one for each of 1,024 shapes, though a search's seldom come again.
+
+    This counts only before the process's first product.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
+
+
 def return_freed_memory() -> None:
     """After loading, whose leftovers no later tensor would fill."""
     if platform.libc_ver()[0] == "glibc":

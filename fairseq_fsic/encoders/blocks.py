@@ -1,6 +1,7 @@
 """SigLIP's Transformer block for inference. SmolVLM's vision tower is made of the same."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from fairseq_fsic.common.allocator import return_freed_memory
 from fairseq_fsic.kernels import int8
-from fairseq_fsic.kernels.products import AMX, ONEDNN, WIDE, laid_out
+from fairseq_fsic.kernels.products import AMX, ONEDNN_BF16, WIDE, in_cached_parts, laid_out, softmax
 
 ACTIVATION = "gelu_pytorch_tanh"  # as transformers' configurations name it
 Weights = Mapping[str, Tensor]
@@ -34,8 +35,7 @@ class Dense(nn.Module):
 
     def pack(self) -> None:
         """Lay the weights out for this processor. They can then no longer be moved or cast."""
-        bf16 = ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        pays = WIDE if self.weight.dtype == torch.float32 else bf16
+        pays = WIDE if self.weight.dtype == torch.float32 else ONEDNN_BF16
         if pays and self.weight.is_cpu and not self.packed:
             self.weight = laid_out(self.weight)
             self.packed = True
@@ -85,8 +85,15 @@ def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     # Without AMX, the fused kernel gains nothing from bf16. These pieces stay in the cache.
     shape, count = query.shape, max(1, 2**19 // (query.size(2) * key.size(2)))
     parts = (x.flatten(0, 1).split(count) for x in (query * shape[3] ** -0.5, key, value))
-    mixed = torch.cat([(q @ k.mT).softmax(2) @ v for q, k, v in zip(*parts, strict=True)])
+    mixed = torch.cat([_weights(q, k) @ v for q, k, v in zip(*parts, strict=True)])
     return mixed.view(shape).transpose(1, 2).flatten(2)
+
+
+def _weights(query: Tensor, key: Tensor) -> Tensor:
+    """Of some heads, [H, T, T]. The scores of a single one need never leave oneDNN."""
+    if ONEDNN_BF16 and len(query) == 1:
+        return F.linear(query.to_mkldnn(), key[0].to_mkldnn()).softmax(2).to_dense()
+    return softmax(query @ key.mT)
 
 
 class Block(nn.Module):
@@ -100,6 +107,9 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, *mask: Any, last: bool = False, **unused: Any) -> Tensor:
         """[B, T, D], or with `last` only the last position. No position may be masked."""
+        return in_cached_parts(partial(self._through, last=last), x)
+
+    def _through(self, x: Tensor, last: bool) -> Tensor:
         x = x.contiguous()  # patches come transposed, and every sum below would stay so
         query, key, value = self.before(self.norm(x)).chunk(3, 2)
         if last:

@@ -1,6 +1,6 @@
 """Matrix products in 8 bits, for x86 processors. All else keeps its own precision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ VNNI = _CPU.get("avx512_vnni", False)
 LARGEST, ZERO = 127, 128
 CACHED_ROWS = 128  # of a weight, which stay in the cache while they are rounded
 # Laying a weight out for oneDNN takes as long as it then saves in about so many products.
-LAID_OUT_AFTER = 64
+LAID_OUT_AFTER = 128
 
 
 def pays(precision: str, device: torch.device) -> bool:
@@ -45,7 +45,7 @@ class Product:
     """Gives about x @ (weight * scales) + bias, with no gradient."""
 
     def __init__(self, weight: Tensor, scales: Tensor, bias: Tensor | None = None) -> None:
-        self.weight, self.scales, self.uses = weight.contiguous().to_mkldnn(), scales, 0
+        self.weight, self.scales, self.uses = weight, scales, 0
         self.zeros = torch.zeros(len(scales), dtype=torch.long)
         self.bias = None if bias is None else bias.clone()
 
@@ -59,6 +59,8 @@ class Product:
 
     def __call__(self, x: Tensor) -> Tensor:
         self.uses += 1
+        if self.uses == 1:  # and no sooner, as many products are joined before any use
+            self.weight = self.weight.contiguous().to_mkldnn()
         if self.uses == LAID_OUT_AFTER:  # the sums are whole numbers, so no result changes
             by_output = self.weight.to_dense().T.contiguous()  # oneDNN ignores strides
             self.weight = torch.ops.onednn.qlinear_prepack(by_output, None)
@@ -81,13 +83,11 @@ class Product:
 
 
 class Int8Linear(nn.Module):
-    """A frozen linear layer. `exact_gradient` maps its output's gradient to its input's."""
+    """A frozen linear layer."""
 
-    def __init__(
-        self, to_output: Product, exact_gradient: Callable[[Tensor], Tensor] | None = None
-    ) -> None:
+    def __init__(self, to_output: Product) -> None:
         super().__init__()
-        self.to_output, self.exact_gradient = to_output, exact_gradient
+        self.to_output = to_output
         self.out_features, self.columns = len(to_output.scales), slice(None)
 
     @classmethod
@@ -109,6 +109,21 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return _WithGradient.apply(x, self)[..., self.columns]
 
+    def to_input(self, gradient: Tensor) -> Tensor:
+        return self.to_output.transposed(gradient * self.to_output.scales).to(gradient.dtype)
+
+
+class Int8Head(Int8Linear):
+    """An output layer. In 8 bits, the gradient of all the unlikely tokens would round to zero."""
+
+    _wide: Tensor | None = None
+
+    def to_input(self, gradient: Tensor) -> Tensor:
+        if self._wide is None:
+            product = self.to_output
+            self._wide = product.weight.to_dense().to(gradient.dtype).mul_(product.scales)
+        return gradient @ self._wide.T.to(gradient.dtype)
+
 
 class _WithGradient(torch.autograd.Function):
     @staticmethod
@@ -119,7 +134,4 @@ class _WithGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        exact, product = ctx.layer.exact_gradient, ctx.layer.to_output
-        if exact:
-            return exact(gradient), None
-        return product.transposed(gradient * product.scales).to(gradient.dtype), None
+        return ctx.layer.to_input(gradient), None

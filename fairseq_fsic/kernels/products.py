@@ -17,7 +17,9 @@ WIDE = ONEDNN and _CPU.get("avx512_f", False)  # with AVX2 alone, MKL is the fas
 # Not chosen by timing, which could differ after a resume and so change the rounding.
 AVOID_MKL = WIDE and "Intel" not in _CPU.get("cpu_name", "")
 AMX = _CPU.get("amx_bf16", False)  # Intel's matrix units
+ONEDNN_BF16 = ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 LEAST_WORK = 2**22  # multiplications; below this, a call of oneDNN costs more than it saves
+CACHED_TOKENS = 1600  # whose activations stay in a processor's cache
 
 Uses = dict[int, tuple[Tensor, Tensor]]  # for each use of a weight, its input and output gradient
 
@@ -44,6 +46,21 @@ def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 def laid_out(weight: Tensor) -> Tensor:
     """In the order in which oneDNN reads it. Otherwise each product begins by making this copy."""
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
+
+
+def softmax(scores: Tensor) -> Tensor:
+    """Over the last dimension. In bf16, oneDNN takes half of torch's time."""
+    if ONEDNN_BF16 and scores.is_cpu and scores.dtype == torch.bfloat16:
+        return _Softmax.apply(scores)
+    return scores.softmax(-1)
+
+
+def in_cached_parts(work: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`work(x)` for tokens [B, ..., D], where it treats each of the B apart from the others."""
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return work(x)
+    parts = x.split(max(1, CACHED_TOKENS // x.shape[1:-1].numel()))
+    return torch.cat(list(map(work, parts))) if len(parts) > 1 else work(x)
 
 
 def usual_rows(count: int) -> int:
@@ -82,6 +99,19 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None, like: Tensor) ->
 def _to_weight(rows: Tensor, gradient: Tensor) -> Tensor:
     # oneDNN copies a transposed first factor, so that had better be the small one.
     return onednn_product(rows.T, gradient.contiguous().T).T
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor) -> Tensor:
+        weights = scores.detach().to_mkldnn().softmax(-1).to_dense()
+        ctx.save_for_backward(weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (weights,) = ctx.saved_tensors
+        return torch.ops.aten._softmax_backward_data(gradient, weights, -1, weights.dtype)
 
 
 class _Linear(torch.autograd.Function):

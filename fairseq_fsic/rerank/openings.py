@@ -17,6 +17,19 @@ LEAST_CHANCE = 1e-4  # or the image could never overrule a model that has seen o
 WEIGHT_OF_LIKENESS = 2.0  # beside the logarithm of the model's own probability
 
 
+def telling_starts(openings: list[list[int]]) -> list[list[int]]:
+    """Each one's tokens as far as the first that tells it from all the others."""
+
+    def telling(own: list[int]) -> list[int]:
+        others = [other for other in openings if other is not own]
+        for length in range(1, len(own)):
+            if all(other[:length] != own[:length] for other in others):
+                return own[:length]
+        return own
+
+    return list(map(telling, openings))
+
+
 def log_chances(ensemble: Ensemble, start: State, tokens: Sequence[int], images: Tensor) -> Tensor:
     """That a caption begins with these tokens, for each of the images [B, ...]."""
     read = torch.tensor([BOS, *tokens], device=images.device).expand(len(images), -1)

@@ -12,7 +12,7 @@ from fairseq_fsic.models.decoder import Decoder, State
 from fairseq_fsic.models.search import Hypotheses, Search, search
 from fairseq_fsic.rerank import scorers
 from fairseq_fsic.rerank.likeness import Likeness
-from fairseq_fsic.rerank.openings import best_openings, log_chances
+from fairseq_fsic.rerank.openings import best_openings, log_chances, telling_starts
 from fairseq_fsic.rerank.processors import constrained
 from fairseq_fsic.rerank.ranker import Candidate, Candidates, Ranker, Scorer
 from fairseq_fsic.text.fields import prefix_of, texts_of, with_name, without_name
@@ -80,7 +80,8 @@ class Writer:
         if rules.starts_with or not (choices := list(rules.form.shape.openings)):
             return [rules.opening] * count
         spelled = self.model.vocabulary.encode_all([with_name(field, one) for one in choices])
-        each = [log_chances(self.ensemble, start, tokens, images.features) for tokens in spelled]
+        starts = telling_starts(spelled)
+        each = [log_chances(self.ensemble, start, tokens, images.features) for tokens in starts]
         likenesses = torch.zeros(count, len(choices))
         if likeness:
             directions = self.model.space.directions(images).cpu()

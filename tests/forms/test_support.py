@@ -9,7 +9,7 @@ import torch
 
 from fairseq_fsic.rerank import scorers
 from fairseq_fsic.rerank.likeness import Likeness
-from fairseq_fsic.rerank.openings import best_openings
+from fairseq_fsic.rerank.openings import best_openings, telling_starts
 from fairseq_fsic.rerank.ranker import Candidate, Ranker
 from fairseq_fsic.rerank.support import Support
 from fairseq_fsic.rerank.writer import Writer
@@ -145,3 +145,8 @@ def test_a_number_material_or_name_needs_more_support_and_a_word_of_the_row_none
     assert Support(texts, [1] * 10, Rules()).doubtful(texts[0]) == ("oak", "nordwerk", "80", "teal")
     known = Support(texts, [1] * 10, Rules(), "Teal\n80 x 30\nOAK")
     assert known.doubtful(texts[0]) == ("nordwerk",)
+
+
+def test_an_opening_is_read_only_until_it_differs_from_all_the_others():
+    openings = [[1, 2, 3], [4, 5, 6, 7], [4, 8, 9], [4, 5]]
+    assert telling_starts(openings) == [[1], [4, 5, 6], [4, 8], [4, 5]]

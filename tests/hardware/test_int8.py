@@ -8,7 +8,7 @@ from torch import nn
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.kernels import devices, int8
-from fairseq_fsic.models.pretrained import frozen, shared_prefix
+from fairseq_fsic.models.pretrained import frozen
 from fairseq_fsic.models.pretrained import tower as requests
 from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import PretrainedSettings
@@ -42,13 +42,14 @@ def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row():
     assert error(gradient, back @ layer.weight) < 0.02
 
 
-def test_the_output_layer_has_the_exact_gradient_of_its_chosen_rows():
+def test_the_output_layer_keeps_the_gradient_of_unlikely_tokens():
     torch.manual_seed(0)
-    weight, rows = torch.randn(50, 64), torch.tensor([7, 3, 3, 40])
-    x, back = torch.randn(5, 64), torch.randn(5, 4)
-    y, gradient = output_and_gradient(shared_prefix._rounded_head(weight, rows), x, back)
-    torch.testing.assert_close(y, x.detach() @ weight[rows].T, atol=0.3, rtol=0)
-    torch.testing.assert_close(gradient, back @ weight[rows])
+    weight, x, back = torch.randn(50, 64), torch.randn(5, 64), 1e-4 * torch.randn(5, 50)
+    weight[0, 1:], back[:, 0] = 0, 1  # the likely token, whose gradient is all in one column
+    head = int8.Int8Head(int8.Product(*int8.rounded_weight(weight)))
+    y, gradient = output_and_gradient(head, x, back)
+    assert error(y, x.detach() @ weight.T) < 0.02
+    assert error(gradient[:, 1:], (back @ weight)[:, 1:]) < 0.02
 
 
 def test_no_result_changes_once_a_weight_is_laid_out():

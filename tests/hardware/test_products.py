@@ -58,3 +58,27 @@ def test_rows_come_in_few_sizes_and_waste_little():
     sizes = {count: products.usual_rows(count) for count in range(1, 4097)}
     assert all(count <= size <= 1.07 * count for count, size in sizes.items())
     assert len(set(sizes.values())) < 150
+
+
+def test_the_softmax_in_bf16_is_the_plain_one_with_its_gradient():
+    scores, back = torch.randn(2, 2, 3, 40).bfloat16()
+    scores[0, 1, 5:] = -torch.inf
+    exact = scores.double().requires_grad_()
+    wanted = exact.exp() / exact.exp().sum(2, keepdim=True)
+    found = products.softmax(scores.requires_grad_())
+    torch.testing.assert_close(found.double(), wanted, rtol=0.01, atol=0)
+    gradients = torch.autograd.grad([found, wanted], [scores, exact], [back, back.double()])
+    torch.testing.assert_close(gradients[0].double(), gradients[1], rtol=0.02, atol=0.005)
+
+
+@pytest.mark.parametrize("shape", [(7, 4), (3, 2, 4), (2, 9, 4)])
+def test_work_in_cached_parts_is_that_of_the_whole(monkeypatch, shape):
+    monkeypatch.setattr(products, "CACHED_TOKENS", 5)
+    x, sizes = torch.randn(shape), []
+
+    def work(part):
+        sizes.append(len(part))
+        return part.cumsum(1)
+
+    assert torch.equal(products.in_cached_parts(work, x), x.cumsum(1))
+    assert len(sizes) == 2

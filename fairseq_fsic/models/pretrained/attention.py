@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.kernels.products import softmax
+
 PREFIX = 1  # the first branch; 0 is padding
 
 
@@ -62,24 +64,29 @@ class Trees:
 def _by_products(query: Tensor, key: Tensor, value: Tensor, penalties: Tensor) -> Tensor:
     """Of one image, [H, L, d]. On a CPU, the fused kernel gains nothing from bf16."""
     scores = query.reshape(len(key), -1, query.size(2)) @ key.mT
-    weights = (scores.view(*query.shape[:2], -1) + penalties).softmax(2)
+    weights = softmax(scores.view(*query.shape[:2], -1) + penalties)
     return (weights.view_as(scores) @ value).view(query.shape)
 
 
-def over_captions(
-    query: Tensor, own: Tensor, prefix: Tensor, real: Tensor, seating: Seating
-) -> Tensor:
-    """The last T of a caption's S positions attend to its prefix, and causally to the caption.
+class Continuations:
+    """Positions of captions, which attend to their image's prefix, and causally to the caption."""
 
-    `own` is [2, B, G, S, d] and `prefix` [2, I, G, P, d]. `real` [B, P] masks the prefix.
-    """
-    steps, groups, length = query.size(1), own.size(2), own.size(3)
-    query = query.transpose(1, 2).unflatten(1, (groups, -1)).flatten(2, 3)  # [B, G, H / G * T, d]
-    to_prefix = seating.product(query, prefix[0].mT).masked_fill(~real[:, None, None], -math.inf)
-    to_own = query @ own[0].mT
-    if steps > 1:
-        later = real.new_ones(steps, length).triu(length - steps + 1)
-        to_own = to_own.masked_fill(later.repeat(query.size(2) // steps, 1), -math.inf)
-    weights = torch.cat([to_prefix, to_own], 3).softmax(3).split([prefix.size(3), length], 3)
-    mixed = seating.product(weights[0], prefix[1]) + weights[1] @ own[1]
-    return mixed.unflatten(2, (-1, steps)).flatten(1, 2).transpose(1, 2)
+    def __init__(
+        self, seating: Seating, real: Tensor, steps: Tensor, room: int, dtype: torch.dtype
+    ) -> None:
+        """`real` [B, P] masks the prefixes. The queries are at `steps` [T], of `room` positions."""
+        earlier = torch.arange(room, device=steps.device) <= steps[:, None]
+        parts = real[:, None].expand(-1, len(steps), -1), earlier.expand(len(real), -1, -1)
+        allowed = torch.cat(parts, 2)[:, None, None]
+        self.seating = seating
+        self.penalties = torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, -math.inf)
+
+    def attend(self, query: Tensor, own: Tensor, prefix: Tensor) -> Tensor:
+        """`query` is [B, T, H, d], `own` [2, B, G, room, d] and `prefix` [2, I, G, P, d]."""
+        steps, groups, product = query.size(1), own.size(2), self.seating.product
+        query = query.transpose(1, 2).unflatten(1, (groups, -1)).flatten(2, 3)  # [B, G, m, d]
+        scores = torch.cat([product(query, prefix[0].mT), query @ own[0].mT], 3)
+        weights = softmax(scores.unflatten(2, (-1, steps)) + self.penalties).flatten(2, 3)
+        on_prefix, on_own = weights.split([prefix.size(3), own.size(3)], 3)
+        mixed = product(on_prefix, prefix[1]) + on_own @ own[1]
+        return mixed.unflatten(2, (-1, steps)).flatten(1, 2).transpose(1, 2)

@@ -10,8 +10,8 @@ class KeyValueCache:
     """B captions take the first B places. One is copied only if it forks, or to close a gap."""
 
     def __init__(self, depth: int) -> None:
-        self.depth, self.length = depth, 0
-        # [layers, 2, places, G, steps, d]. Apart, the layers would leave gaps all over the heap.
+        self.depth, self.length, self.room = depth, 0, 0  # steps that it has, and can hold
+        # [layers, 2, places, G, room, d]. Apart, the layers would leave gaps all over the heap.
         self.memory: Tensor | None = None
 
     def seat(self, earlier: Tensor, steps: int) -> Tensor:
@@ -19,18 +19,19 @@ class KeyValueCache:
         count, rows = len(earlier), torch.arange(len(earlier), device=earlier.device)
         kept, self.length = self.length, self.length + steps
         if self.memory is None:
+            self.room = self.length + STEPS
             return rows
-        memory, (room, groups, longest, width) = self.memory, self.memory.shape[2:]
-        if count > room or self.length > longest:
-            room = count if count <= room else 3 * count // 2
-            longest = self.length + max(STEPS, self.length // 2)
-            self.memory = memory.new_empty(self.depth, 2, room, groups, longest, width)
+        memory, (seats, groups, _, width) = self.memory, self.memory.shape[2:]
+        if count > seats or self.length > self.room:
+            seats = count if count <= seats else 3 * count // 2
+            self.room = self.length + max(STEPS, self.length // 2)
+            self.memory = memory.new_zeros(self.depth, 2, seats, groups, self.room, width)
             for before, after in zip(memory, self.memory, strict=True):
                 after[:, :count, :, :kept] = before[:, earlier, :, :kept]
             return rows
         # The first caption from each place stays there, unless that is now past the end.
         # In floats, as Apple's GPUs cannot all take the least of 64-bit integers.
-        places = torch.arange(room, device=earlier.device)[:, None]
+        places = torch.arange(seats, device=earlier.device)[:, None]
         first = torch.where(places == earlier, rows.float(), count).amin(1).long()
         moving = ((first[earlier] != rows) | (earlier >= count)).nonzero()[:, 0]
         free = first[:count].eq(count).nonzero()[:, 0]
@@ -39,10 +40,13 @@ class KeyValueCache:
         return earlier.index_copy(0, moving, free)
 
     def extended(self, layer: int, latest: Tensor) -> Tensor:
-        """All of a layer's, [2, B, G, S, d], given those of the last steps."""
+        """All of a layer's, [2, B, G, room, d], given those of the last steps.
+
+        The steps to come are zeros. Cut off, the rest would be copied for each product.
+        """
         _, count, groups, steps, width = latest.shape
         if self.memory is None:
-            self.memory = latest.new_empty(self.depth, 2, count, groups, self.length + STEPS, width)
-        whole = self.memory[layer, :, :count, :, : self.length]
-        whole[:, :, :, -steps:] = latest
+            self.memory = latest.new_zeros(self.depth, 2, count, groups, self.room, width)
+        whole = self.memory[layer, :, :count]
+        whole[:, :, :, self.length - steps : self.length] = latest
         return whole

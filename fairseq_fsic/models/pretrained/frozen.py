@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from fairseq_fsic.encoders.blocks import ACTIVATION, Block, pack_layers
 from fairseq_fsic.encoders.hub import ModelPlace
 from fairseq_fsic.kernels.devices import TURN
-from fairseq_fsic.kernels.int8 import Int8Linear, Product
+from fairseq_fsic.kernels.int8 import Int8Head, Int8Linear, Product, rounded_weight
 from fairseq_fsic.kernels.products import use_fast_products
 from fairseq_fsic.models.pretrained.loading import language_model_path, load_model, skeleton
 
@@ -87,7 +87,7 @@ class FrozenModel:
     def __init__(
         self, source: ModelPlace, device: torch.device, dtype: torch.dtype, int8: bool
     ) -> None:
-        """With `int8`, the products of the tower and of the body are in 8 bits."""
+        """With `int8`, the products of the tower, the body and the head are in 8 bits."""
         self.source, self.device, self.dtype, self.int8 = source, device, dtype, int8
         self.model = load_model(source, "auto" if int8 else dtype).to(device)  # as stored: no copy
         self.body = self.model.get_decoder()
@@ -98,7 +98,10 @@ class FrozenModel:
             self.model.set_submodule(name, Adapted(base, self._adapter, [2 * place]))
         if int8:
             self.image_features  # noqa: B018 (it rounds the tower)
-            self.model.to(dtype)
+            head = self.model.get_output_embeddings().weight  # the embeddings may share it
+            self.model.set_output_embeddings(Int8Head(Product(*rounded_weight(head))))
+            for rest in self.model.to(dtype).state_dict(keep_vars=True).values():
+                rest.data = rest.data.clone()  # so that the weights' file leaves the memory
         use_fast_products(self.model)
         self.is_wide = self.model.get_input_embeddings().embedding_dim >= CHECKPOINTED_WIDTH
         for layer in self.body.layers if self.is_wide else ():

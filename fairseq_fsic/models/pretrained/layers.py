@@ -1,11 +1,13 @@
 """The layers of Llama's family on one long row of tokens, in few and large operations."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from fairseq_fsic.kernels.devices import TURN
+from fairseq_fsic.kernels.products import in_cached_parts
 from fairseq_fsic.models.ensemble import widen
 from fairseq_fsic.models.pretrained.frozen import Adapted, FrozenModel
 
@@ -47,10 +49,14 @@ class Layers:
                 query, memory = query.to(found.dtype), memory.to(found.dtype)
             mixed = attend(i, query, memory)
             x = x + own.o_proj(mixed.flatten(1).to(found.dtype))
-            gate, up = self.to_gates[i](layer.post_attention_layernorm(x)).chunk(2, 1)
-            return x + layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)
+            return in_cached_parts(partial(self._feed_forward, i), x)
 
         with self.frozen.adapted(adapter):
             for i in range(len(self.body.layers)):
                 x = self.frozen.checkpointed(through, i, x)
         return self.body.norm(x)
+
+    def _feed_forward(self, i: int, x: Tensor) -> Tensor:
+        layer = self.body.layers[i]
+        gate, up = self.to_gates[i](layer.post_attention_layernorm(x)).chunk(2, 1)
+        return x + layer.mlp.down_proj(layer.mlp.act_fn(gate) * up)

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_fsic.common.allocator import return_freed_memory
-from fairseq_fsic.kernels.int8 import Int8Linear, Product, rounded_weight
-from fairseq_fsic.kernels.products import Linear
 from fairseq_fsic.models.batches import Images, Packed
 from fairseq_fsic.models.decoder import SHARED, State
-from fairseq_fsic.models.pretrained.attention import PREFIX, Seating, Trees, over_captions
+from fairseq_fsic.models.pretrained.attention import PREFIX, Continuations, Seating, Trees
 from fairseq_fsic.models.pretrained.backend import Adapter, Backend
 from fairseq_fsic.models.pretrained.cache import KeyValueCache
 from fairseq_fsic.models.pretrained.layers import Layers
@@ -41,8 +39,7 @@ class SharedPrefix(Backend):
     def __init__(self, tower: Tower) -> None:
         super().__init__(tower)
         self.layers = Layers(self.frozen)
-        output = self.frozen.model.get_output_embeddings().weight
-        self.head = (_rounded_head if self.frozen.int8 else _head)(output, self.writes)
+        self.head = _Head(self.frozen.model.get_output_embeddings(), self.writes)
         self.embed = self.frozen.body.get_input_embeddings()
         return_freed_memory()
 
@@ -123,34 +120,31 @@ class SharedPrefix(Backend):
     ) -> Tensor:
         """The layers see one long row of tokens, which `layout` regroups for attention."""
         seating = Seating(state["image"], state[f"prefix0{SHARED}"].size(1))
-        end = cache.length if cache else tokens.size(1)
+        end, room = (cache.length, cache.room) if cache else (tokens.size(1), tokens.size(1))
         steps = torch.arange(end - tokens.size(1), end, device=tokens.device)
         positions = state["real"].sum(1, keepdim=True) + steps
+        captions = Continuations(seating, state["real"], steps, room, self.frozen.dtype)
 
         def attend(layer: int, query: Tensor, memory: Tensor) -> Tensor:
             latest = layout.pad(memory).permute(2, 0, 3, 1, 4)
             own = cache.extended(layer, latest) if cache else latest
             prefix = state[f"prefix{layer}{SHARED}"]
-            mixed = over_captions(layout.pad(query), own, prefix, state["real"], seating)
-            return layout.unpad(mixed)
+            return layout.unpad(captions.attend(layout.pad(query), own, prefix))
 
         embedded = self.embed(self.reads[layout.unpad(tokens)])
         return self.layers(adapter, embedded, layout.unpad(positions), attend)
 
 
-def _head(output: Tensor, rows: Tensor) -> nn.Module:
-    head = Linear(output.size(1), len(rows), bias=False, device="meta")
-    head.weight = nn.Parameter(output[rows], requires_grad=False)
-    return head
+class _Head(nn.Module):
+    """The model's own output layer, with its logits in the order of our ids."""
 
+    def __init__(self, output: nn.Module, writes: Tensor) -> None:
+        super().__init__()
+        self.output, self.writes, self.out_features = output, writes, len(writes)
 
-def _rounded_head(output: Tensor, rows: Tensor) -> nn.Module:
-    def exact_gradient(gradient: Tensor) -> Tensor:
-        """In 8 bits, that of all the unlikely tokens would round to zero."""
-        spread = gradient.new_zeros(*gradient.shape[:-1], len(output))
-        return spread.index_add_(-1, rows, gradient) @ output.to(gradient.dtype)
-
-    return Int8Linear(Product(*rounded_weight(output[rows])), exact_gradient)
+    def forward(self, hidden: Tensor) -> Tensor:
+        logits = self.output(hidden)
+        return logits.gather(-1, self.writes.expand(*logits.shape[:-1], -1))
 
 
 def _whole(tokens: Tensor) -> Layout:

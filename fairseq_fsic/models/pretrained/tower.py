@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from fairseq_fsic.common.allocator import keep_few_kernels
 from fairseq_fsic.common.digests import digest_of
 from fairseq_fsic.common.entries import Context, context_value
 from fairseq_fsic.data.cache import Cache, Tensors
@@ -88,6 +89,7 @@ class Tower:
     def __init__(
         self, vocabulary: PretrainedVocabulary, device: str | None, precision: str
     ) -> None:
+        keep_few_kernels()
         self.vocabulary, self.device = vocabulary, default_device(device)
         self.dtype = dtype_for(precision, self.device)
         self.int8 = takes_int8(vocabulary.spec.source) and int8.pays(precision, self.device)
