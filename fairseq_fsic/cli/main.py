@@ -47,7 +47,7 @@ def program() -> None:
     """`main`, in a process that ends at once. Python would take a second to take torch apart."""
     status: list[int] = []
 
-    @atexit.register  # before any library's, so it runs after them all
+    @atexit.register  # before a command imports its libraries, so it runs after their handlers
     def leave() -> None:
         if status:
             for stream in (sys.stdout, sys.stderr):

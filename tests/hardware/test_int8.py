@@ -8,7 +8,7 @@ from torch import nn
 
 from fairseq_fsic.data.dataset import PreparedData
 from fairseq_fsic.kernels import devices, int8
-from fairseq_fsic.models.pretrained import frozen
+from fairseq_fsic.models.pretrained import frozen, shared_prefix
 from fairseq_fsic.models.pretrained import tower as requests
 from fairseq_fsic.models.pretrained.data import PretrainedData
 from fairseq_fsic.models.pretrained.spec import PretrainedSettings
@@ -40,6 +40,17 @@ def test_each_row_and_its_gradient_keep_two_digits_beside_a_huge_row():
     y, gradient = output_and_gradient(rounded(layer), x, back)
     assert error(y, x.detach() @ layer.weight.T) < 0.02
     assert error(gradient, back @ layer.weight) < 0.02
+
+
+def test_the_output_layer_has_the_exact_gradient_of_its_chosen_rows_as_rounded():
+    torch.manual_seed(0)
+    weight, rows = torch.randn(50, 64), torch.tensor([7, 3, 3, 40])
+    x, back = torch.randn(5, 64), torch.randn(5, 4)
+    values, scales = int8.rounded_weight(weight)
+    head = shared_prefix._Head(int8.Int8Head(int8.Product(values, scales)), rows)
+    y, gradient = output_and_gradient(head, x, back)
+    torch.testing.assert_close(y, x.detach() @ weight[rows].T, atol=0.3, rtol=0)
+    torch.testing.assert_close(gradient, back @ (values * scales).T[rows])
 
 
 def test_the_output_layer_keeps_the_gradient_of_unlikely_tokens():

@@ -10,22 +10,26 @@ class KeyValueCache:
     """B captions take the first B places. One is copied only if it forks, or to close a gap."""
 
     def __init__(self, depth: int) -> None:
-        self.depth, self.length, self.room = depth, 0, 0  # steps that it has, and can hold
+        self.depth, self.length = depth, 0
         # [layers, 2, places, G, room, d]. Apart, the layers would leave gaps all over the heap.
         self.memory: Tensor | None = None
+
+    @property
+    def room(self) -> int:
+        """The steps that it can hold."""
+        return self.length + STEPS if self.memory is None else self.memory.size(4)
 
     def seat(self, earlier: Tensor, steps: int) -> Tensor:
         """Room for more steps of the captions that were at these places. Returns their new ones."""
         count, rows = len(earlier), torch.arange(len(earlier), device=earlier.device)
         kept, self.length = self.length, self.length + steps
         if self.memory is None:
-            self.room = self.length + STEPS
             return rows
         memory, (seats, groups, _, width) = self.memory, self.memory.shape[2:]
         if count > seats or self.length > self.room:
             seats = count if count <= seats else 3 * count // 2
-            self.room = self.length + max(STEPS, self.length // 2)
-            self.memory = memory.new_zeros(self.depth, 2, seats, groups, self.room, width)
+            room = self.length + max(STEPS, self.length // 2)
+            self.memory = memory.new_zeros(self.depth, 2, seats, groups, room, width)
             for before, after in zip(memory, self.memory, strict=True):
                 after[:, :count, :, :kept] = before[:, earlier, :, :kept]
             return rows
